@@ -1,0 +1,1 @@
+"""What scripts and commands use to talk to a run."""

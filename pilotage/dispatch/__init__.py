@@ -1,0 +1,1 @@
+"""The dispatcher: a pure core that decides, and the loop that serves it."""

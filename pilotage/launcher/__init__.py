@@ -1,0 +1,1 @@
+"""What starts a worker on each node of an allocation."""

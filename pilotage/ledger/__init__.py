@@ -1,0 +1,1 @@
+"""The run directory: the SQLite ledger, job output and the hold."""

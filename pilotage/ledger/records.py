@@ -1,0 +1,91 @@
+"""What the dispatch core writes to the ledger and reads back. No I/O, and no clock."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pilotage.wire.messages import Context, Detail, Extra, Spec, WorkerHello
+
+# Rows written for every job are plain tuples, which cost a third of named ones.
+Definition = tuple[int, bytes, bytes, Extra | None]
+"""id, key, payload, extra. In the ledger, `needs` and `after` still hold keys."""
+
+JobRow = tuple[int, str, str, int, int, str | None, dict[str, Any] | None]
+"""id, spec, state, fence, attempt, worker, tally."""
+
+Outcome = tuple[int, int, str | None, str, int, int, int, Detail | None, bytes]
+"""job, attempt, worker, verdict, start (0: now), duration, peak, detail, result."""
+
+
+class Recorded(NamedTuple):
+    """A job as the ledger has it."""
+
+    row: JobRow
+    extra: Extra | None
+
+
+class SiteRow(NamedTuple):
+    name: str
+    site: str  # From `site.encode`.
+    active: bool
+    trouble: str  # The latest tempfail or site error, until an allocation is accepted.
+    retry_in: float | None  # Seconds from now. Reads back as None.
+
+
+class AllocationRow(NamedTuple):
+    number: int
+    name: str
+    site: str
+    state: str
+    id: str
+    cluster: str
+    said: str  # Why it waits, or why it ended.
+    expected: str
+    nodes: tuple[str, ...]
+
+
+class WorkerRow(NamedTuple):
+    hello: WorkerHello
+    state: str
+    said: str
+
+
+@dataclass
+class Changes:
+    """One write. Rows replace earlier ones with the same id; outcomes and notices are added."""
+
+    facts: dict[str, str] = field(default_factory=dict)
+    contexts: list[Context] = field(default_factory=list)
+    specs: list[Spec] = field(default_factory=list)
+    definitions: list[Definition] = field(default_factory=list)
+    jobs: dict[int, JobRow] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+    counts: defaultdict[tuple[str, str], int] = field(default_factory=lambda: defaultdict(int))
+    """What to add to the number of jobs, by step and state."""
+    clients: dict[str, int] = field(default_factory=dict)
+    sites: dict[str, SiteRow] = field(default_factory=dict)
+    allocations: dict[int, AllocationRow] = field(default_factory=dict)
+    workers: dict[str, WorkerRow] = field(default_factory=dict)
+    notices: list[tuple[str, str]] = field(default_factory=list)
+    """kind, text."""
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass
+class Snapshot:
+    """What a new holder needs to carry on."""
+
+    next_job: int = 1
+    next_allocation: int = 1
+    # The waiting, leased and running jobs, by id. May be read only once.
+    jobs: Iterable[JobRow] = ()
+    # Of those, the ones that have dependencies: the ids of the ones that are not done.
+    blockers: dict[int, list[int]] = field(default_factory=dict)
+    clients: dict[str, int] = field(default_factory=dict)
+    sites: list[SiteRow] = field(default_factory=list)
+    # Those that have not ended, and those of the workers below.
+    allocations: list[AllocationRow] = field(default_factory=list)
+    workers: list[WorkerRow] = field(default_factory=list)  # Those that are not gone.

@@ -1,0 +1,68 @@
+-- Format 1. Times are microseconds since 1970, for people to read: nothing is decided by them.
+
+-- What clients asked the run to remember, and the versions that wrote it.
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- `frame` is the Context or Spec message, as `wire.frames` encodes it.
+CREATE TABLE contexts (id TEXT PRIMARY KEY, frame BLOB NOT NULL);
+CREATE TABLE specs (
+    id TEXT PRIMARY KEY, step TEXT NOT NULL, cores INTEGER NOT NULL, memory INTEGER NOT NULL,
+    frame BLOB NOT NULL
+);
+
+-- What a job is. Kept apart from its state, so that a lease rewrites no payload.
+CREATE TABLE definitions (
+    id INTEGER PRIMARY KEY, key BLOB NOT NULL, name TEXT, payload BLOB NOT NULL, extra TEXT
+);
+
+-- An index of definitions by key, brought up to date in bulk.
+CREATE TABLE keys (key BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;
+
+-- `state` is waiting, leased (and not known to have started), running, done, failed or cancelled.
+-- `tally` is JSON: what the core must not forget about earlier attempts.
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY, spec TEXT NOT NULL, state TEXT NOT NULL, fence INTEGER NOT NULL,
+    attempt INTEGER NOT NULL, worker TEXT, tally TEXT, changed INTEGER NOT NULL
+);
+
+-- Every job's story: a row for each attempt that ended, and for each end without an attempt, which
+-- has no worker. The last row of a finished job is its outcome.
+CREATE TABLE outcomes (
+    id INTEGER PRIMARY KEY, job INTEGER NOT NULL, attempt INTEGER NOT NULL, worker TEXT,
+    verdict TEXT NOT NULL, start INTEGER NOT NULL, duration INTEGER NOT NULL,
+    peak INTEGER NOT NULL, detail TEXT, result BLOB NOT NULL
+);
+CREATE INDEX outcomes_by_job ON outcomes (job);
+
+-- How many jobs each step has in each state, so that `status` counts no rows.
+CREATE TABLE counts (
+    step TEXT NOT NULL, state TEXT NOT NULL, jobs INTEGER NOT NULL, UNIQUE (step, state)
+);
+
+-- The last batch accepted from each client.
+CREATE TABLE clients (id TEXT PRIMARY KEY, batch INTEGER NOT NULL) WITHOUT ROWID;
+
+-- A site that the run has left stays, inactive, since its allocations may need cancelling.
+CREATE TABLE sites (
+    name TEXT PRIMARY KEY, site TEXT NOT NULL, active INTEGER NOT NULL, trouble TEXT NOT NULL,
+    next_try INTEGER
+);
+
+-- `state` is asked, queued, running, closing or ended. `nodes` is JSON.
+CREATE TABLE allocations (
+    number INTEGER PRIMARY KEY, name TEXT NOT NULL, site TEXT NOT NULL, state TEXT NOT NULL,
+    id TEXT NOT NULL, cluster TEXT NOT NULL, said TEXT NOT NULL, expected TEXT NOT NULL,
+    nodes TEXT NOT NULL, asked INTEGER NOT NULL, started INTEGER, ended INTEGER
+);
+
+-- `hello` is JSON: the worker's latest WorkerHello, less its leases. `state` is connected, silent
+-- or gone.
+CREATE TABLE workers (
+    id TEXT PRIMARY KEY, allocation TEXT NOT NULL, node TEXT NOT NULL, state TEXT NOT NULL,
+    said TEXT NOT NULL, hello TEXT NOT NULL, joined INTEGER NOT NULL, ended INTEGER
+);
+
+-- What users were told. `kind` is tempfail, site-error, benched, stranded, worker or halt.
+CREATE TABLE notices (
+    id INTEGER PRIMARY KEY, time INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL
+);

@@ -1,0 +1,1 @@
+"""Ask a scheduler for allocations, watch them and give them back."""

@@ -1,0 +1,75 @@
+"""What a scheduler's replies mean. They are types, so that silence is never read as failure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Names one allocation."""
+
+    name: str  # Ours: the run's prefix and a number.
+    id: str  # The scheduler's.
+    cluster: str = ""  # The cluster or schedd that the id belongs to, if the scheduler said.
+
+
+@dataclass(frozen=True)
+class Granted:
+    """The scheduler accepted the request. It may still wait in the queue."""
+
+    handle: Handle
+
+
+@dataclass(frozen=True)
+class Busy:
+    """A tempfail: nothing was accepted, and the same request may work later."""
+
+    said: str
+    limit: bool = False  # The user has as many allocations as the site allows.
+    ambiguous: bool = False  # The reply is unrecognised, or a wrong request gets it too.
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """A site error: this request will never be met."""
+
+    said: str
+    key: str = ""  # The site file's key to look at, such as "slurm.partition".
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """There was no usable answer. The call may have taken effect."""
+
+    said: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    said: str  # The scheduler's reason.
+    start: str = ""  # When the scheduler expects it to start, in its own words.
+
+
+@dataclass(frozen=True)
+class Running:
+    """It has nodes. So has one that is winding down, or in a state that we do not know."""
+
+    nodes: tuple[str, ...] = ()
+    suspended: bool = False
+
+
+@dataclass(frozen=True)
+class Ended:
+    reason: Literal[
+        "finished", "failed", "walltime", "preempted", "node_failure", "cancelled", "held"
+    ]
+    said: str
+    nodes: tuple[str, ...] = ()
+    # The nodes on which its processes are proven dead. The end of an allocation proves nothing
+    # by itself: a node that is cut off runs on.
+    dead: tuple[str, ...] = ()
+    lingers: bool = False  # It stays in the scheduler's queue until it is cancelled.
+
+
+Submitted = Granted | Busy | Rejected | Unknown
+Status = Waiting | Running | Ended | Rejected

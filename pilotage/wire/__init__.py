@@ -1,0 +1,1 @@
+"""Messages, framing and TLS. Runs on Python 3.9."""

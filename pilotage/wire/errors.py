@@ -1,0 +1,37 @@
+"""The exceptions that users catch. They live here so that job processes can import them too."""
+
+
+class PilotageError(Exception):
+    """The root of Pilotage's own exceptions. The message says what happened and what to do."""
+
+    exit_code = 1
+
+
+class Tempfail(PilotageError):
+    """The site cannot give nodes now, and may later. The run keeps its jobs."""
+
+    exit_code = 75
+
+
+class SiteError(PilotageError):
+    """The site file, or what it asks for, is wrong. The run keeps its jobs."""
+
+    exit_code = 78
+
+
+class DataError(PilotageError):
+    """A pipeline, a data file or a run directory cannot be used as it is."""
+
+    exit_code = 65
+
+
+class JobError(PilotageError):
+    """A job failed without an exception of its own: it crashed, or passed one of its limits."""
+
+
+class SetupError(JobError):
+    """The executor's `setup` function failed wherever it was tried."""
+
+
+class DependencyError(JobError):
+    """A job never ran, because one that it depends on failed or was cancelled."""

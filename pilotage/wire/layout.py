@@ -1,0 +1,21 @@
+"""Where things are in a run directory."""
+
+import os
+
+
+class Layout:
+    def __init__(self, root: str) -> None:
+        self.root = os.path.abspath(root)
+        self.identity = self._at("run.json")  # {"id": ..., "temporary": ...}; written once.
+        self.dispatcher_key = self._at("credentials", "dispatcher.pem")
+        self.peer_key = self._at("credentials", "peer.pem")  # For clients and workers.
+        self.hold = self._at("hold")  # A folder for each epoch.
+        self.blobs = self._at("blobs")
+        self.allocations = self._at("allocations")  # A folder for each, by number.
+        self.spool = self._at("spool")  # A file of undelivered messages for each worker.
+        self.mail = self._at("mail")  # Connections made of files.
+        self.superseded = self._at("superseded")  # Outputs that were moved aside.
+        self.log = self._at("dispatcher.log")
+
+    def _at(self, *names: str) -> str:
+        return os.path.join(self.root, *names)

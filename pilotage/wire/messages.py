@@ -1,0 +1,439 @@
+"""Everything that clients, workers and the dispatcher say to each other.
+
+A connection delivers in order, and opens with a hello that `Welcome` answers. Whatever may have
+been lost with a connection is said again on the next, so every message is safe to repeat.
+Messages about jobs are batches held as parallel columns, which keeps the cost per job low.
+
+Each lease of a job has a number, its `fence`: a report under any other number changes nothing.
+The `attempt` that users see rises with it, except over leases that came back unstarted.
+"""
+
+from typing import Any, Final, NamedTuple, Optional, TypedDict, Union
+
+PROTOCOL: Final = 1
+
+# How an attempt ended, in the worker's words. `dispatch.core.verdicts` says what follows.
+DONE: Final = "done"
+FAILED: Final = "failed"  # It raised, exited non-zero, crashed, or passed its own `time`.
+OUT_OF_MEMORY: Final = "out-of-memory"  # It passed its own `memory`.
+TEMPFAIL: Final = "tempfail"  # It exited 75.
+NODE_FAULT: Final = "node-fault"  # Setup failed, exit 126 or 127, a missing or full directory.
+SUSPECT: Final = "suspect"  # Killed for memory while within its own, or its worker died.
+INTERRUPTED: Final = "interrupted"  # The allocation's signal, a lapsed lease, `Kill` or `Stop`.
+WALLTIME: Final = "walltime"  # Interrupted because the allocation's time was up.
+INCOMPATIBLE: Final = "incompatible"  # The node's Python cannot load the submitter's functions.
+UNSTARTED: Final = "unstarted"  # The worker's word that it never started, and never will.
+
+# How a job ends for a client: DONE, FAILED or one of these.
+CANCELLED: Final = "cancelled"  # By a user, or with the cause "dependency".
+STRANDED: Final = "stranded"  # A site error for this job alone. It stays queued in the ledger.
+
+
+class Extra(TypedDict, total=False):
+    """What only some jobs have. Most carry None in its place."""
+
+    name: str  # Shown to people: a pipeline's item, or the user's `key=`.
+    needs: list[str]  # Hex keys of the jobs whose results it takes, in the payload's order.
+    after: list[str]  # Hex keys of the jobs that it only waits for.
+    blobs: list[str]  # Digests that the payload refers to.
+    inputs: list[str]  # Files, directories or globs, from the context's directory.
+    outputs: list[str]
+    stamp: str  # The job's version. A known key with another stamp supersedes that job.
+    redo: int  # Run it again if it is done and this is still its latest attempt.
+    # The dispatcher adds these to a lease:
+    memory: int  # Replaces the spec's, after a doubling.
+    nodes: list[str]  # The nodes of a multi-node job, this worker's first.
+
+
+class Detail(TypedDict, total=False):
+    """What only some outcomes have. The dispatcher reads this, and never a result."""
+
+    # For failures: exception, exit, signal, time, memory, outputs, inputs, pickle, setup,
+    # directory, workers (it took down three), dependency.
+    cause: str
+    summary: str  # One line, without the job's id or node, so that equal causes compare equal.
+    traceback: str
+    exit: int
+    blobs: list[str]  # Digests that the result refers to.
+    outputs: list[str]  # The files that its `outputs` matched.
+    files: list[list[Any]]  # Unshared outputs, uploaded before the result: [path, digest, mode].
+
+
+# --- Both clients and workers
+
+
+class Welcome(NamedTuple):
+    """Accepts a hello. For a worker it also acknowledges the hello, as a heartbeat."""
+
+    epoch: int
+
+
+class Heartbeat(NamedTuple):
+    """Sent by a peer, and echoed by a dispatcher that still has the hold."""
+
+    sent: float  # By the peer's own monotonic clock.
+
+
+class Context(NamedTuple):
+    """Where one client's jobs run. Sent on a connection before any spec that names it."""
+
+    id: str  # A digest of the other fields.
+    directory: str
+    environment: dict[str, str]
+    path: list[str] = []  # The submitter's sys.path.
+    home: str = ""  # The folder of the user's script, whose modules travel with calls.
+    python: str = ""  # The submitter's version, such as "3.11.7".
+    setup: bytes = b""  # A packed function, or nothing.
+    blobs: list[str] = []
+
+
+class Spec(NamedTuple):
+    """What many jobs have in common. Sent on a connection before any job that names it.
+
+    A call's payload is its packed `(args, kwargs)`. A command's payload is JSON:
+    `{"command": str, "variables": {str: str}}`.
+    """
+
+    id: str  # A digest of the other fields.
+    context: str
+    step: str  # A pipeline's step, or a function's name.
+    shell: bool = False
+    function: bytes = b""
+    blobs: list[str] = []
+    capture: bool = False  # A command's result is a packed CompletedProcess, not empty.
+    priority: int = 0
+    cores: int = 1
+    memory: int = 0  # Bytes. Zero, here and for `time`, is no limit.
+    gpus: int = 0
+    nodes: int = 1
+    time: float = 0.0
+    retries: int = 0
+    reentrant: bool = False
+    checkpoints: bool = False
+
+
+class Progress(NamedTuple):
+    """A packed value from `pilotage.report`, passed on to the job's clients and not stored."""
+
+    job: int
+    fence: int
+    value: bytes
+
+
+# --- Worker to dispatcher
+
+
+class WorkerHello(NamedTuple):
+    """A lease that is not listed here never arrived, so older connections are closed first."""
+
+    protocol: int
+    worker: str  # Fresh at every start, and safe as a file name.
+    link: int  # Counts this worker's connections, so that a delayed hello can be told.
+    allocation: str  # Its name, or "" for a worker added by hand.
+    node: str  # As the scheduler spells it.
+    cores: int
+    memory: int
+    gpus: int
+    lease: float
+    time_left: Optional[float]  # Until the worker interrupts its jobs ahead of the walltime.
+    python: str
+    shared: bool  # Whether it sees the run directory.
+    transport: str  # "tls" or "files".
+    address: str  # The one that answered.
+    jobs: list[int]  # Its leases: queued, running, or finished and not acknowledged.
+    fences: list[int]
+
+
+class Running(NamedTuple):
+    """These attempts have started. One that ends within moments may never be announced."""
+
+    jobs: list[int]
+    fences: list[int]
+
+
+class Results(NamedTuple):
+    """Attempts that are over, with all their processes. Kept and repeated until acknowledged."""
+
+    jobs: list[int]
+    fences: list[int]
+    verdicts: list[str]
+    starts: list[int]  # Microseconds since 1970 by the node's clock, for display only.
+    durations: list[int]  # Microseconds.
+    peaks: list[int]  # Bytes of memory, or 0 if unmeasured.
+    results: list[bytes]  # The packed value or exception, or nothing.
+    details: list[Optional[Detail]]
+
+
+class Output(NamedTuple):
+    """Part of what an attempt printed, sent before its result. Repeats are told by offset."""
+
+    job: int
+    attempt: int
+    stream: int  # 1 or 2.
+    offset: int
+    data: bytes
+
+
+class Obituary(NamedTuple):
+    """The guard's word, through a later worker, that an earlier one and its jobs are dead."""
+
+    worker: str
+    suspects: Optional[list[int]]  # The jobs running when it crashed. None: any of its leases.
+
+
+class Goodbye(NamedTuple):
+    """The worker's word that none of its attempts is alive, and that it will start no more."""
+
+    reason: str
+
+
+class Stage(NamedTuple):
+    """Asks which files a leased job needs on a node that shares none."""
+
+    job: int
+    fence: int
+
+
+class Fetch(NamedTuple):
+    """Asks for one chunk of a blob, or of a file in a manifest."""
+
+    digest: str
+    offset: int
+
+
+class Upload(NamedTuple):
+    """One chunk of a blob. All of a result's blobs are stored before the result is sent."""
+
+    digest: str
+    offset: int
+    size: int
+    data: bytes
+
+
+# --- Dispatcher to worker
+
+
+class Needs(NamedTuple):
+    """The packed results of a job's `needs`, in order, in as many parts as they take.
+
+    The job's lease follows.
+    """
+
+    job: int
+    fence: int
+    results: list[bytes]
+    blobs: list[str]
+
+
+class Lease(NamedTuple):
+    """Jobs to start in this order, each as soon as its cores, memory and GPUs are free."""
+
+    jobs: list[int]
+    fences: list[int]
+    attempts: list[int]
+    specs: list[str]
+    payloads: list[bytes]
+    extras: list[Optional[Extra]]
+
+
+class Recall(NamedTuple):
+    """Asks for leases back. Each is answered by an UNSTARTED result, or else by `Running`."""
+
+    jobs: list[int]
+    fences: list[int]
+
+
+class Kill(NamedTuple):
+    """End these attempts now, and report them as INTERRUPTED or UNSTARTED."""
+
+    jobs: list[int]
+    fences: list[int]
+
+
+class Acknowledge(NamedTuple):
+    """These results are committed, or are stale. Either way the worker may forget them."""
+
+    jobs: list[int]
+    fences: list[int]
+
+
+class Stop(NamedTuple):
+    """End every attempt, report them, say goodbye and exit. May come in place of `Welcome`."""
+
+    reason: str
+
+
+class Manifest(NamedTuple):
+    """Answers `Stage`."""
+
+    job: int
+    fence: int
+    files: list[list[Any]]  # The job's inputs: [path, digest, size, mode].
+    modules: list[list[Any]]  # The same for the modules beside the user's script.
+    error: str
+
+
+class Chunk(NamedTuple):
+    """Answers `Fetch`."""
+
+    digest: str
+    offset: int
+    size: int  # Of the whole, or -1 if there is no such blob.
+    data: bytes
+
+
+class Uploaded(NamedTuple):
+    """Answers `Upload` with how much is held. At the blob's size, it is safely on disk."""
+
+    digest: str
+    offset: int
+
+
+# --- Client to dispatcher
+
+
+class ClientHello(NamedTuple):
+    """A dispatcher that is closing hangs up on this, and the client starts the next one."""
+
+    protocol: int
+    client: str  # Fresh for each executor or command, and kept across its reconnections.
+    sites: list[str] = []  # From `site.encode`. They replace the run's; none keeps them.
+    max_workers: int = 0  # Zero is no limit.
+    observer: bool = False  # Only asks and cancels: its coming and going change nothing.
+    values: bool = True  # Whether `Finished` carries the results of jobs that are done.
+
+
+class Submit(NamedTuple):
+    """New jobs, or known ones by key. Dependencies come earlier, here or in a previous batch."""
+
+    batch: int  # Rises from 1 for each client. A repeated batch only joins its jobs.
+    keys: list[bytes]  # 16 bytes each.
+    specs: list[str]
+    payloads: list[bytes]
+    extras: list[Optional[Extra]]
+    retry: bool = True  # Whether known jobs that failed or were cancelled get a new attempt.
+
+
+class Join(NamedTuple):
+    """After a reconnection: the accepted jobs whose ends the client still waits for."""
+
+    jobs: list[int]
+
+
+class Resume(NamedTuple):
+    """Join every unfinished job of the run."""
+
+    failed: bool  # Also run the failed jobs again, and what depended on them.
+
+
+class Cancel(NamedTuple):
+    """Cancels the listed jobs, a step's jobs, or all the run's."""
+
+    request: int
+    jobs: list[int] = []
+    step: Optional[str] = None
+    everything: bool = False
+    # With `force`, running attempts are killed. Without, only unstarted jobs are cancelled, and
+    # one that another client waits for is cancelled for this client alone.
+    force: bool = False
+
+
+class Remember(NamedTuple):
+    """Stores a fact about the run, such as its pipeline or the git commit of its code."""
+
+    name: str
+    value: str
+
+
+class Query(NamedTuple):
+    """Runs one of `ledger.queries` in the holder."""
+
+    request: int
+    name: str
+    arguments: dict[str, Any]
+
+
+class Leave(NamedTuple):
+    """The client's goodbye. Its unfinished jobs stop, and stay queued in the ledger."""
+
+    dismiss: bool = False  # End the dispatcher too, even one that was started to stay.
+
+
+# --- Dispatcher to client
+
+
+class Accepted(NamedTuple):
+    """A batch is committed. `jobs` has the id for each of its keys."""
+
+    batch: int
+    jobs: list[int]
+    reused: int  # How many were done already.
+
+
+class Resumed(NamedTuple):
+    """Answers `Resume` with the number of jobs for which a `Finished` will come."""
+
+    count: int
+
+
+class Started(NamedTuple):
+    jobs: list[int]
+
+
+class Finished(NamedTuple):
+    """Jobs that ended, after their `Accepted`. A job may be named more than once."""
+
+    jobs: list[int]
+    states: list[str]  # DONE, FAILED, CANCELLED or STRANDED.
+    attempts: list[int]
+    results: list[bytes]
+    details: list[Optional[Detail]]
+
+
+class Cancelled(NamedTuple):
+    """Answers `Cancel` within seconds, after a `Finished` for each job that it could end."""
+
+    request: int
+    count: int  # With `force`, this includes attempts that are still being killed.
+
+
+class Answer(NamedTuple):
+    request: int
+    value: Any
+    error: str = ""
+
+
+class Notice(NamedTuple):
+    """Something that the user should hear now: a tempfail, a benched node."""
+
+    text: str
+
+
+class Halt(NamedTuple):
+    """None of the client's unfinished jobs can run. They stay queued in the ledger."""
+
+    exit_code: int  # 75 or 78.
+    text: str
+
+
+class Left(NamedTuple):
+    """Answers `Leave`: for the last client, once the allocations and the hold are given back."""
+
+    last: bool
+    warning: str = ""  # Names allocations that could not be given back.
+
+
+# fmt: off
+Message = Union[
+    Welcome, Heartbeat, Context, Spec, Progress,
+    WorkerHello, Running, Results, Output, Obituary, Goodbye, Stage, Fetch, Upload,
+    Needs, Lease, Recall, Kill, Acknowledge, Stop, Manifest, Chunk, Uploaded,
+    ClientHello, Submit, Join, Resume, Cancel, Remember, Query, Leave,
+    Accepted, Resumed, Started, Finished, Cancelled, Answer, Notice, Halt, Left,
+]
+# fmt: on
+
+
+def heartbeat_interval(lease: float) -> float:
+    """Often enough that a worker can lose three, move to another address, and keep its lease."""
+    return min(10.0, lease / 10)

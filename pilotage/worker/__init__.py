@@ -1,0 +1,1 @@
+"""The agent on a node, its guard and its job processes. Runs on Python 3.9."""
