@@ -1,0 +1,49 @@
+"""Contexts and specs: what jobs have in common, named by its digest."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from pilotage.wire.frames import encode
+from pilotage.wire.messages import Context, Spec
+
+
+def python_version() -> str:
+    return "{}.{}.{}".format(*sys.version_info)
+
+
+def script_folder() -> str:
+    """Where the user's script is, or the current directory in a notebook."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and os.path.isfile(script) and not sys.argv[0].endswith("__main__.py"):
+        return os.path.dirname(os.path.realpath(script))
+    return os.getcwd()
+
+
+def make_context(
+    directory: str | None = None, setup: bytes = b"", blobs: Sequence[str] = ()
+) -> Context:
+    """This process's directory, environment and import path, as they are now."""
+    context = Context(
+        id="",
+        directory=os.path.abspath(directory or os.getcwd()),
+        environment=dict(sorted(os.environ.items())),
+        path=[os.path.abspath(entry) for entry in sys.path],
+        home=script_folder(),
+        python=python_version(),
+        setup=setup,
+        blobs=list(blobs),
+    )
+    return context._replace(id=_digest(context))
+
+
+def make_spec(context: str, step: str, **fields: Any) -> Spec:
+    spec = Spec("", context, step, **fields)
+    return spec._replace(id=_digest(spec))
+
+
+def _digest(definition: Context | Spec) -> str:
+    # Short, because every job carries its spec's id over the wire and into the ledger.
+    return hashlib.blake2b(encode(definition), digest_size=8).hexdigest()
