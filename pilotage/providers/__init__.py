@@ -1,1 +1,63 @@
 """Ask a scheduler for allocations, watch them and give them back."""
+
+from importlib import import_module
+from pathlib import Path
+
+from pilotage.providers.base import Provider, Request
+from pilotage.providers.outcomes import (
+    Busy,
+    Ended,
+    Granted,
+    Handle,
+    Rejected,
+    Running,
+    Status,
+    Submitted,
+    Unknown,
+    Waiting,
+)
+from pilotage.site import Site
+from pilotage.wire.errors import SiteError
+
+__all__ = [
+    "Busy",
+    "Ended",
+    "Granted",
+    "Handle",
+    "Provider",
+    "Rejected",
+    "Request",
+    "Running",
+    "Site",
+    "Status",
+    "Submitted",
+    "Unknown",
+    "Waiting",
+]
+
+# These are entry points too. Reading every package's metadata would slow each start.
+_BUILT_IN = {"local": "LocalProvider", "slurm": "SlurmProvider", "htcondor": "HTCondorProvider"}
+
+
+def load(site: Site, allocations: Path) -> Provider:
+    """The site's provider. Raises SiteError if there is none, or it cannot work here."""
+    name = site.provider
+    kind = (
+        getattr(import_module(f"{__name__}.{name}"), _BUILT_IN[name]) if name in _BUILT_IN else None
+    )
+    return (kind or _plugin(site))(site, Path(allocations))
+
+
+def _plugin(site: Site) -> type[Provider]:
+    from importlib.metadata import entry_points
+
+    where = f'{site.source}: provider: "{site.provider}"'
+    for entry in entry_points(group="pilotage.providers", name=site.provider):
+        try:
+            kind = entry.load()
+        except Exception as error:
+            raise SiteError(f"{where} cannot be loaded: {error!r}. Reinstall it.") from error
+        if not (isinstance(kind, type) and issubclass(kind, Provider)):
+            raise SiteError(f"{where} names {entry.value}, which is not a Provider class.")
+        return kind
+    raise SiteError(f"{where} is not installed. Install the package that provides it.")

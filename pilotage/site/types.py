@@ -1,4 +1,4 @@
-"""Site files, parsed once into frozen types. Durations are seconds, and sizes are bytes."""
+"""What a site file says, as frozen types. Durations are seconds, and sizes are bytes."""
 
 from typing import Any, Literal
 
@@ -34,6 +34,10 @@ class Slurm(Struct, frozen=True):
     reservation: str | None = None
     nodelist: str | None = None
     options: tuple[str, ...] = ()
+    # Keys of [allocation] that describe the nodes but produce no flag: some sites reject them.
+    omit: tuple[Literal["cores", "memory", "gpus", "disk"], ...] = ()
+    # Not a key: the enclosing job, for submit = "inside". A successor may start outside it.
+    job: str | None = None
 
 
 class HTCondor(Struct, frozen=True):

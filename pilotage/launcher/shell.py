@@ -1,0 +1,129 @@
+"""The bash script that an allocation runs.
+
+It has two stages. The first runs once and starts the second on every node. The second, which
+the argument `node` selects, prepares the node and becomes its worker.
+"""
+
+import os
+import re
+import sys
+from pathlib import Path
+from shlex import quote
+
+from pilotage.site import Site
+from pilotage.wire.ticket import BUNDLE, TICKET
+
+SCRIPT = "start.sh"
+LOG = "allocation.log"
+
+_FAIL = """\
+pilotage_fail() { echo "pilotage: on $HOSTNAME, $*" >&2; exit 78; }"""
+
+# Not `set -e`: what `module` or `conda activate` do inside themselves is their own business.
+_INIT = """\
+pilotage_check() {
+    (($3 > 1)) || pilotage_fail "worker.init failed with status $1 at: $2"
+}
+trap 'pilotage_check $? "$BASH_COMMAND" ${#BASH_SOURCE[@]}' ERR
+eval %s
+trap - ERR
+set +eu"""
+
+
+def name(site: Site) -> str:
+    """The launcher in effect. Only srun's tasks get SLURM's early warning of preemption."""
+    return site.worker.launcher or ("srun" if site.provider == "slurm" else "single")
+
+
+def srun(nodes: str) -> list[str]:
+    """The command that runs one task on each node, with all that the allocation has there."""
+    return [
+        "srun",
+        f"--nodes={nodes}",
+        f"--ntasks={nodes}",
+        "--ntasks-per-node=1",
+        "--whole",
+        "--cpu-bind=none",
+        "--overlap",  # Multi-node jobs start steps of their own.
+        "--mpi=none",
+        "--export=ALL",
+        # One node's death, or one worker's leaving, must not end the others.
+        "--no-kill",
+        "--kill-on-bad-exit=0",
+        "--wait=0",
+    ]
+
+
+def script(site: Site, folder: Path | None) -> str:
+    """`folder` holds the worker and its ticket. None: they are where the script starts."""
+    place = '"$PWD"' if folder is None else quote(os.path.abspath(folder))
+    lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
+    if name(site) != "single":
+        lines += ["if [[ ${1-} != node ]]; then", *_spread(site), "exit", "fi"]
+    lines += _init(site)
+    lines.append('cd -- "$pilotage_folder" || pilotage_fail "the run directory cannot be reached"')
+    return "\n".join([*lines, *_become_worker(site, folder), ""])
+
+
+def write(site: Site, folder: Path, *, shared: bool = True) -> Path:
+    """Put the script in the allocation's folder. Raises OSError."""
+    path = folder / SCRIPT
+    path.write_bytes(os.fsencode(script(site, folder if shared else None)))
+    path.chmod(0o700)
+    return path
+
+
+def _spread(site: Site) -> list[str]:
+    nodes = str(site.allocation.nodes or 1)
+    if site.provider == "slurm" and site.slurm.submit != "inside":
+        nodes = f'"${{SLURM_JOB_NUM_NODES:-{nodes}}}"'
+    if name(site) == "srun":
+        before, command = [], " ".join(srun(nodes))
+    else:
+        before = [
+            *_init(site),  # It may be what provides mpiexec.
+            'command -v mpiexec >/dev/null || pilotage_fail "mpiexec was not found." '
+            '"Load it in worker.init, or change worker.launcher."',
+            "case $(mpiexec --version 2>&1) in",
+            "*Open*) pilotage_spread=(--map-by ppr:1:node --bind-to none) ;;",
+            "*) pilotage_spread=(-ppn 1) ;;",
+            "esac",
+        ]
+        command = f'mpiexec -n {nodes} "${{pilotage_spread[@]}}"'
+    return [
+        *before,
+        # No exec, and a trap: srun answers SIGTERM by killing its tasks, and so does the end of
+        # this script. Either would rob the jobs of their grace period.
+        "trap : TERM",
+        f'{command} bash "$pilotage_folder/{SCRIPT}" node',
+    ]
+
+
+def _init(site: Site) -> list[str]:
+    init = site.worker.init
+    if not init:
+        return []
+    lines = []
+    if re.search(r"\b(module|ml)\b", init):  # A function, which only login shells define.
+        lines.append("type module >/dev/null 2>&1 || source /etc/profile")
+    if os.path.isabs(site.source):  # Its relative paths start where the file's other paths do.
+        lines.append(f"cd -- {quote(os.path.dirname(site.source))} 2>/dev/null")
+    return [*lines, _INIT % quote(init)]
+
+
+def _become_worker(site: Site, folder: Path | None) -> list[str]:
+    start = f'"$pilotage_folder/{BUNDLE}" "$pilotage_folder/{TICKET}"'
+    if site.worker.python:
+        choose = f"pilotage_python={quote(site.worker.python)}"
+    else:
+        choose = (
+            f"pilotage_python={quote(sys.executable)}\n"
+            "[[ -x $pilotage_python ]] || pilotage_python=python3"
+        )
+    return [
+        choose,
+        'command -v -- "$pilotage_python" >/dev/null ||',
+        '    pilotage_fail "no Python was found at $pilotage_python." \\',
+        '        "Set worker.python, or load one in worker.init."',
+        f'exec -- "$pilotage_python" {start}',
+    ]

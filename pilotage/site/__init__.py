@@ -1,0 +1,18 @@
+"""Site files, parsed once into frozen types."""
+
+from pilotage.site.files import load, load_all, shipped
+from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker, decode, encode
+
+__all__ = [
+    "Allocation",
+    "HTCondor",
+    "Network",
+    "Site",
+    "Slurm",
+    "Worker",
+    "decode",
+    "encode",
+    "load",
+    "load_all",
+    "shipped",
+]

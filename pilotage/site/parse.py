@@ -1,0 +1,144 @@
+"""Turn the tables of site files into a Site, or say which key is wrong. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import msgspec
+
+from pilotage import text
+from pilotage.site import keys
+from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker
+from pilotage.wire.errors import SiteError
+
+BUILT_IN = ("local", "slurm", "htcondor")
+_TOP = ("provider", "extends")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One file. Those that extend it come after it, and their keys win."""
+
+    path: str
+    tables: dict[str, Any]
+
+
+def refuse(path: str, key: str, why: str) -> NoReturn:
+    raise SiteError(f"{path}: {key}: {why}")
+
+
+def provider(layers: Sequence[Layer]) -> tuple[str, str]:
+    """The provider's name, and the file that gives it."""
+    for layer in reversed(layers):
+        if "provider" in layer.tables:
+            name = _read(layer, "provider", keys.line, layer.tables["provider"])
+            return (name.lower() if name.lower() in BUILT_IN else name), layer.path
+    return "local", layers[-1].path
+
+
+def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
+    chosen, _ = provider(layers)
+    found: dict[str, dict[str, Any]] = {table: {} for table in keys.TABLES}
+    plugin: dict[str, Any] = {}
+    for layer in layers:
+        for table, given in layer.tables.items():
+            if table in _TOP:
+                continue
+            if table not in keys.TABLES and (table != chosen or chosen in BUILT_IN):
+                refuse(layer.path, table, _unknown(table, None))
+            if not isinstance(given, dict):
+                refuse(layer.path, table, f"this is a table. Put its keys under one [{table}].")
+            if table in keys.TABLES:
+                _merge(found[table], layer, table)
+            else:
+                plugin |= given
+    found["allocation"].setdefault("max", max(1, found["allocation"].get("min", 0)))
+    site = Site(
+        name=name,
+        source=source,
+        provider=chosen,
+        allocation=Allocation(**found["allocation"]),
+        slurm=Slurm(**found["slurm"]),
+        htcondor=HTCondor(**found["htcondor"]),
+        worker=Worker(**found["worker"]),
+        network=Network(**found["network"]),
+        # As the dispatcher will see it, once it has travelled as JSON.
+        plugin=msgspec.json.decode(msgspec.json.encode(plugin)),
+    )
+    if not any("provider" in layer.tables for layer in layers):
+        # Otherwise work that was meant for a cluster would run on its login node.
+        for table in ("slurm", "htcondor"):
+            if found[table]:
+                refuse(source, "provider", f'it is missing. Start with provider = "{table}".')
+    _cross_check(site, layers[-1].path)
+    return site
+
+
+def _merge(found: dict[str, Any], layer: Layer, table: str) -> None:
+    for key, given in layer.tables[table].items():
+        if key not in keys.TABLES[table]:
+            refuse(layer.path, f"{table}.{key}", _unknown(key, table))
+        value = _read(layer, f"{table}.{key}", keys.TABLES[table][key], given)
+        found[key] = found.get(key, {}) | value if isinstance(value, dict) else value
+
+
+def _read(layer: Layer, key: str, reader: keys.Reader, value: object) -> Any:
+    try:
+        return reader(value)
+    except ValueError as error:
+        raise SiteError(f"{layer.path}: {key}: {error}") from None
+
+
+def _unknown(key: str, table: str | None) -> str:
+    here = list(keys.TABLES[table]) if table else [*_TOP, *keys.TABLES]
+    homes = {name: f"under [{home}]" for home, names in keys.TABLES.items() for name in names}
+    homes |= dict.fromkeys(_TOP, "at the top of the file, before any [table]")
+    word = key.lower().replace("-", "_")
+    meant = word if word in homes else keys.SYNONYMS.get(word)
+    meant = meant or text.nearest(word, here) or text.nearest(word, homes)
+    if meant is None:
+        return f"unknown key. The keys here are: {', '.join(here)}."
+    if meant in here:
+        return f'unknown key. Did you mean "{meant}"?'
+    return f'unknown key. Did you mean "{meant}"? It belongs {homes[meant]}.'
+
+
+def _cross_check(site: Site, path: str) -> None:
+    allocation, slurm, worker = site.allocation, site.slurm, site.worker
+    if allocation.min > allocation.max:
+        why = f"{allocation.min} is more than max, {allocation.max}. Lower min or raise max."
+        refuse(path, "allocation.min", why)
+    if (allocation.nodes or 1) > 1:
+        if site.provider in ("local", "htcondor"):
+            why = f"a {site.provider} allocation has one node. Leave nodes out, and raise max."
+            refuse(path, "allocation.nodes", why)
+        if worker.launcher == "single":
+            refuse(path, "worker.launcher", '"single" would use only one node. Write "srun".')
+    if worker.launcher == "srun" and site.provider in ("local", "htcondor"):
+        refuse(path, "worker.launcher", '"srun" needs provider = "slurm". Leave the key out.')
+    if site.network.transport == "files" and worker.shared_filesystem is False:
+        why = '"files" needs a shared file system, but worker.shared_filesystem is false.'
+        refuse(path, "network.transport", f"{why} Remove one of them.")
+    if site.provider != "slurm":
+        return
+    if slurm.immediate and slurm.submit != "salloc":
+        refuse(path, "slurm.immediate", 'only salloc can refuse to queue. Add submit = "salloc".')
+    if slurm.use == "bindings" and slurm.submit != "sbatch":
+        refuse(path, "slurm.use", 'the bindings serve only submit = "sbatch". Write "commands".')
+    for word in slurm.options:
+        option = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if option in _OURS:
+            refuse(path, "slurm.options", f"{option} {_OURS[option]}. Remove it.")
+
+
+_OURS = {
+    option: why
+    for options, why in (
+        ("-J --job-name", "would replace the name by which Pilotage finds its allocations"),
+        ("-o --output -e --error -D --chdir", "would move the log out of the run directory"),
+        ("-a --array --wrap --test-only --no-shell", "would not start one allocation of workers"),
+        ("-W --wait -Q --quiet", "would hide the scheduler's answer"),
+        ("--requeue", "could run an allocation on two nodes at once"),
+    )
+    for option in options.split()
+}
