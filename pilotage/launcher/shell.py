@@ -19,6 +19,9 @@ LOG = "allocation.log"
 _FAIL = """\
 pilotage_fail() { echo "pilotage: on $HOSTNAME, $*" >&2; exit 78; }"""
 
+# The worker gives jobs what has changed since, on top of their submitter's variables.
+_SNAPSHOT = 'export PILOTAGE_BEFORE_INIT="$(env -u PILOTAGE_BEFORE_INIT)"'
+
 # Not `set -e`: what `module` or `conda activate` do inside themselves is their own business.
 _INIT = """\
 pilotage_check() {
@@ -60,6 +63,10 @@ def script(site: Site, folder: Path | None) -> str:
     lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
     if name(site) != "single":
         lines += ["if [[ ${1-} != node ]]; then", *_spread(site), "exit", "fi"]
+    if site.worker.init or site.worker.environment or site.worker.container:
+        lines.append("export PILOTAGE_STARTED=$(date +%s)  # Walltime runs during preparation.")
+        if name(site) != "mpiexec":
+            lines.append(_SNAPSHOT)
     lines += _init(site)
     lines.append('cd -- "$pilotage_folder" || pilotage_fail "the run directory cannot be reached"')
     return "\n".join([*lines, *_become_worker(site, folder), ""])
@@ -81,6 +88,7 @@ def _spread(site: Site) -> list[str]:
         before, command = [], " ".join(srun(nodes))
     else:
         before = [
+            _SNAPSHOT,
             *_init(site),  # It may be what provides mpiexec.
             'command -v mpiexec >/dev/null || pilotage_fail "mpiexec was not found." '
             '"Load it in worker.init, or change worker.launcher."',
