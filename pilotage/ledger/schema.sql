@@ -1,22 +1,29 @@
 -- Format 1. Times are microseconds since 1970, for people to read: nothing is decided by them.
 
--- What clients asked the run to remember, and the versions that wrote it.
+-- What clients asked the run to remember, and the versions that wrote it. `value` is JSON.
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 -- `frame` is the Context or Spec message, as `wire.frames` encodes it.
 CREATE TABLE contexts (id TEXT PRIMARY KEY, frame BLOB NOT NULL);
 CREATE TABLE specs (
     id TEXT PRIMARY KEY, step TEXT NOT NULL, cores INTEGER NOT NULL, memory INTEGER NOT NULL,
-    frame BLOB NOT NULL
+    gpus INTEGER NOT NULL, nodes INTEGER NOT NULL, time REAL NOT NULL, frame BLOB NOT NULL
 );
 
--- What a job is. Kept apart from its state, so that a lease rewrites no payload.
+-- What a job is. Kept apart from its state, so that a lease rewrites no payload. `dependent` is 1 if
+-- `extra`, which is JSON, names jobs that it waits for.
 CREATE TABLE definitions (
-    id INTEGER PRIMARY KEY, key BLOB NOT NULL, name TEXT, payload BLOB NOT NULL, extra TEXT
+    id INTEGER PRIMARY KEY, key BLOB NOT NULL, name TEXT, dependent INTEGER, extra TEXT,
+    payload BLOB NOT NULL
 );
+CREATE INDEX definitions_by_name ON definitions (name) WHERE name IS NOT NULL;
+CREATE INDEX dependents ON definitions (dependent) WHERE dependent IS NOT NULL;
 
 -- An index of definitions by key, brought up to date in bulk.
 CREATE TABLE keys (key BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;
+-- One row: `keys` has every job up to this one.
+CREATE TABLE keyed (job INTEGER NOT NULL);
+INSERT INTO keyed VALUES (0);
 
 -- `state` is waiting, leased (and not known to have started), running, done, failed or cancelled.
 -- `tally` is JSON: what the core must not forget about earlier attempts.
@@ -33,6 +40,14 @@ CREATE TABLE outcomes (
     peak INTEGER NOT NULL, detail TEXT, result BLOB NOT NULL
 );
 CREATE INDEX outcomes_by_job ON outcomes (job);
+CREATE INDEX setbacks ON outcomes (id) WHERE verdict != 'done';
+
+-- What attempts printed. A piece lies at `position` in its epoch's pack, or in `data` if tiny.
+CREATE TABLE output (
+    job INTEGER NOT NULL, attempt INTEGER NOT NULL, stream INTEGER NOT NULL,
+    start INTEGER NOT NULL, size INTEGER NOT NULL, epoch INTEGER, position INTEGER, data BLOB,
+    PRIMARY KEY (job, attempt, stream, start)
+) WITHOUT ROWID;
 
 -- How many jobs each step has in each state, so that `status` counts no rows.
 CREATE TABLE counts (

@@ -1,0 +1,133 @@
+"""Which copy of the ledger is the true one, and how a successor gets its own.
+
+An epoch is sealed by a file that names the epoch in whose folder its ledger lies: its home. Nothing
+is committed before the seal, so the newest seal always leads to every commit that was acted on.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from pilotage.ledger import files
+from pilotage.wire import holder
+from pilotage.wire.errors import DataError
+from pilotage.wire.layout import Layout
+
+WAL = "-wal"
+_BLOCK = 2**20
+
+
+class Seal(NamedTuple):
+    epoch: int
+    home: int
+
+
+def path(layout: Layout, home: int) -> str:
+    return os.path.join(holder.folder(layout, home), "ledger.sqlite")
+
+
+def _seal_path(layout: Layout, epoch: int) -> str:
+    return os.path.join(holder.folder(layout, epoch), "sealed")
+
+
+def newest_seal(layout: Layout) -> Seal | None:
+    for epoch in holder.epochs(layout):
+        try:
+            with open(_seal_path(layout, epoch), "rb") as file:
+                return Seal(epoch, int(file.read()))
+        except FileNotFoundError:
+            continue
+        except ValueError as error:
+            raise DataError(
+                f"{_seal_path(layout, epoch)} is damaged. It should hold the number of the "
+                "newest folder beside it that has a ledger.sqlite."
+            ) from error
+    return None
+
+
+def missing(ledger: str) -> DataError:
+    return DataError(f"The ledger {ledger} is missing. Restore it, or use a new run directory.")
+
+
+def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
+    """Seal this epoch, and return the home of a ledger that no other process can write to."""
+    seal = newest_seal(layout)
+    check_hold()
+    home = epoch
+    if seal is None:
+        files.write_new(path(layout, home), b"")
+    elif not os.path.exists(path(layout, seal.home)):
+        check_hold()
+        raise missing(path(layout, seal.home))
+    elif all(_ended(layout, earlier) for earlier in range(seal.epoch, epoch)):
+        # Unsealed epochs count too: one that woke and sealed an old copy would hide our commits
+        # from a successor that looked before we sealed. Those before the seal were its business.
+        home = seal.home
+    else:
+        # First, since copies that were abandoned midway may be what fills the disk.
+        _discard(layout, range(seal.epoch + 1, epoch), only_ended=True)
+        _copy_until_still(path(layout, seal.home), path(layout, home), check_hold)
+    files.sync_folder(holder.folder(layout, epoch))
+    check_hold()
+    files.replace(_seal_path(layout, epoch), b"%d\n" % home)
+    # Still held after the seal, so every successor will see it and need no older copy.
+    check_hold()
+    if seal is None or home != seal.home:
+        _discard(layout, range(1, epoch), only_ended=False)
+    else:
+        _discard(layout, range(seal.epoch + 1, epoch), only_ended=False)
+    return home
+
+
+def _ended(layout: Layout, epoch: int) -> bool:
+    record = holder.read_epoch(layout, epoch)
+    return record is not None and record.ended
+
+
+def _discard(layout: Layout, epochs: range, *, only_ended: bool) -> None:
+    for epoch in epochs:
+        if only_ended and (not _ended(layout, epoch) or os.path.exists(_seal_path(layout, epoch))):
+            continue
+        for suffix in ("", WAL):
+            with suppress(OSError):
+                os.unlink(path(layout, epoch) + suffix)
+
+
+def _copy_until_still(source: str, target: str, check_hold: Callable[[], None]) -> None:
+    """A checkpoint between reading the database and its WAL loses commits without a trace."""
+    try:
+        while True:
+            check_hold()
+            copy(source, target)
+            if all(_alike(source + suffix, target + suffix) for suffix in ("", WAL)):
+                break
+        for suffix in ("", WAL):
+            with suppress(FileNotFoundError), open(target + suffix, "r+b") as file:
+                os.fsync(file.fileno())
+    except BaseException:
+        files.remove(target)
+        files.remove(target + WAL)
+        raise
+
+
+def copy(source: str, target: str) -> None:
+    """The database, and then its WAL if it has one."""
+    import shutil
+
+    shutil.copyfile(source, target)
+    try:
+        shutil.copyfile(source + WAL, target + WAL)
+    except FileNotFoundError:
+        files.remove(target + WAL)
+
+
+def _alike(source: str, target: str) -> bool:
+    try:
+        with open(source, "rb") as first, open(target, "rb") as second:
+            while (block := first.read(_BLOCK)) == second.read(_BLOCK):
+                if not block:
+                    return True
+            return False
+    except FileNotFoundError:
+        return not os.path.exists(source) and not os.path.exists(target)

@@ -1,0 +1,152 @@
+"""The ledger, as its holder uses it."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pilotage.ledger import database, snapshot, writes
+from pilotage.ledger.database import from_json, select_in
+from pilotage.ledger.errors import LedgerError, storage_error, write_error
+from pilotage.ledger.keys import KeyIndex
+from pilotage.ledger.output import Pack
+from pilotage.ledger.records import Changes, Outcome, Recorded, Snapshot
+from pilotage.wire.frames import Decoder
+from pilotage.wire.layout import Layout
+from pilotage.wire.messages import Context, Extra, Message, Output, Spec
+
+__all__ = ["Ledger", "LedgerError"]
+
+_RECORDED = (
+    "SELECT id, spec, state, fence, attempt, worker, tally, extra "
+    "FROM jobs CROSS JOIN definitions USING (id)"
+)
+
+
+class Ledger:
+    """For one thread at a time. After a failed write it takes no more: open it anew."""
+
+    def __init__(self, layout: Layout, path: str, epoch: int) -> None:
+        self._layout = layout
+        self._failure: LedgerError | None = None
+        try:
+            self._db = database.open_exclusive(path)
+            self._keys = KeyIndex(self._db)
+        except sqlite3.Error as error:
+            raise storage_error("open the ledger", path, error) from error
+        self._pack = Pack(self._db, layout, epoch)
+
+    def write(self, changes: Changes) -> None:
+        """Visible to reads at once, and durable after `commit`."""
+        if changes:
+            with self._writing():
+                writes.apply(self._db, changes, time.time_ns() // 1000)
+                self._keys.add(changes.definitions)
+
+    def add_output(self, output: Output) -> None:
+        with self._writing():
+            self._pack.add(output)
+
+    def commit(self) -> None:
+        if self._failure or self._db.in_transaction:
+            with self._writing():
+                self._pack.sync()
+                self._db.execute("COMMIT")
+
+    def close(self) -> None:
+        """What is not committed is dropped."""
+        self._pack.close()
+        self._db.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        # The core believes that the lost changes were made, so none may be built on them.
+        if self._failure:
+            raise self._failure
+        try:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN")
+            yield
+        except Exception as error:
+            self._failure = write_error("write to the ledger of", self._layout.root, error)
+            with suppress(sqlite3.Error):
+                self._db.rollback()
+            if isinstance(error, OSError | sqlite3.DatabaseError):
+                raise self._failure from error
+            raise
+
+    def snapshot(self) -> Snapshot:
+        try:
+            return snapshot.read(self._db, self._keys)
+        except sqlite3.Error as error:
+            raise storage_error("read the ledger of", self._layout.root, error) from error
+
+    def by_keys(self, keys: Iterable[bytes]) -> dict[bytes, Recorded]:
+        ids = self._keys.find(list(keys))
+        jobs = self.by_ids(ids.values())
+        return {key: jobs[job] for key, job in ids.items() if job in jobs}
+
+    def by_ids(self, ids: Iterable[int]) -> dict[int, Recorded]:
+        rows = select_in(self._db, _RECORDED + " WHERE id IN ({})", list(ids))
+        return {row[0]: _recorded(row) for row in rows}
+
+    def unsuccessful(self) -> list[Recorded]:
+        """Failed jobs, and those cancelled because of a dependency, by id."""
+        rows = self._db.execute(
+            f"{_RECORDED} WHERE state = 'failed' OR state = 'cancelled' AND 'dependency' = ("
+            "SELECT json_extract(detail, '$.cause') FROM outcomes WHERE job = jobs.id "
+            "ORDER BY outcomes.id DESC LIMIT 1) ORDER BY id"
+        )
+        return list(map(_recorded, rows))
+
+    def payloads(self, ids: Iterable[int]) -> list[tuple[bytes, Extra | None]]:
+        """In the order asked."""
+        ids = list(ids)
+        sql = "SELECT id, payload, extra FROM definitions WHERE id IN ({})"
+        found = {
+            job: (payload, extra and from_json(extra))
+            for job, payload, extra in select_in(self._db, sql, ids)
+        }
+        return [found[job] for job in ids]
+
+    def outcomes(self, ids: Iterable[int]) -> list[Outcome]:
+        """The last outcome of each job that has one, in the order asked."""
+        ids = list(ids)
+        sql = (
+            "SELECT job, attempt, worker, verdict, start, duration, peak, detail, result "
+            "FROM outcomes WHERE id IN (SELECT max(id) FROM outcomes WHERE job IN ({}) GROUP BY job)"
+        )
+        found = {
+            row[0]: row if row[7] is None else (*row[:7], from_json(row[7]), row[8])
+            for row in select_in(self._db, sql, ids)
+        }
+        return [found[job] for job in ids if job in found]
+
+    def spec(self, id: str) -> Spec | None:
+        message = self._message("specs", id)
+        return message if isinstance(message, Spec) else None
+
+    def context(self, id: str) -> Context | None:
+        message = self._message("contexts", id)
+        return message if isinstance(message, Context) else None
+
+    def _message(self, table: str, id: str) -> Message | None:
+        decoder = Decoder()
+        for (frame,) in self._db.execute(f"SELECT frame FROM {table} WHERE id = ?", (id,)):
+            decoder.feed(frame)
+        return decoder.pop()
+
+    def query(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Run one of `ledger.queries`. Whatever goes wrong is a `PilotageError`."""
+        from pilotage.ledger import queries
+
+        try:
+            return queries.run(queries.Source(self._db, self._layout), name, arguments)
+        except (sqlite3.Error, OSError) as error:
+            raise storage_error("read the ledger of", self._layout.root, error) from error
+
+
+def _recorded(row: Any) -> Recorded:
+    job, spec, state, fence, attempt, worker, tally, extra = row
+    return Recorded((job, spec, state, fence, attempt, worker, from_json(tally)), from_json(extra))

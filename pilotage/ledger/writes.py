@@ -1,0 +1,113 @@
+"""Turns `Changes` into rows.
+
+The `sqlite3` module searches for an adapter whenever it binds None or bytes, which costs more than
+storing the row. So rows written for every job bind a bytearray, and '' for NULL.
+"""
+
+import sqlite3
+
+from pilotage.ledger.database import storable, to_json
+from pilotage.ledger.records import Changes, Definition
+from pilotage.wire.frames import encode
+
+
+def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
+    if changes.definitions:
+        _define(db, changes.definitions)
+    if changes.jobs:
+        db.executemany(
+            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
+            [
+                (job, spec, state, fence, attempt, worker or "", _json(tally), now)
+                for job, spec, state, fence, attempt, worker, tally in changes.jobs.values()
+            ],
+        )
+    if changes.outcomes:
+        db.executemany(
+            "INSERT INTO outcomes VALUES (NULL, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?)",
+            [
+                (job, attempt, by or "", verdict, at or now, took, peak, _json(more), bytearray(it))
+                for job, attempt, by, verdict, at, took, peak, more, it in changes.outcomes
+            ],
+        )
+    if changes.counts:
+        db.executemany(
+            "INSERT INTO counts VALUES (?, ?, ?) "
+            "ON CONFLICT (step, state) DO UPDATE SET jobs = jobs + excluded.jobs",
+            [(storable(step), state, n) for (step, state), n in changes.counts.items() if n],
+        )
+    if changes.clients:
+        db.executemany("INSERT OR REPLACE INTO clients VALUES (?, ?)", changes.clients.items())
+    _describe(db, changes, now)
+    _provision(db, changes, now)
+
+
+def _json(value: object) -> str:
+    return "" if value is None else to_json(value)
+
+
+def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
+    db.executemany(
+        "INSERT OR REPLACE INTO definitions "
+        "VALUES (?, ?, nullif(?, ''), nullif(?, 0), nullif(?, ''), ?)",
+        [
+            (job, bytearray(key), "", 0, "", bytearray(payload))
+            if extra is None
+            else (
+                job,
+                bytearray(key),
+                storable(extra.get("name", "")),
+                1 if extra.get("needs") or extra.get("after") else 0,
+                to_json(extra),
+                bytearray(payload),
+            )
+            for job, key, payload, extra in definitions
+        ],
+    )
+
+
+def _describe(db: sqlite3.Connection, changes: Changes, now: int) -> None:
+    for name, value in changes.facts.items():
+        db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (storable(name), to_json(value)))
+    for context in changes.contexts:
+        db.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", (context.id, encode(context)))
+    for spec in changes.specs:
+        db.execute(
+            "INSERT OR IGNORE INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(spec.id, storable(spec.step), spec.cores, spec.memory),
+                *(spec.gpus, spec.nodes, spec.time, encode(spec)),
+            ),
+        )
+    for kind, text in changes.notices:
+        db.execute("INSERT INTO notices VALUES (NULL, ?, ?, ?)", (now, kind, storable(text)))
+
+
+def _provision(db: sqlite3.Connection, changes: Changes, now: int) -> None:
+    for site in changes.sites.values():
+        next_try = None if site.retry_in is None else now + int(site.retry_in * 1e6)
+        db.execute(
+            "INSERT INTO sites VALUES (?1, ?2, ?3, ?4, ?5) "
+            "ON CONFLICT (name) DO UPDATE SET site = ?2, active = ?3, trouble = ?4, next_try = ?5",
+            (storable(site.name), site.site, site.active, storable(site.trouble), next_try),
+        )
+    for row in changes.allocations.values():
+        texts = row.name, row.site, row.state, row.id, row.cluster, row.said, row.expected
+        started = now if row.state == "running" or row.nodes else None
+        ended = now if row.state == "ended" else None
+        db.execute(
+            "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) "
+            "ON CONFLICT (number) DO UPDATE SET name = ?2, site = ?3, state = ?4, id = ?5, "
+            "cluster = ?6, said = ?7, expected = ?8, nodes = ?9, started = coalesce(started, ?11), "
+            "ended = CASE WHEN ?12 THEN coalesce(ended, ?12) END",
+            (row.number, *map(storable, texts), to_json(row.nodes), now, started, ended),
+        )
+    for hello, state, said in changes.workers.values():
+        fields = to_json(hello._replace(jobs=[], fences=[])._asdict())
+        words = hello.worker, hello.allocation, hello.node, state, said, fields
+        db.execute(
+            "INSERT INTO workers VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) "
+            "ON CONFLICT (id) DO UPDATE SET allocation = ?2, node = ?3, state = ?4, said = ?5, "
+            "hello = ?6, ended = CASE WHEN ?8 THEN coalesce(ended, ?8) END",
+            (*map(storable, words), now, now if state == "gone" else None),
+        )
