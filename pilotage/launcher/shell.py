@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from shlex import quote
 
+from pilotage.launcher import container, environment
 from pilotage.site import Site
 from pilotage.wire.ticket import BUNDLE, TICKET
 
@@ -57,8 +58,11 @@ def srun(nodes: str) -> list[str]:
     ]
 
 
-def script(site: Site, folder: Path | None) -> str:
-    """`folder` holds the worker and its ticket. None: they are where the script starts."""
+def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
+    """`folder` holds the worker and its ticket.
+
+    None: they were sent from the folder `home` to where the script starts.
+    """
     place = '"$PWD"' if folder is None else quote(os.path.abspath(folder))
     lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
     if name(site) != "single":
@@ -69,7 +73,7 @@ def script(site: Site, folder: Path | None) -> str:
             lines.append(_SNAPSHOT)
     lines += _init(site)
     lines.append('cd -- "$pilotage_folder" || pilotage_fail "the run directory cannot be reached"')
-    return "\n".join([*lines, *_become_worker(site, folder), ""])
+    return "\n".join([*lines, *_become_worker(site, folder, home), ""])
 
 
 def write(site: Site, folder: Path, *, shared: bool = True) -> Path:
@@ -119,19 +123,26 @@ def _init(site: Site) -> list[str]:
     return [*lines, _INIT % quote(init)]
 
 
-def _become_worker(site: Site, folder: Path | None) -> list[str]:
-    start = f'"$pilotage_folder/{BUNDLE}" "$pilotage_folder/{TICKET}"'
+def _become_worker(site: Site, folder: Path | None, home: Path | None) -> list[str]:
+    shipped = folder is None and not site.worker.shared_filesystem
+    lines = environment.activate(site, shipped=shipped)
     if site.worker.python:
-        choose = f"pilotage_python={quote(site.worker.python)}"
+        lines.append(f"pilotage_python={quote(site.worker.python)}")
+    elif site.worker.environment:
+        lines.append("pilotage_python=$pilotage_environment/bin/python")
+    elif site.worker.container:
+        lines.append("pilotage_python=python3")
     else:
-        choose = (
-            f"pilotage_python={quote(sys.executable)}\n"
-            "[[ -x $pilotage_python ]] || pilotage_python=python3"
-        )
+        lines.append(f"pilotage_python={quote(sys.executable)}")
+        lines.append("[[ -x $pilotage_python ]] || pilotage_python=python3")
+    start = f'"$pilotage_python" "$pilotage_folder/{BUNDLE}" "$pilotage_folder/{TICKET}"'
+    if site.worker.container:
+        lines += container.enter(site, folder or home, shipped=shipped)
+        return [*lines, f'exec "${{pilotage_enter[@]}}" {start}']
     return [
-        choose,
+        *lines,
         'command -v -- "$pilotage_python" >/dev/null ||',
         '    pilotage_fail "no Python was found at $pilotage_python." \\',
         '        "Set worker.python, or load one in worker.init."',
-        f'exec -- "$pilotage_python" {start}',
+        f"exec -- {start}",
     ]

@@ -1,0 +1,63 @@
+"""Unpacks a packed environment (conda-pack, venv-pack) on a node, and activates it."""
+
+import os
+from shlex import quote
+
+from pilotage.site import Site
+
+SHIPPED = "environment.packed"  # The archive's name where it travels with the worker.
+
+# conda-unpack writes the folder's path into files, so an environment cannot be moved once it is
+# unpacked. It is published by a symbolic link instead, which one racer alone can make. The lock
+# only saves the others the work.
+_ACTIVATE = """\
+pilotage_unpack() (
+    archive=$1 link=$2
+    exec 9>"$link-lock"
+    # Under the lock, any unpublished copy was left by an allocation that was killed.
+    if flock 9 2>/dev/null && [[ ! -d $link/bin ]]; then rm -rf -- "$link" "$link".*; fi
+    [[ -d $link/bin ]] && exit
+    copy=$(mktemp -d "$link.XXXXXX") && cd -- "$copy" || exit
+    trap '[[ $(readlink -- "$link") == "$copy"* ]] || rm -rf -- "$copy"' EXIT
+    if [[ $(head -c 2 -- "$archive" | tr -d '\\0') == PK ]]
+    then unzip -q "$archive"
+    else tar --no-same-owner -xf "$archive"
+    fi || exit
+    inside=(*)
+    [[ -d bin || ${#inside[@]} != 1 ]] || cd -- "./$inside"
+    [[ -d bin ]] || { echo "pilotage: the archive has no bin folder" >&2; exit 1; }
+    [[ ! -e bin/conda-unpack ]] || PATH=$PWD/bin:$PATH bin/conda-unpack || exit
+    ln -sn -- "$PWD" "$link" 2>/dev/null || [[ -d $link/bin ]]
+)
+[[ -f $pilotage_archive && -r $pilotage_archive ]] ||
+    pilotage_fail "worker.environment cannot be read at $pilotage_archive. Correct its path."
+pilotage_cache=${TMPDIR:-/tmp}/pilotage-environments-$UID
+mkdir -p -m 700 -- "$pilotage_cache"
+[[ -O $pilotage_cache && ! -L $pilotage_cache ]] ||
+    pilotage_fail "$pilotage_cache is not a folder of yours. Set TMPDIR in worker.init."
+pilotage_environment=$pilotage_cache/$(sha256sum <"$pilotage_archive" | head -c 16)
+pilotage_unpack "$pilotage_archive" "$pilotage_environment" ||
+    pilotage_fail "worker.environment could not be unpacked in $pilotage_cache." \\
+        "Pack it with conda-pack or venv-pack, and see that there is room."
+pilotage_environment=$(readlink -- "$pilotage_environment")
+[[ ! -e $pilotage_environment/bin/activate ]] || source "$pilotage_environment/bin/activate"
+export PATH=$pilotage_environment/bin:$PATH"""
+
+
+def archive(site: Site) -> str | None:
+    """The archive's path on the submitting host."""
+    return site.worker.environment and beside(site, site.worker.environment)
+
+
+def beside(site: Site, path: str) -> str:
+    """A site file's relative paths start at its own folder."""
+    return os.path.abspath(os.path.join(os.path.dirname(site.source), os.path.expanduser(path)))
+
+
+def activate(site: Site, *, shipped: bool) -> list[str]:
+    """Lines of the launcher's script. They leave the environment's folder first on PATH."""
+    path = archive(site)
+    if not path:
+        return []
+    place = f'"$pilotage_folder/{SHIPPED}"' if shipped else quote(path)
+    return [f"pilotage_archive={place}", _ACTIVATE]

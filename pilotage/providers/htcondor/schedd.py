@@ -1,0 +1,160 @@
+"""The two ways to talk to a schedd. A schedd named "" is the default one."""
+
+import importlib.util
+import logging
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from pilotage.providers import child
+from pilotage.providers.commands import Commands
+from pilotage.providers.htcondor import replies
+from pilotage.providers.htcondor.replies import ATTRIBUTES, Ad
+from pilotage.providers.outcomes import Busy, Rejected, Unknown
+from pilotage.site import Site
+from pilotage.wire.errors import SiteError
+
+# A hung schedd fails a query after 20 s, but never a submission.
+TIME_LIMIT = 60.0
+# The history is one large file, read from its end. What we look for has only just left the queue.
+HISTORY_LIMIT = 15.0
+
+_log = logging.getLogger(__name__)
+
+
+class Schedd(ABC):
+    spelt: str  # How a submission is made, for people to read.
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    @abstractmethod
+    def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
+        """The new job's id."""
+
+    @abstractmethod
+    def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown: ...
+
+    @abstractmethod
+    def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown: ...
+
+    @abstractmethod
+    def remove(self, schedd: str, constraint: str) -> Unknown | None: ...
+
+    @abstractmethod
+    def release(self, schedd: str, constraint: str) -> Unknown | None: ...
+
+    def analyse(self, schedd: str, job: str) -> str:
+        """Empty without condor_q: the bindings have no analysis."""
+        command = ["condor_q", *_named(schedd), "-better-analyze", f"{job}.0"]
+        return self._commands.run(command, limit=TIME_LIMIT).stdout
+
+
+class ByCommands(Schedd):
+    spelt = "condor_submit -terse - < job.sub"
+
+    def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
+        reply = self._commands.run(
+            ["condor_submit", "-terse", "-"], stdin=description, cwd=folder, limit=TIME_LIMIT
+        )
+        if job := replies.accepted(reply.stdout):
+            if reply.stderr.strip():  # A misspelt command only warns.
+                _log.warning("condor_submit said: %s", reply.stderr.strip())
+            return job
+        return replies.refusal(reply.said) if reply.exit else Unknown(reply.said)
+
+    def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown:
+        return self._ads(["condor_q", *_named(schedd), "-constraint", constraint], TIME_LIMIT)
+
+    def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown:
+        which = ["-constraint", constraint, "-match", str(count)]
+        return self._ads(["condor_history", *_named(schedd), *which], HISTORY_LIMIT)
+
+    def remove(self, schedd: str, constraint: str) -> Unknown | None:
+        return self._act("condor_rm", schedd, constraint)
+
+    def release(self, schedd: str, constraint: str) -> Unknown | None:
+        return self._act("condor_release", schedd, constraint)
+
+    def _ads(self, command: Sequence[str], limit: float) -> list[Ad] | Unknown:
+        command = [*command, "-json", "-attributes", ",".join(ATTRIBUTES)]
+        reply = self._commands.run(command, limit=limit)
+        return replies.ads(reply.stdout) if reply.exit == 0 else Unknown(replies.gist(reply.said))
+
+    def _act(self, program: str, schedd: str, constraint: str) -> Unknown | None:
+        command = [program, *_named(schedd), "-constraint", constraint]
+        reply = self._commands.run(command, limit=TIME_LIMIT)
+        if reply.exit == 0:
+            return None
+        # These words stand for "none is left" and for any other failure alike.
+        if "Couldn't find/" in reply.stderr:
+            left = self.query(schedd, f"({constraint}) && JobStatus != {replies.REMOVED}")
+            if left == []:
+                return None
+        return Unknown(replies.gist(reply.said))
+
+
+class ByBindings(Schedd):
+    spelt = "htcondor2.Schedd().submit(htcondor2.Submit(<job.sub>))"
+
+    def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
+        answer = self._call("submit", description, cwd=folder)
+        if isinstance(answer, child.Returned):
+            return str(answer.value)
+        if isinstance(answer, Unknown):
+            return answer
+        if answer.importing:
+            return Rejected(f"The htcondor package cannot be loaded: {answer.said}", "htcondor.use")
+        return replies.refusal(answer.said)
+
+    def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown:
+        return self._ads(self._call("query", schedd, constraint, ATTRIBUTES))
+
+    def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown:
+        answer = self._call("history", schedd, constraint, ATTRIBUTES, count, limit=HISTORY_LIMIT)
+        return self._ads(answer)
+
+    def remove(self, schedd: str, constraint: str) -> Unknown | None:
+        return self._act(schedd, "Remove", constraint)
+
+    def release(self, schedd: str, constraint: str) -> Unknown | None:
+        return self._act(schedd, "Release", constraint)
+
+    def _act(self, schedd: str, action: str, constraint: str) -> Unknown | None:
+        answer = self._call("act", schedd, action, constraint)
+        return None if isinstance(answer, child.Returned) else Unknown(answer.said)
+
+    def _ads(self, answer: child.Answer) -> list[Ad] | Unknown:
+        if isinstance(answer, child.Returned):
+            return cast(list[Ad], answer.value)
+        return Unknown(answer.said)
+
+    def _call(
+        self, function: str, *arguments: object, cwd: Path | None = None, limit: float = TIME_LIMIT
+    ) -> child.Answer:
+        name = f"{__package__}.bindings:{function}"
+        return child.call(self._commands, name, *arguments, cwd=cwd, limit=limit)
+
+
+def choose(site: Site, commands: Commands) -> Schedd:
+    """As the site file says; else the commands if they are on the path. Raises SiteError."""
+    use = site.htcondor.use
+    if use != "bindings" and shutil.which("condor_submit"):
+        return ByCommands(commands)
+    if use != "commands" and importlib.util.find_spec("htcondor2"):
+        return ByBindings(commands)
+    if use == "bindings":
+        raise SiteError(
+            f'{site.source}: htcondor.use is "bindings", but the htcondor package is missing or '
+            'older than 24. Install pilotage[htcondor], or set use = "commands".'
+        )
+    raise SiteError(
+        f'{site.source}: provider is "htcondor", but condor_submit is not on the path. '
+        "Run this on one of the pool's access points."
+    )
+
+
+def _named(schedd: str) -> list[str]:
+    return ["-name", schedd] if schedd else []
