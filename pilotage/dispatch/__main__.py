@@ -1,0 +1,126 @@
+"""The dispatcher's process: `python -m pilotage.dispatch RUN [--stay]`, started by a client.
+
+Its standard input is a JSON list of encoded sites. It answers with one line on standard output:
+`holding`, `lost`, or `error <exit code> <JSON text>`.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import time
+
+from pilotage import site
+from pilotage.dispatch import network
+from pilotage.dispatch.core import Core
+from pilotage.dispatch.desk import HoldLapsed
+from pilotage.dispatch.server import Server
+from pilotage.ledger import directory, hold
+from pilotage.ledger.directory import Run
+from pilotage.site import Site
+from pilotage.wire import holder
+from pilotage.wire.errors import PilotageError
+from pilotage.wire.messages import Halt
+
+_LONGEST_PERIOD = 30.0
+_SHORTEST_PERIOD = 2.0
+_MAX_FILES = 2**16
+
+
+def _answer(line: str) -> None:
+    """Only the first answer is heard."""
+    with contextlib.suppress(OSError):
+        os.write(1, f"{line}\n".encode())
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+
+
+def _log(text: str) -> None:
+    stamp = time.strftime("%Y-%m-%d %H:%M:%S")
+    with contextlib.suppress(OSError):
+        os.write(2, os.fsencode(f"{stamp} {socket.gethostname()}[{os.getpid()}] {text}\n"))
+
+
+def _period(run: Run, sites: list[Site]) -> float:
+    """A takeover must fit well inside a lease, or running jobs would not survive it."""
+    if not sites:
+        previous = holder.read(run.layout)
+        return previous.period if previous else _LONGEST_PERIOD
+    lease = min(config.worker.lease for config in sites)
+    return max(_SHORTEST_PERIOD, min(_LONGEST_PERIOD, lease / 3))
+
+
+def _previous_port(run: Run, epoch: int) -> int:
+    earlier = (holder.read_epoch(run.layout, number) for number in range(epoch - 1, 0, -1))
+    return next((record.port for record in earlier if record and record.port), 0)
+
+
+def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
+    seed = int.from_bytes(os.urandom(8))
+    core = Core(run.id, held.epoch, time.monotonic(), stay=stay, temporary=run.temporary, seed=seed)
+    server = Server(run, held, core)
+    signal.signal(signal.SIGTERM, lambda *_: server.loop.call_soon(core.dismiss))
+    try:
+        recorded = [known.config for known in core.state.sites.values() if known.active]
+        sites = sites or recorded or [site.load(None)]
+        core.configure(sites)
+        listener = network.listen(sites, _previous_port(run, held.epoch))
+        server.listen(listener)
+        held.publish(network.addresses(sites), listener.getsockname()[1])
+        _log(f"holds the run as epoch {held.epoch}")
+        _answer("holding")
+        gc.freeze()
+        server.serve()
+    except PilotageError as error:
+        # The allocations stay: their workers keep what is not committed, for a successor.
+        if held.held():
+            server.halt_clients(Halt(error.exit_code, str(error)))
+        raise
+    finally:
+        server.stop_listening()
+        held.release()
+        server.farewell()
+    if core.state.abandoned:
+        shutil.rmtree(run.layout.root, ignore_errors=True)
+
+
+def _compete(run: Run, sites: list[Site], stay: bool) -> None:
+    while held := hold.acquire(run.layout, _period(run, sites)):
+        try:
+            _dispatch(run, held, sites, stay)
+            return
+        except HoldLapsed:
+            _log(f"epoch {held.epoch} lapsed")
+            sites = []  # A client may have changed them since.
+            if not os.path.exists(run.layout.identity):
+                return
+        finally:
+            held.release()
+    _answer("lost")
+
+
+def main(arguments: list[str]) -> int:
+    # Jobs hold few cycles, and there may be millions of them to walk.
+    gc.set_threshold(100_000, 50, 100)
+    with contextlib.suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    try:
+        sites = [site.decode(text) for text in json.load(sys.stdin)]
+        _compete(directory.find(arguments[0]), sites, "--stay" in arguments[1:])
+    except PilotageError as error:
+        _log(str(error))
+        _answer(f"error {error.exit_code} {json.dumps(str(error))}")
+        return error.exit_code
+    return 0
+
+
+if __name__ == "__main__":
+    # Without tearing down: a long queue takes seconds to free, and a thread may be stuck in NFS.
+    os._exit(main(sys.argv[1:]))

@@ -1,0 +1,132 @@
+"""Whether a job's shape suits a worker or a site, and what a worker has left."""
+
+from pilotage.dispatch.core.state import NEVER, Capacity, Shape, State, Supplier, Worker
+
+# Room for a job to be a little slower than the slowest of its step so far.
+_SLACK = 1.1
+
+
+def takes_whole_workers(shape: Shape) -> bool:
+    return shape.alone or shape.nodes > 1
+
+
+def is_open(state: State, worker: Worker) -> bool:
+    """Whether it may be given leases at all."""
+    allocation = worker.allocation
+    return (
+        worker.connected
+        and not worker.stopping
+        and worker.hello.node not in state.benched
+        and not (allocation and allocation.suspended)
+    )
+
+
+def holds(state: State, worker: Worker, shape: Shape) -> bool:
+    """Whether the worker is big enough, and has a Python that will do."""
+    hello = worker.hello
+    return (
+        shape.cores <= hello.cores
+        and shape.memory <= hello.memory
+        and shape.gpus <= hello.gpus
+        and (shape.context, hello.python) not in state.incompatible
+    )
+
+
+def has_time(state: State, worker: Worker, shape: Shape) -> bool:
+    if worker.ends == NEVER:
+        return True
+    timing = state.timings.get(shape.step)
+    expected = 0.0 if shape.checkpoints or not timing else timing.high * _SLACK
+    need = shape.time or max(expected, shape.at_least)
+    # A job that no allocation is long enough for gets a new one, which is its best chance.
+    whole = worker.span - max(2.0, worker.span / 50)
+    return worker.ends - state.now > max(0.0, min(need, whole))
+
+
+def suits(state: State, worker: Worker, shape: Shape) -> bool:
+    """Whether the job could start on the worker if nothing else ran there."""
+    return (
+        holds(state, worker, shape)
+        and shape.avoid != worker.hello.node
+        and has_time(state, worker, shape)
+    )
+
+
+def has_room(worker: Worker, shape: Shape) -> bool:
+    hello = worker.hello
+    if takes_whole_workers(shape):
+        return worker.cores == 0
+    return (
+        worker.cores + shape.cores <= hello.cores
+        and worker.memory + shape.memory <= hello.memory
+        and worker.gpus + shape.gpus <= hello.gpus
+    )
+
+
+def occupy(worker: Worker, shape: Shape, sign: int) -> None:
+    worker.cores += sign * (worker.hello.cores if takes_whole_workers(shape) else shape.cores)
+    worker.memory += sign * shape.memory
+    worker.gpus += sign * shape.gpus
+
+
+def refile(state: State, worker: Worker) -> None:
+    """Put the worker into the sets that placement draws on, or take it out."""
+    available = is_open(state, worker)
+    if available and worker.cores < worker.hello.cores:
+        state.free[worker] = None
+    else:
+        state.free.pop(worker, None)
+    if available and not worker.stalled:
+        state.roomy[worker] = None
+    else:
+        state.roomy.pop(worker, None)
+    if worker.cores <= worker.hello.cores and worker.memory <= worker.hello.memory:
+        worker.prefetch_level = None
+        state.prefetching.pop(worker, None)
+
+
+def capacity(site: Supplier) -> Capacity:
+    asked = site.config.allocation
+    return site.seen or Capacity(asked.cores, asked.memory, asked.gpus or 0)
+
+
+def misfit(state: State, site: Supplier, shape: Shape) -> str:
+    """Why no allocation of this site could run the job, or "" if one could."""
+    asked, node = site.config.allocation, capacity(site)
+    if asked.max == 0:
+        return ""  # Its workers are added by hand, and may be of any size.
+    for key, need, have in (
+        ("cores", shape.cores, node.cores),
+        ("memory", shape.memory, node.memory),
+        ("gpus", shape.gpus, node.gpus),
+        ("nodes", shape.nodes, asked.nodes or 1),
+        ("walltime", shape.time, asked.walltime),
+    ):
+        if have is not None and need > have:
+            return (
+                f"it needs {_amount(key, need)}, and an allocation has {_amount(key, have)}. "
+                f"Raise allocation.{key} in {site.config.source}, or ask for less"
+            )
+    refusals = [state.incompatible.get((shape.context, python)) for python in sorted(site.pythons)]
+    return str(refusals[0]) if refusals and all(refusals) else ""
+
+
+def share(site: Supplier, shape: Shape) -> float:
+    """The part of one allocation that the job takes."""
+    node, nodes = capacity(site), site.config.allocation.nodes or 1
+    if takes_whole_workers(shape):
+        return shape.nodes / nodes
+    parts = (
+        shape.cores / (node.cores or shape.cores),
+        shape.memory / node.memory if node.memory else 0.0,
+        shape.gpus / node.gpus if node.gpus else 0.0,
+    )
+    return 1 / max(1, int(1 / max(parts) + 1e-9)) / nodes
+
+
+def _amount(key: str, value: float) -> str:
+    if key == "memory":
+        return f"{value / 2**20:,.0f} MiB of memory"
+    if key == "walltime":
+        return f"{value:,.0f} s"
+    return f"{value:g} {key.removesuffix('s') if value == 1 else key}"

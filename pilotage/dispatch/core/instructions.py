@@ -1,0 +1,89 @@
+"""What the core asks for. Nothing here may be done before the turn's changes are committed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from pilotage.providers.outcomes import Handle
+from pilotage.site import Site
+from pilotage.wire.messages import Extra, Message
+
+
+class Grant(NamedTuple):
+    """A `Lease`, less the payloads that the ledger holds."""
+
+    jobs: list[int]
+    fences: list[int]
+    attempts: list[int]
+    specs: list[str]
+    additions: dict[int, Extra]
+
+
+class Replay(NamedTuple):
+    """A `Finished` for jobs that ended earlier, less the outcomes that the ledger holds."""
+
+    jobs: list[int]
+    states: list[str]
+
+
+class Ask(NamedTuple):
+    site: str
+    config: Site
+    number: int
+    name: str
+    exclude: tuple[str, ...]
+
+
+class Poll(NamedTuple):
+    site: str
+    config: Site
+    prefix: str
+    known: list[Handle]
+    unheard: list[int]  # Allocations without a worker so far, whose logs may say why.
+
+
+class GiveBack(NamedTuple):
+    site: str
+    config: Site
+    handles: list[Handle]
+
+
+class ReadSpool(NamedTuple):
+    worker: str
+    allocation: int | None
+
+
+class HangUp(NamedTuple):
+    peer: str
+
+
+class MoveAside(NamedTuple):
+    """Clear a superseded attempt's outputs away. Done before the commit, since it can be redone."""
+
+    job: int
+    attempt: int
+    spec: str
+    declared: list[str]
+
+
+Letter = Message | Grant | Replay
+Errand = Ask | Poll | GiveBack | ReadSpool | HangUp
+_Batch = TypeVar("_Batch", bound=Letter)
+
+
+@dataclass
+class Instructions:
+    letters: dict[str, list[Letter]] = field(default_factory=dict)
+    errands: list[Errand] = field(default_factory=list)
+    asides: list[MoveAside] = field(default_factory=list)
+
+    def send(self, peer: str, letter: Letter) -> None:
+        self.letters.setdefault(peer, []).append(letter)
+
+    def batch(self, peer: str, kind: type[_Batch], empty: Callable[[], _Batch]) -> _Batch:
+        """The peer's last letter if it is of this kind, else a new one: add to its columns."""
+        letters: list[Any] = self.letters.setdefault(peer, [])
+        if not letters or type(letters[-1]) is not kind:
+            letters.append(empty())
+        letter: _Batch = letters[-1]
+        return letter

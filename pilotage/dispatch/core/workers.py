@@ -1,0 +1,217 @@
+"""Workers: their hellos, their reports, and when their attempts are known to be dead.
+
+A dropped connection is no evidence. A silent worker's leases end only on its own or its guard's
+word, on the scheduler's proof, or after the guard's deadline, and its spool is read first.
+"""
+
+from pilotage.dispatch.core import allocations, cancelling, fit, jobs, verdicts
+from pilotage.dispatch.core.instructions import HangUp, ReadSpool
+from pilotage.dispatch.core.state import LEASED, NEVER, RUNNING, WAITING, Job, State, Worker
+from pilotage.ledger.records import WorkerRow
+from pilotage.wire import messages as m
+
+_MARGIN = 1.1  # The guard counts from a heartbeat's sending, by a clock that may run slower.
+_MISSED = 4  # Heartbeat intervals of silence, after which a connection is given up.
+
+
+def record(state: State, worker: Worker, status: str, said: str = "") -> None:
+    state.changes.workers[worker.id] = WorkerRow(worker.hello, status, said)
+
+
+def enrol(state: State, hello: m.WorkerHello) -> Worker:
+    allocation = state.allocations.get(hello.allocation)
+    worker = state.workers[hello.worker] = Worker(hello.worker, hello, allocation, 0.0, 0.0)
+    worker.stopping = bool(hello.allocation) and allocation is None
+    if hello.time_left is not None:
+        worker.span = hello.time_left
+    if allocation:
+        allocations.on_worker(state, allocation, worker)
+    renew(state, worker)
+    return worker
+
+
+def renew(state: State, worker: Worker) -> None:
+    worker.heard = state.now
+    worker.deadline = state.now + worker.hello.lease * _MARGIN
+
+
+def on_hello(state: State, hello: m.WorkerHello) -> bool:
+    """Whether to take this connection as the worker's."""
+    worker = state.workers.get(hello.worker)
+    if worker and hello.link <= worker.hello.link:
+        return False  # Overtaken by a later hello, so its list of leases is out of date.
+    # The first `time_left` is kept, since it says how long a whole allocation is.
+    time_left = worker.hello.time_left if worker else hello.time_left
+    stored = hello._replace(jobs=[], fences=[], time_left=time_left)
+    worker = worker or enrol(state, stored)
+    worker.hello, worker.connected, worker.stalled = stored, True, False
+    if hello.time_left is not None:
+        worker.ends = state.now + hello.time_left
+    renew(state, worker)
+    record(state, worker, "connected")
+    state.out.letters[worker.id] = [m.Welcome(state.epoch)]
+    _reconcile(state, worker, set(zip(hello.jobs, hello.fences, strict=True)))
+    if worker.stopping or state.closing is not None:
+        allocations.stop(state, worker, "its allocation is no longer wanted")
+    fit.refile(state, worker)
+    state.review = True
+    return True
+
+
+def _reconcile(state: State, worker: Worker, held: set[tuple[int, int]]) -> None:
+    for job in list(worker.leases.values()):
+        if (job.id, job.fence) not in held:
+            verdict = m.UNSTARTED if job.state == LEASED else m.INTERRUPTED
+            _lose(state, job, worker, verdict, "its worker no longer had the lease")
+        elif job.tally and "fate" in job.tally:
+            jobs.kill(state, job)
+    stale = sorted(lease for lease in held if not _is_current(worker, *lease))
+    if stale:
+        state.out.send(worker.id, m.Kill([job for job, _ in stale], [fence for _, fence in stale]))
+
+
+def _is_current(worker: Worker, number: int, fence: int) -> bool:
+    job = worker.leases.get(number)
+    return job is not None and job.fence == fence
+
+
+def _lose(state: State, job: Job, worker: Worker, verdict: str, why: str) -> None:
+    detail = m.Detail(cause="lost", summary=why)
+    verdicts.judge(
+        state, job, worker, (job.id, job.attempt, worker.id, verdict, 0, 0, 0, detail, b"")
+    )
+    if state.cancellations:
+        cancelling.on_answer(state, job)
+
+
+def on_heartbeat(state: State, worker: Worker, heartbeat: m.Heartbeat) -> None:
+    renew(state, worker)
+    state.out.send(worker.id, heartbeat)
+
+
+def on_running(state: State, worker: Worker, running: m.Running) -> None:
+    for number, fence in zip(running.jobs, running.fences, strict=True):
+        if _is_current(worker, number, fence):
+            job = worker.leases[number]
+            if job.state != RUNNING:
+                jobs.start(state, job)
+            cancelling.on_answer(state, job)
+
+
+def on_progress(state: State, worker: Worker, progress: m.Progress) -> None:
+    if _is_current(worker, progress.job, progress.fence):
+        for client in worker.leases[progress.job].watchers:
+            if client.connected and client.values:
+                state.out.send(client.id, progress)
+
+
+def would_accept(state: State, worker: str, number: int, fence: int) -> Job | None:
+    """The job, if this worker's report that it is done would be its outcome."""
+    job = state.jobs.get(number)
+    if job is None or job.fence != fence or (job.tally or {}).get("fate") == "supersede":
+        return None
+    # A job that was given up and has not been leased again still takes its late result.
+    return job if job.state == WAITING or (job.worker and job.worker.id == worker) else None
+
+
+def on_results(state: State, worker: Worker, results: m.Results) -> None:
+    for number, fence, verdict, start, duration, peak, result, detail in zip(*results, strict=True):
+        # A paused worker can wake after its job was leased again. Only the fence tells.
+        job = worker.leases.get(number)
+        if job is None or job.fence != fence:
+            job = would_accept(state, worker.id, number, fence) if verdict == m.DONE else None
+            if job is None:
+                continue
+        outcome = (number, job.attempt, worker.id, verdict, start, duration, peak, detail, result)
+        if job.worker is None:
+            verdicts.succeed(state, job, worker, outcome)
+            continue
+        verdicts.judge(state, job, worker, outcome)
+        if verdict != m.UNSTARTED:
+            worker.stalled = False
+        if state.cancellations:
+            cancelling.on_answer(state, job)
+    worker.reported = state.now
+    fit.refile(state, worker)
+    if worker.connected:
+        state.out.send(worker.id, m.Acknowledge(results.jobs, results.fences))
+
+
+def on_obituary(state: State, obituary: m.Obituary) -> None:
+    worker = state.workers.get(obituary.worker)
+    if worker is None:
+        return
+    suspects = set(worker.leases if obituary.suspects is None else obituary.suspects)
+    bury(state, worker, "its worker died" if suspects else "its worker was stopped", suspects)
+
+
+def on_goodbye(state: State, worker: Worker, goodbye: m.Goodbye) -> None:
+    bury(state, worker, goodbye.reason, set())
+    if worker.allocation:
+        allocations.on_deserted(state, worker.allocation, goodbye.reason)
+
+
+def bury(state: State, worker: Worker, why: str, suspects: set[int]) -> None:
+    """Forget a worker whose attempts are all dead."""
+    if worker.connected:
+        state.out.errands.append(HangUp(worker.id))
+    worker.connected = False
+    for job in list(worker.leases.values()):
+        _lose(state, job, worker, m.SUSPECT if job.id in suspects else m.INTERRUPTED, why)
+    fit.refile(state, worker)
+    record(state, worker, "gone", why)
+    del state.workers[worker.id]
+    if worker.allocation:
+        del worker.allocation.workers[worker.id]
+    state.review = True
+
+
+def on_disconnect(state: State, worker: Worker, why: str) -> None:
+    worker.connected = False
+    fit.refile(state, worker)
+    record(state, worker, "silent", why)
+    if worker.allocation:
+        allocations.poll_soon(state, worker.allocation.site)
+
+
+def on_spool_read(state: State, worker: Worker) -> None:
+    """What the worker's spool held has been handled. If its time was up before that, it is gone."""
+    worker.spool_due = state.now + m.heartbeat_interval(worker.hello.lease)
+    if worker.connected or worker.spool_asked < worker.deadline or _is_suspended(worker):
+        return
+    allocation = worker.allocation
+    ended = allocation is not None and allocation.state == "ended"
+    why = allocation.said if allocation and ended else f"no word from {worker.hello.node}"
+    bury(state, worker, why, set(worker.leases) if worker.crashed else set())
+    if allocation:
+        allocations.on_deserted(state, allocation, why)
+
+
+def _is_suspended(worker: Worker) -> bool:
+    return worker.allocation is not None and worker.allocation.suspended
+
+
+def on_tick(state: State) -> None:
+    for worker in list(state.workers.values()):
+        patience = _MISSED * m.heartbeat_interval(worker.hello.lease)
+        silent = state.now - worker.heard > patience
+        if _is_suspended(worker):
+            renew(state, worker)
+        elif worker.connected and silent:
+            state.out.errands.append(HangUp(worker.id))
+            on_disconnect(state, worker, "it missed its heartbeats")
+        elif not worker.connected:
+            _look_after(state, worker, silent)
+
+
+def _look_after(state: State, worker: Worker, silent: bool) -> None:
+    allocation = worker.allocation
+    if not worker.leases and allocation and allocation.state == "ended":
+        bury(state, worker, allocation.said, set())
+        return
+    if silent:
+        for job in [job for job in worker.leases.values() if job.spec.reentrant]:
+            _lose(state, job, worker, m.INTERRUPTED, "it is reentrant, and its worker fell silent")
+    if worker.spool_due != NEVER and state.now >= min(worker.spool_due, worker.deadline):
+        worker.spool_due, worker.spool_asked = NEVER, state.now
+        state.out.errands.append(ReadSpool(worker.id, allocation.number if allocation else None))

@@ -1,0 +1,132 @@
+"""What workers send, on a connection or through a spool, on its way to the desk.
+
+A result whose outputs have to be put in place waits here until they are copied, and so does
+whatever would end its lease.
+"""
+
+import contextlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from pilotage.dispatch.core import workers
+from pilotage.dispatch.core.instructions import ReadSpool
+from pilotage.dispatch.desk import Desk
+from pilotage.dispatch.loop import Loop
+from pilotage.dispatch.transfers import Delivery, Transfers
+from pilotage.wire import messages as m
+from pilotage.wire import ticket
+from pilotage.wire.frames import Decoder, FrameError
+from pilotage.wire.layout import Layout
+
+
+class Reports:
+    def __init__(self, layout: Layout, desk: Desk, loop: Loop) -> None:
+        self._layout, self._desk, self._loop = layout, desk, loop
+        self._transfers = Transfers(layout, loop.in_background)
+        self._copying: set[tuple[int, int]] = set()
+        self._copies: Counter[str] = Counter()
+        self._held: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+        self._read_to: dict[str, tuple[int, Decoder]] = {}
+
+    def receive(self, worker: str, message: m.Message, reply: Callable[[m.Message], None]) -> None:
+        if isinstance(message, m.Stage):
+            self._stage(worker, message, reply)
+        elif isinstance(message, m.Fetch):
+            self._transfers.fetch(message, reply)
+        elif isinstance(message, m.Upload):
+            self._transfers.upload(worker, message, reply)
+        else:
+            self._report(worker, message)
+
+    def _report(self, worker: str, message: m.Message) -> None:
+        if isinstance(message, m.Results) and any(d and d.get("files") for d in message.details):
+            for row in zip(*message, strict=True):
+                self._deliver(worker, m.Results._make([value] for value in row))
+        elif isinstance(message, m.Goodbye | m.Obituary):
+            dead = message.worker if isinstance(message, m.Obituary) else worker
+            self._after_copies(dead, partial(self._desk.from_worker, worker, message))
+        else:
+            self._desk.from_worker(worker, message)
+
+    def _after_copies(self, worker: str, call: Callable[[], None]) -> None:
+        if self._copies[worker]:
+            self._held[worker].append(call)
+        else:
+            call()
+
+    def _stage(self, worker: str, stage: m.Stage, reply: Callable[[m.Message], None]) -> None:
+        desk = self._desk
+        job = workers.would_accept(desk.core.state, worker, stage.job, stage.fence)
+        if job:  # Otherwise a `Kill` is on its way.
+            [(_, extra)] = desk.ledger.payloads([job.id])
+            context = desk.definitions.context_of(job.spec.id)
+            self._transfers.stage(stage, context, job.spec, extra, reply)
+
+    def _deliver(self, worker: str, result: m.Results) -> None:
+        desk, detail, lease = self._desk, result.details[0], (result.jobs[0], result.fences[0])
+        if lease in self._copying:
+            return
+        job = workers.would_accept(desk.core.state, worker, *lease)
+        if detail and detail.get("files") and job and result.verdicts == [m.DONE]:
+            self._copying.add(lease)
+            self._copies[worker] += 1
+            [(_, extra)] = desk.ledger.payloads([job.id])
+            directory = desk.definitions.context_of(job.spec.id).directory
+            self._transfers.prepare(
+                directory, extra, detail, partial(self._install, worker, result)
+            )
+            return
+        if detail and detail.get("files"):
+            self._transfers.drop(detail)
+        desk.from_worker(worker, result)
+
+    def _install(self, worker: str, result: m.Results, delivery: Delivery) -> None:
+        desk, lease = self._desk, (result.jobs[0], result.fences[0])
+        self._copying.remove(lease)
+        self._copies[worker] -= 1
+        if workers.would_accept(desk.core.state, worker, *lease):
+            desk.check_hold()
+            if error := delivery.install():
+                detail = m.Detail(cause="outputs", summary=error)
+                result = result._replace(verdicts=[m.FAILED], results=[b""], details=[detail])
+        else:
+            delivery.discard()
+        desk.from_worker(worker, result)
+        if not self._copies[worker]:
+            for call in self._held.pop(worker, ()):
+                call()
+
+    def read_spool(self, errand: ReadSpool) -> None:
+        self._loop.in_background(partial(self._read, errand), partial(self._replay, errand.worker))
+
+    def _read(self, errand: ReadSpool) -> list[m.Message]:
+        folders = [self._layout.spool]
+        if errand.allocation is not None:
+            folder = os.path.join(self._layout.allocations, str(errand.allocation))
+            folders.append(os.path.join(folder, ticket.SPOOL))
+        messages: list[m.Message] = []
+        for folder in folders:
+            # A frame that a crash tore is no report, and the job runs again.
+            with contextlib.suppress(OSError, FrameError):
+                self._read_on(os.path.join(folder, errand.worker), errand.worker, messages)
+        return messages
+
+    def _read_on(self, path: str, worker: str, messages: list[m.Message]) -> None:
+        offset, decoder = self._read_to.get(path) or (0, Decoder())
+        with open(path, "rb") as spool:
+            spool.seek(offset)
+            while data := spool.read(2**20):
+                self._read_to[path] = spool.tell(), decoder
+                decoder.feed(data)
+                for message in iter(decoder.pop, None):
+                    if isinstance(message, m.Upload):
+                        self._transfers.absorb(worker, message)
+                    else:
+                        messages.append(message)
+
+    def _replay(self, worker: str, messages: list[m.Message]) -> None:
+        for message in messages:
+            self._report(worker, message)
+        self._after_copies(worker, partial(self._desk.core.spool_read, worker))

@@ -1,0 +1,212 @@
+"""The dispatcher's connections, and the loop that serves the core."""
+
+import re
+import socket
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from pilotage.dispatch import transfers
+from pilotage.dispatch.core import TICK, Core
+from pilotage.dispatch.core.instructions import Errand, HangUp, ReadSpool
+from pilotage.dispatch.desk import Desk
+from pilotage.dispatch.door import Door
+from pilotage.dispatch.loop import Loop
+from pilotage.dispatch.reports import Reports
+from pilotage.dispatch.schedulers import Schedulers
+from pilotage.ledger.directory import Run
+from pilotage.ledger.hold import Hold
+from pilotage.wire import mailbox, tls
+from pilotage.wire import messages as m
+from pilotage.wire.channel import Channel, Closed
+
+_HELLO_TIME = 30.0
+_FAREWELL_TIME = 2.0
+_NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its spool.
+
+
+@dataclass(eq=False, slots=True)
+class _Link:
+    channel: Channel
+    peer: str = ""
+    is_worker: bool = False
+    writing: bool = False  # Whether the loop waits for room to write.
+    closed: bool = False
+
+
+class Server:
+    def __init__(self, run: Run, hold: Hold, core: Core) -> None:
+        self.loop, self._layout, self._core = Loop(), run.layout, core
+        self._desk = Desk(core, hold.open_ledger(), hold.held, self)
+        self._reports = Reports(run.layout, self._desk, self.loop)
+        self._schedulers = Schedulers(run, core, self.loop)
+        self._door = Door(self.loop, tls.server_context(run.layout), self._admit)
+        self._mail = mailbox.Listener(run.layout, hold.epoch)
+        self._links: dict[str, _Link] = {}
+        self._nameless: dict[_Link, float] = {}
+        self._polled: set[_Link] = set()
+        self._unflushed: set[_Link] = set()
+        self._hang_ups: list[_Link] = []
+        self._next_sweep = 0.0
+
+    def listen(self, listener: socket.socket) -> None:
+        self._door.open(listener)
+        self._schedulers.port = listener.getsockname()[1]
+
+    def serve(self) -> None:
+        """Until the core closes. Its last messages wait for `farewell`."""
+        state = self._core.state
+        while True:
+            self._desk.turn()
+            if state.closed:
+                return
+            self._flush()
+            timeout = self._core.next_wake() - time.monotonic()
+            if self._polled:
+                timeout = min(timeout, mailbox.POLL)
+            ready = self.loop.wait(0 if state.review else max(0.0, timeout))
+            # A process that was frozen must not act on what has queued up meanwhile.
+            self._desk.check_hold()
+            state.now = time.monotonic()
+            for call in ready:
+                call()
+            for link in list(self._polled):
+                self._read(link)
+            if state.now >= self._next_sweep:
+                self._sweep(state.now)
+
+    def _sweep(self, now: float) -> None:
+        self._next_sweep = now + TICK
+        self._door.sweep(now)
+        for channel in self._mail.accept():
+            self._admit(channel)
+        for link in [link for link, limit in self._nameless.items() if limit < now]:
+            self._drop(link, "it never said hello")
+
+    def _admit(self, channel: Channel) -> None:
+        link = _Link(channel)
+        self._nameless[link] = time.monotonic() + _HELLO_TIME
+        if channel.fileno() < 0:
+            self._polled.add(link)
+        else:
+            self.loop.watch(channel.fileno(), partial(self._read, link))
+
+    def _read(self, link: _Link) -> None:
+        if link.closed:
+            return
+        if link.writing:
+            self._unflushed.add(link)
+        try:
+            messages = link.channel.receive()
+        except Closed as error:
+            self._drop(link, str(error))
+            return
+        # Read after the messages, so that no heartbeat is dated before it was sent.
+        self._core.state.now = time.monotonic()
+        reply = partial(self._queue, link)
+        for message in messages:
+            if link.closed:
+                return
+            if link.is_worker:
+                self._reports.receive(link.peer, message, reply)
+            elif link.peer:
+                self._desk.from_client(link.peer, message)
+            else:
+                self._greet(link, message)
+
+    def _greet(self, link: _Link, hello: m.Message) -> None:
+        peer = None
+        if isinstance(hello, m.WorkerHello | m.ClientHello):
+            if hello.protocol != m.PROTOCOL:
+                text = "The run's dispatcher is of another Pilotage version. Let it finish first."
+                is_worker = isinstance(hello, m.WorkerHello)
+                self._queue(link, m.Stop(text) if is_worker else m.Halt(75, text))
+                return
+            if _NAME.fullmatch(hello[1]):
+                peer = self._desk.hello(hello)
+        if peer is None:
+            self._drop(link, "it was refused")
+            return
+        if earlier := self._links.get(peer):
+            self._close(earlier)
+        del self._nameless[link]
+        link.peer, link.is_worker = peer, isinstance(hello, m.WorkerHello)
+        self._links[peer] = link
+
+    def _close(self, link: _Link) -> None:
+        link.closed = True
+        self._nameless.pop(link, None)
+        self._polled.discard(link)
+        self._unflushed.discard(link)
+        self.loop.unwatch(link.channel.fileno())
+        link.channel.close()
+
+    def _drop(self, link: _Link, why: str) -> None:
+        if link.closed:
+            return
+        self._close(link)
+        if link.peer:
+            del self._links[link.peer]
+            self._desk.disconnected(link.peer, why)
+
+    def _queue(self, link: _Link, message: m.Message) -> None:
+        if not link.closed:
+            link.channel.send(message, urgent=isinstance(message, m.Heartbeat))
+            self._unflushed.add(link)
+
+    def _flush(self) -> None:
+        # Workers first: they have cores waiting.
+        links, self._unflushed = sorted(self._unflushed, key=lambda link: not link.is_worker), set()
+        for link in links:
+            try:
+                writing = not link.channel.flush()
+            except Closed:
+                writing = False  # What it sent before that is still to be read.
+            if link in self._polled:
+                link.writing = writing
+            elif writing != link.writing:
+                link.writing = writing
+                self.loop.watch(link.channel.fileno(), partial(self._read, link), writing=writing)
+        while self._hang_ups:
+            self._drop(self._hang_ups.pop(), "the dispatcher hung up")
+
+    def send(self, peer: str, message: m.Message) -> None:
+        if link := self._links.get(peer):
+            self._queue(link, message)
+
+    def run(self, errand: Errand) -> None:
+        if isinstance(errand, HangUp):
+            worker = self._core.state.workers.get(errand.peer)
+            if errand.peer in self._links and not (worker and worker.connected):
+                self._hang_ups.append(self._links[errand.peer])
+        elif isinstance(errand, ReadSpool):
+            self._reports.read_spool(errand)
+        else:
+            self._schedulers.start(errand)
+
+    def move_aside(self, job: int, attempt: int, directory: str, paths: list[str]) -> None:
+        transfers.move_aside(self._layout, job, attempt, directory, paths)
+
+    def halt_clients(self, halt: m.Halt) -> None:
+        for link in self._links.values():
+            if not link.is_worker:
+                self._queue(link, halt)
+
+    def stop_listening(self) -> None:
+        """Free the port for a successor, and end the scheduler calls in progress."""
+        self._door.close()
+        self._mail.close()
+        self._schedulers.close()
+
+    def farewell(self) -> None:
+        """Send what is queued, for as long as the peers take it."""
+        limit = time.monotonic() + _FAREWELL_TIME
+        self._flush()
+        while time.monotonic() < limit and (
+            slow := {link for link in self._links.values() if link.writing}
+        ):
+            time.sleep(0.01)
+            self._unflushed = slow
+            self._flush()
+        for link in list(self._links.values()):
+            self._close(link)
