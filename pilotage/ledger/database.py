@@ -40,12 +40,12 @@ def _connect(path: str, options: str) -> sqlite3.Connection:
     )
 
 
-def open_exclusive(path: str, *, durable: bool = True) -> sqlite3.Connection:
+def open_exclusive(path: str, *, shown: str = "", durable: bool = True) -> sqlite3.Connection:
     """Open a file that no other process writes to, without locks or shared memory."""
     db = _connect(path, "mode=rw")
     try:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        version = format_of(db, path)
+        version = format_of(db, shown or path)
         db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA temp_store = MEMORY")

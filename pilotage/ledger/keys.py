@@ -37,3 +37,12 @@ class KeyIndex:
             rest = [bytearray(key) for key in keys if key not in found]
             found.update(select_in(self._db, "SELECT key, job FROM keys WHERE key IN ({})", rest))
         return found
+
+
+def look_up(db: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, int]:
+    """For a reader, which has no `KeyIndex` and scans the keys that are not in the table yet."""
+    found = dict(select_in(db, "SELECT key, job FROM keys WHERE key IN ({})", keys))
+    if rest := set(keys) - found.keys():
+        tail = db.execute("SELECT key, id FROM definitions WHERE id > (SELECT job FROM keyed)")
+        found.update(row for row in tail if row[0] in rest)
+    return found

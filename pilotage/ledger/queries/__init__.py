@@ -1,0 +1,40 @@
+"""Named reads of a ledger, with JSON arguments and JSON answers, whose types are in `shapes`.
+
+They run in the dispatcher's loop, so each does bounded work. One that takes `after` answers with a
+`Page`: ask again with `after=page["next"]` until that is None, even when a page has no items.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pilotage.ledger.errors import QueryError
+from pilotage.ledger.queries import history, jobs, overview
+from pilotage.ledger.queries.paging import Source
+
+__all__ = ["Source", "run"]
+
+_QUERIES: dict[str, Callable[..., Any]] = {
+    "status": overview.status,
+    "steps": overview.steps,
+    "facts": overview.facts,
+    "sites": overview.sites,
+    "allocations": overview.allocations,
+    "workers": overview.workers,
+    "notices": overview.notices,
+    "jobs": jobs.jobs,
+    "job": jobs.job,
+    "result": jobs.result,
+    "output": jobs.output,
+    "attempts": history.attempts,
+    "failures": history.failures,
+    "usage": history.usage,
+}
+
+
+def run(source: Source, name: str, arguments: dict[str, Any]) -> Any:
+    if name not in _QUERIES:
+        raise QueryError(f"There is no query {name!r}. There are: {', '.join(_QUERIES)}.")
+    try:
+        return _QUERIES[name](source, **arguments)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise QueryError(f"Wrong arguments for the query {name!r}: {error}") from error

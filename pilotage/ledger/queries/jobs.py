@@ -1,0 +1,187 @@
+"""Queries about jobs. One job is named by its `id`, its `key` in hex, or its `name`."""
+
+import json
+from base64 import b64encode
+from typing import Any
+
+from pilotage.ledger import output as packs
+from pilotage.ledger.database import from_json, scalar, select_in, storable
+from pilotage.ledger.keys import look_up
+from pilotage.ledger.queries.history import ATTEMPTS, describe
+from pilotage.ledger.queries.paging import ROWS, SHOWN_STATE, Source, page, window
+from pilotage.ledger.queries.shapes import Job, Page, Printed, Result, Story
+from pilotage.ledger.snapshot import dependencies
+from pilotage.wire.frames import Decoder
+from pilotage.wire.messages import Spec
+
+_DEPENDENCIES = 5000
+_SAMPLES = 10
+_PRINTED = 2**20
+
+# CROSS JOIN fixes the order, so that a filter on the state or the step reads no definition.
+_JOBS = f"""
+    SELECT jobs.id, lower(hex(key)) AS key, name, step, {SHOWN_STATE} AS state, jobs.attempt,
+        coalesce(jobs.worker, outcomes.worker) AS worker, node, changed / 1e6 AS changed,
+        json_extract(extra, '$.stamp') AS stamp, start / 1e6 AS start, duration / 1e6 AS duration,
+        peak, detail
+    FROM jobs CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id
+    LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled')
+        AND outcomes.id = (SELECT max(id) FROM outcomes WHERE job = jobs.id)
+    LEFT JOIN workers ON workers.id = coalesce(jobs.worker, outcomes.worker)"""
+
+
+def _finish(row: Any) -> Any:
+    detail = from_json(row.pop("detail")) or {}
+    row.update(cause=detail.get("cause"), summary=detail.get("summary"))
+    row["outputs"] = detail.get("outputs", [])
+    return row
+
+
+def _one(source: Source, job: int) -> Any:
+    rows = list(source.rows(f"{_JOBS} WHERE jobs.id = :job", job=job))
+    return _finish(rows[0]) if rows else None
+
+
+def jobs(
+    source: Source,
+    step: str | None = None,
+    state: str | None = None,
+    name: str | None = None,
+    search: str | None = None,
+    after: int = 0,
+    limit: int = ROWS,
+    backwards: bool = False,
+) -> Page[Job]:
+    """By id. `search` is a part of the name or the step, in either case, or the id."""
+    low, high, next = window(source, "jobs", after, backwards, 2**62 if name is not None else 0)
+    filters = {
+        "step = :step": step,
+        f"{SHOWN_STATE} = :state": state,
+        "jobs.id IN (SELECT id FROM definitions WHERE name = :name)": name,
+        "(instr(lower(name), lower(:search)) OR instr(lower(step), lower(:search)) "
+        "OR CAST(jobs.id AS TEXT) = :search)": search or None,
+    }
+    texts = {"step": step, "state": state, "name": name, "search": search}
+    values = {key: text and storable(str(text)) for key, text in texts.items()}
+    if not _any_jobs(source, values["step"], values["state"]):
+        return {"items": [], "next": None}
+    wanted = "".join(f" AND {test}" for test, value in filters.items() if value is not None)
+    rows = source.rows(
+        f"{_JOBS} WHERE jobs.id BETWEEN :low AND :high {wanted} "
+        f"ORDER BY jobs.id {'DESC' if backwards else ''}",
+        low=low,
+        high=high,
+        **values,
+    )
+    found = page(rows, limit, next)
+    return {"items": list(map(_finish, found["items"])), "next": found["next"]}
+
+
+def _any_jobs(source: Source, step: str | None, state: str | None) -> bool:
+    """Spares a search through every window for what the counts say is not there."""
+    sql = (
+        "SELECT sum(jobs) FROM counts AS jobs "
+        f"WHERE (?1 IS NULL OR step = ?1) AND (?2 IS NULL OR {SHOWN_STATE} = ?2)"
+    )
+    return (step is None and state is None) or scalar(source.db, sql, step, state) > 0
+
+
+def _identify(source: Source, id: int | None, key: str | None, name: str | None) -> int:
+    """A job's id, or 0. Of jobs that share a name, the newest."""
+    if id is not None:
+        return id if 0 < id < 2**63 else 0
+    if key is not None:
+        return max(look_up(source.db, [bytes.fromhex(key)]).values(), default=0)
+    if name is None:
+        raise TypeError("give an id, a key or a name")
+    return scalar(source.db, "SELECT max(id) FROM definitions WHERE name = ?", storable(str(name)))
+
+
+def job(
+    source: Source, id: int | None = None, key: str | None = None, name: str | None = None
+) -> Story | None:
+    id = _identify(source, id, key, name)
+    row = _one(source, id)
+    if row is None:
+        return None
+    extra, payload, frame = source.db.execute(
+        "SELECT extra, payload, frame FROM definitions CROSS JOIN jobs USING (id) "
+        "CROSS JOIN specs ON specs.id = spec WHERE jobs.id = ?",
+        (id,),
+    ).fetchone()
+    decoder = Decoder()
+    decoder.feed(frame)
+    spec = decoder.pop()
+    assert isinstance(spec, Spec)
+    shell = json.loads(payload) if spec.shell else {}
+    ended = source.rows(f"{ATTEMPTS} WHERE job = :id ORDER BY outcomes.id DESC LIMIT 100", id=id)
+    undone = _undone(source, dependencies(extra)[-_DEPENDENCIES:])
+    streams = source.rows(
+        "SELECT attempt, stream, max(start + size) AS size FROM output WHERE job = :id "
+        "GROUP BY attempt, stream",
+        id=id,
+    )
+    story: Story = row | {
+        "command": shell.get("command"),
+        "variables": shell.get("variables", {}),
+        **{field: getattr(spec, field) for field in ("cores", "memory", "gpus", "nodes", "time")},
+        "attempts": [describe(attempt, traceback=True) for attempt in ended][::-1],
+        "waits_on": [_one(source, other) for other in undone[:_SAMPLES]],
+        "waits_on_count": len(undone),
+        "streams": list(streams),
+    }
+    return story
+
+
+def _undone(source: Source, keys: list[bytes]) -> list[int]:
+    ids = list(look_up(source.db, keys).values())
+    sql = "SELECT id FROM jobs WHERE id IN ({}) AND state != 'done'"
+    return sorted(id for (id,) in select_in(source.db, sql, ids))
+
+
+def result(
+    source: Source, id: int | None = None, key: str | None = None, name: str | None = None
+) -> Result | None:
+    id = _identify(source, id, key, name)
+    row = source.db.execute(
+        f"SELECT {SHOWN_STATE}, jobs.attempt, result, detail FROM jobs "
+        "LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled') "
+        "AND outcomes.id = (SELECT max(id) FROM outcomes WHERE job = jobs.id) WHERE jobs.id = ?",
+        (id,),
+    ).fetchone()
+    if row is None:
+        return None
+    state, attempt, packed, detail = row
+    text = None if packed is None else b64encode(packed).decode()
+    return Result(job=id, state=state, attempt=attempt, result=text, detail=from_json(detail))
+
+
+def output(
+    source: Source,
+    job: int,
+    attempt: int | None = None,
+    stream: int = 1,
+    offset: int = 0,
+    limit: int = _PRINTED,
+) -> Printed:
+    """By default from the latest attempt that started. A negative offset counts from the end."""
+    db = source.db
+    sql = f"SELECT {SHOWN_STATE}, attempt FROM jobs WHERE id = ?"
+    state, current = db.execute(sql, (job,)).fetchone() or (None, 0)
+    if attempt is None:
+        attempt = max(
+            current if state == "running" else 0,
+            scalar(db, "SELECT max(attempt) FROM output WHERE job = ?", job),
+            scalar(db, "SELECT max(attempt) FROM outcomes WHERE job = ? AND worker NOT NULL", job),
+        )
+    size = scalar(
+        db,
+        "SELECT start + size FROM output WHERE job = ? AND attempt = ? AND stream = ? "
+        "ORDER BY start DESC LIMIT 1",
+        *(job, attempt, stream),
+    )
+    start = max(0, size + offset) if offset < 0 else offset
+    data, next = packs.read(db, source.layout, (job, attempt, stream), start, min(limit, _PRINTED))
+    return Printed(
+        attempt=attempt, data=b64encode(data).decode(), next=next, size=size, state=state
+    )

@@ -1,0 +1,189 @@
+"""What queries answer. Times are seconds since 1970, durations seconds, and sizes bytes."""
+
+from typing import Generic, TypedDict, TypeVar
+
+from pilotage.wire.messages import Detail
+
+T = TypeVar("T")
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: int | None
+
+
+class Counts(TypedDict):
+    """A job that is leased and not known to have started counts as waiting."""
+
+    waiting: int
+    running: int
+    done: int
+    failed: int
+    cancelled: int
+
+
+class Step(TypedDict):
+    step: str
+    jobs: Counts
+    # These two describe the run's latest attempts, and are None if none of the step's is done.
+    duration: float | None  # The mean.
+    rate: float | None  # Jobs done each second, up to the latest attempt's end.
+
+
+class Site(TypedDict):
+    name: str
+    site: str  # From `site.encode`.
+    active: bool
+    trouble: str
+    next_try: float | None
+
+
+class Allocation(TypedDict):
+    number: int
+    name: str
+    site: str
+    state: str  # asked, queued, running, closing or ended.
+    id: str
+    cluster: str
+    said: str
+    expected: str
+    nodes: list[str]
+    asked: float
+    started: float | None
+    ended: float | None
+
+
+class Worker(TypedDict):
+    id: str
+    allocation: str
+    node: str
+    state: str  # connected, silent or gone.
+    said: str
+    cores: int
+    memory: int
+    gpus: int
+    python: str
+    shared: bool
+    transport: str
+    address: str
+    joined: float
+    ended: float | None
+
+
+class Notice(TypedDict):
+    id: int
+    time: float
+    kind: str
+    text: str
+
+
+class Status(TypedDict):
+    jobs: Counts
+    allocations: list[Allocation]  # Those that have not ended, up to a page.
+    workers: int  # Those that are connected, and their cores.
+    cores: int
+    last_job: int
+    last_attempt: int
+
+
+class Job(TypedDict):
+    id: int
+    key: str  # In hex.
+    name: str | None
+    step: str
+    state: str  # One of the keys of `Counts`.
+    attempt: int
+    worker: str | None  # Of its lease, or else of its last attempt.
+    node: str | None
+    changed: float
+    stamp: str | None
+    # From its last attempt, if the job is finished:
+    start: float | None
+    duration: float | None
+    peak: int | None
+    cause: str | None
+    summary: str | None
+    outputs: list[str]
+
+
+class Attempt(TypedDict):
+    """An attempt that ended. Without a worker, the end of a job that did not run."""
+
+    id: int
+    job: int
+    name: str | None
+    step: str
+    attempt: int
+    worker: str | None
+    node: str | None
+    allocation: str | None
+    verdict: str
+    start: float
+    duration: float
+    peak: int
+    cores: int  # In all its nodes.
+    cause: str | None
+    summary: str | None
+    exit: int | None
+    traceback: str | None  # Only in a story.
+
+
+class Stream(TypedDict):
+    attempt: int
+    stream: int
+    size: int
+
+
+class Story(Job):
+    command: str | None
+    variables: dict[str, str]
+    cores: int
+    memory: int
+    gpus: int
+    nodes: int
+    time: float
+    attempts: list[Attempt]  # The latest hundred, oldest first.
+    waits_on: list[Job]  # The first few of its dependencies that are not done.
+    waits_on_count: int  # Exact for a job with up to 5,000 dependencies.
+    streams: list[Stream]  # What it printed.
+
+
+class Result(TypedDict):
+    job: int
+    state: str
+    attempt: int
+    result: str | None  # The packed value or exception, in base64. None until the job ends.
+    detail: Detail | None
+
+
+class Printed(TypedDict):
+    attempt: int
+    data: str  # In base64, since a piece may end inside a character.
+    next: int  # The offset at which to go on.
+    size: int  # Of the stream so far.
+    state: str | None  # The job's.
+
+
+class Failure(TypedDict):
+    step: str
+    state: str  # failed, or cancelled with the cause "dependency".
+    cause: str
+    summary: str
+    count: int
+    jobs: list[int]  # The first few.
+
+
+class Usage(TypedDict):
+    """One page's attempts of one step. Over pages, `longest` and what follows it are maxima."""
+
+    step: str
+    attempts: int
+    done: int
+    seconds: float  # Of those that are done.
+    core_seconds: float  # Of all.
+    lost_core_seconds: float  # Of those that are not done.
+    longest: float  # Of those that are done.
+    peak: int
+    cores: int  # This and the rest are what was asked for.
+    memory: int
+    time: float
