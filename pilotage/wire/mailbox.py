@@ -1,0 +1,226 @@
+"""Connections made of files, for nodes that see the run directory but can reach no port.
+
+A connection is a folder, `mail/<epoch>/<name>`. Each side cuts its stream of frames into numbered
+letters, `up.0`, `up.1`, ... towards the dispatcher and `down.0`, ... from it. A letter is written
+once, by one process, and its reader removes it.
+
+Network file systems show names and content late, and in any order. So a reader waits for the next
+number, trusts a letter only when its length and checksum fit, and opens it again until they do.
+"""
+
+import contextlib
+import os
+import shutil
+import struct
+import zlib
+from collections import deque
+from time import monotonic
+from typing import Optional
+
+from pilotage.wire.channel import Channel, Closed
+from pilotage.wire.frames import Decoder, FrameError, encode
+from pilotage.wire.layout import Layout
+from pilotage.wire.messages import Message
+
+POLL = 0.02
+"""Seconds between two looks at a busy connection. Calls in between touch no file."""
+
+_QUIET_POLL = 0.5  # What that grows to in silence, to spare the file server.
+_ACCEPT_POLL = 0.2
+_LETTER = 2**20
+_WINDOW = 8  # Unread letters in each direction. Beyond them, a heartbeat can still overtake.
+_LINGER = 120.0  # For a peer to see our last letter: NFS may cache a folder for a minute.
+_SHUT = "shut"  # Left by a listener that has closed.
+_MARK = b"PLM1"  # Tells a letter from the zeros that stand in for content yet to arrive.
+_HEAD = struct.Struct("!4s?II")  # The mark, whether it is the last, its length, its checksum.
+
+
+def connect(layout: Layout, epoch: int) -> Channel:
+    """Raises OSError if that epoch's dispatcher is not listening, as far as this host can see."""
+    with contextlib.suppress(OSError):
+        os.listdir(layout.mail)  # Makes NFS forget that the epoch's folder was absent.
+    door = os.path.join(layout.mail, str(epoch))
+    if _SHUT in os.listdir(door):
+        raise ConnectionRefusedError(f"the dispatcher has stopped reading {door}")
+    folder = os.path.join(door, os.urandom(12).hex())
+    os.mkdir(folder, 0o700)
+    return _Mailbox(folder, reads="down", writes="up", seen=True)
+
+
+class Listener:
+    """The dispatcher's end. It also clears away what connections leave behind."""
+
+    def __init__(self, layout: Layout, epoch: int) -> None:
+        self._door = os.path.join(layout.mail, str(epoch))
+        self._known: dict[str, _Mailbox] = {}
+        self._next_look = 0.0
+        # Letters are not encrypted: these modes are what keeps other users out.
+        os.makedirs(layout.mail, 0o700, exist_ok=True)
+        os.makedirs(self._door, 0o700, exist_ok=True)
+        for name in os.listdir(layout.mail):
+            if name.isdecimal() and int(name) < epoch:
+                # This is how a dead dispatcher's peers learn that it will not answer.
+                shutil.rmtree(os.path.join(layout.mail, name), ignore_errors=True)
+
+    def accept(self) -> list[Channel]:
+        """The connections that are new since the last call."""
+        now = monotonic()
+        if now < self._next_look:
+            return []
+        self._next_look = now + _ACCEPT_POLL
+        try:
+            names = set(os.listdir(self._door)) - {_SHUT}
+        except OSError:
+            return []
+        for name, known in list(self._known.items()):
+            if known.closed_at is not None and now - known.closed_at > _LINGER:
+                shutil.rmtree(os.path.join(self._door, name), ignore_errors=True)
+                if name not in names:
+                    del self._known[name]
+        new = {
+            name: _Mailbox(os.path.join(self._door, name), reads="up", writes="down", seen=False)
+            for name in sorted(names - self._known.keys())
+        }
+        self._known.update(new)
+        return list(new.values())
+
+    def close(self) -> None:
+        """Refuse new connections, and hang up on those that are open or waiting."""
+        with contextlib.suppress(OSError), open(os.path.join(self._door, _SHUT), "wb"):
+            pass
+        self._next_look = 0.0
+        self.accept()
+        self._next_look = float("inf")
+        for channel in self._known.values():
+            channel.close()
+
+
+class _Mailbox:
+    def __init__(self, folder: str, *, reads: str, writes: str, seen: bool) -> None:
+        self.backlog = 0
+        self.closed_at: Optional[float] = None
+        self._folder = folder
+        self._reads, self._writes = reads, writes
+        self._seen = seen  # Until the folder has been seen, its absence may be lateness.
+        self._read = self._written = 0  # Counts of letters.
+        self._unread = 0  # How many of ours the other side has yet to remove, at most.
+        self._decoder = Decoder()
+        self._queue: deque[bytes] = deque()
+        self._leaving = memoryview(b"")
+        self._ended: Optional[str] = None
+        self._active = monotonic()
+        self._looked = self._wrote = float("-inf")
+
+    def fileno(self) -> int:
+        return -1
+
+    def send(self, message: Message, *, urgent: bool = False) -> None:
+        frame = encode(message)
+        self.backlog += len(frame)
+        if urgent:
+            self._queue.appendleft(frame)
+        else:
+            self._queue.append(frame)
+
+    def flush(self) -> bool:
+        if self._ended is not None:
+            raise Closed(self._ended)
+        now = monotonic()
+        if self.backlog and now - self._wrote >= POLL:
+            if self._unread >= _WINDOW and self._due(now, self._wrote):
+                self._wrote = now
+                self._list()
+            while self.backlog and self._unread < _WINDOW:
+                self._active = self._wrote = now
+                try:
+                    self._post(self._next_letter(), last=False)
+                except OSError as error:
+                    self._ended = f"cannot write in {self._folder}: {error.strerror}"
+                    raise Closed(self._ended) from error
+        return not self.backlog
+
+    def receive(self) -> list[Message]:
+        now = monotonic()
+        if self._ended is None and self._due(now, self._looked):
+            self._looked = now
+            names = self._list()
+            while f"{self._reads}.{self._read}" in names and self._take():
+                self._active = now
+        try:
+            messages = list(iter(self._decoder.pop, None))
+        except FrameError as error:
+            self._ended = str(error)
+            raise Closed(self._ended) from error
+        if self._ended is not None and not messages:
+            raise Closed(self._ended)
+        return messages
+
+    def close(self) -> None:
+        if self.closed_at is not None:
+            return
+        self.closed_at = monotonic()
+        if self._ended is None:
+            # What the rate limit held back leaves now: a goodbye is often followed by `close`.
+            with contextlib.suppress(OSError):
+                while self.backlog > _LETTER and self._unread < _WINDOW:
+                    self._post(self._next_letter(), last=False)
+                self._post(self._next_letter(), last=True)
+        else:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._ended = "the connection is closed"
+        self._queue.clear()
+        self._leaving = memoryview(b"")
+        self._decoder = Decoder()
+
+    def _due(self, now: float, last: float) -> bool:
+        return now - last >= min(_QUIET_POLL, max(POLL, (now - self._active) / 10))
+
+    def _list(self) -> set[str]:
+        try:
+            names = set(os.listdir(self._folder))
+        except OSError as error:
+            if self._seen:
+                self._ended = f"cannot read {self._folder}: {error.strerror}"
+            return set()
+        self._seen = True
+        self._unread = sum(name.startswith(self._writes) for name in names)
+        return names
+
+    def _next_letter(self) -> bytes:
+        pieces = []
+        room = _LETTER
+        while room and (self._leaving or self._queue):
+            frame = self._leaving or memoryview(self._queue.popleft())
+            pieces.append(frame[:room])
+            self._leaving = frame[room:]
+            room -= len(pieces[-1])
+        self.backlog -= _LETTER - room
+        return b"".join(pieces)
+
+    def _post(self, body: bytes, *, last: bool) -> None:
+        draft = os.path.join(self._folder, f".{self._writes}")
+        with open(draft, "wb") as file:
+            file.write(_HEAD.pack(_MARK, last, len(body), zlib.crc32(body, last)))
+            file.write(body)
+        os.rename(draft, os.path.join(self._folder, f"{self._writes}.{self._written}"))
+        self._written += 1
+        self._unread += 1
+
+    def _take(self) -> bool:
+        """Read the next letter, if all of it has arrived."""
+        path = os.path.join(self._folder, f"{self._reads}.{self._read}")
+        try:
+            with open(path, "rb") as file:
+                mark, last, length, checksum = _HEAD.unpack(file.read(_HEAD.size))
+                body = file.read(_LETTER)
+        except (OSError, struct.error):
+            return False
+        if (mark, length, checksum) != (_MARK, len(body), zlib.crc32(body, last)):
+            return False
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        self._read += 1
+        self._decoder.feed(body)
+        if last:
+            self._ended = "the other side hung up"
+        return True
