@@ -54,6 +54,7 @@ class Detail(TypedDict, total=False):
     summary: str  # One line, without the job's id or node, so that equal causes compare equal.
     traceback: str
     exit: int
+    cpu: float  # The CPU seconds of its processes, unless it was over in moments.
     blobs: list[str]  # Digests that the result refers to.
     outputs: list[str]  # The files that its `outputs` matched.
     files: list[list[Any]]  # Unshared outputs, uploaded before the result: [path, digest, mode].

@@ -73,6 +73,7 @@ def usage(source: Source, after: int = 0) -> Page[Usage]:
         "total(duration / 1e6 * cores * nodes) AS core_seconds, "
         "total(duration / 1e6 * cores * nodes * (verdict != 'done')) AS lost_core_seconds, "
         "max(duration * (verdict = 'done')) / 1e6 AS longest, max(peak) AS peak, "
+        "coalesce(max(json_extract(detail, '$.cpu') * 1e6 / duration), 0.0) AS busy, "
         "max(cores) AS cores, max(memory) AS memory, max(time) AS time "
         f"FROM {_OF_JOBS} WHERE outcomes.id BETWEEN :low AND :high "
         "AND outcomes.worker IS NOT NULL GROUP BY step ORDER BY min(specs.rowid)",

@@ -184,6 +184,7 @@ class Usage(TypedDict):
     lost_core_seconds: float  # Of those that are not done.
     longest: float  # Of those that are done.
     peak: int
+    busy: float  # The cores that an attempt kept busy on average, or 0 if none was measured.
     cores: int  # This and the rest are what was asked for.
     memory: int
     time: float

@@ -1,0 +1,83 @@
+"""What a report says in numbers: hours granted and used, and what to ask for next time."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pilotage.ledger.queries.shapes import Allocation, Usage, Worker
+
+_MIB = 2**20
+_MEMORY_ROOM = 1.25
+_TIME_ROOM = 1.5
+
+
+class Suggestion(NamedTuple):
+    """As a pipeline or `options` would spell them. None where nothing was measured."""
+
+    cores: int | None
+    memory: str | None
+    time: str | None
+
+
+def by_step(pages: Iterable[Usage]) -> list[Usage]:
+    steps: dict[str, Usage] = {}
+    for part in pages:
+        total = steps.setdefault(part["step"], part)
+        if total is part:
+            continue
+        for count in ("attempts", "done"):
+            total[count] += part[count]
+        for summed in ("seconds", "core_seconds", "lost_core_seconds"):
+            total[summed] += part[summed]
+        for whole in ("peak", "cores", "memory"):
+            total[whole] = max(total[whole], part[whole])
+        for real in ("longest", "busy", "time"):
+            total[real] = max(total[real], part[real])
+    return list(steps.values())
+
+
+def suggest(usage: Usage) -> Suggestion:
+    megabytes = math.ceil(usage["peak"] * _MEMORY_ROOM / _MIB / 50) * 50
+    minutes = max(1, math.ceil(usage["longest"] * _TIME_ROOM / 60))
+    memory = f"{megabytes}MB" if megabytes < 2048 else f"{math.ceil(megabytes / 512) / 2:g}GB"
+    return Suggestion(
+        # Starting up and helper threads take a little more than the cores that a job works on.
+        cores=max(1, math.ceil(usage["busy"] - 0.2)) if usage["busy"] else None,
+        memory=memory if usage["peak"] else None,
+        time=f"{minutes}m" if usage["done"] else None,
+    )
+
+
+def granted(allocations: list[Allocation], workers: list[Worker], end: float) -> float:
+    """Core-seconds. A node counts once, for the whole of its allocation."""
+    by_name = {allocation["name"]: allocation for allocation in allocations}
+    nodes: dict[tuple[str, str], float] = {}
+    for worker in workers:
+        allocation = by_name.get(worker["allocation"])
+        if allocation:
+            since, until = allocation["started"] or worker["joined"], allocation["ended"]
+        else:
+            since, until = worker["joined"], worker["ended"]
+        seconds = max(0.0, (until or end) - since)
+        nodes[worker["allocation"] or worker["id"], worker["node"]] = worker["cores"] * seconds
+    return sum(nodes.values())
+
+
+def queue_wait(allocation: Allocation, now: float) -> float:
+    return max(0.0, (allocation["started"] or allocation["ended"] or now) - allocation["asked"])
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return ""
+    if value < 1:
+        return f"{value * 1000:.3g} ms"
+    if value < 120:
+        return f"{value:.3g} s"
+    return f"{value / 60:.3g} min" if value < 7200 else f"{value / 3600:,.1f} h"
+
+
+def size(value: int | None) -> str:
+    if not value:
+        return ""
+    return f"{value / _MIB:,.0f} MiB" if value < 2**30 else f"{value / 2**30:,.1f} GiB"

@@ -1,0 +1,128 @@
+"""The live page. Login nodes are shared, so every request needs the token."""
+
+import os
+import threading
+from collections.abc import Callable
+from secrets import compare_digest
+from xml.etree.ElementTree import Element
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from pilotage.client import explain
+from pilotage.ledger.reader import Reader
+from pilotage.web import timeline, views
+from pilotage.web.document import document
+from pilotage.web.markup import render, section, tag
+from pilotage.wire.errors import PilotageError
+
+_PAGE = 100
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class _Pages:
+    def __init__(self, reader: Reader, root: str, token: str) -> None:
+        self._reader, self._root, self._token = reader, root, token
+        self._lock = threading.Lock()  # A reader serves one thread at a time.
+
+    def route(self, path: str, view: Callable[[Request], Response]) -> Route:
+        def guarded(request: Request) -> Response:
+            # Not a cookie, which the browser would also send to other users' ports on this host.
+            offered = request.query_params.get("token", "")
+            response: Response
+            if not compare_digest(offered.encode(), self._token.encode()):
+                response = PlainTextResponse("Open the address that `pilotage web` printed.", 403)
+            else:
+                try:
+                    with self._lock:
+                        response = view(request)
+                except (PilotageError, ValueError) as error:
+                    response = PlainTextResponse(str(error), 400)
+            response.headers.update(_HEADERS)
+            return response
+
+        return Route(path, guarded)
+
+    def index(self, _: Request) -> Response:
+        title = f"Pilotage: {os.path.basename(self._root)}"
+        parts = (tag("div", id="overview"), section("Timeline", tag("div", id="timeline")))
+        trouble = tag("p", id="trouble", role="alert")
+        return HTMLResponse(document(title, trouble, *parts, _search(), tag("dialog"), live=True))
+
+    def overview(self, _: Request) -> Response:
+        reader = self._reader
+        status, holder = reader.query("status"), reader.dispatcher()
+        where = f"The dispatcher runs on {holder['host']}." if holder else "No dispatcher runs."
+        held_up = status["jobs"]["failed"] or (status["jobs"]["waiting"] and not status["cores"])
+        why = [tag("pre", "\n".join(explain.why(reader.query)))] if held_up else []
+        return HTMLResponse(
+            render(
+                tag("p", f"{self._root}. {where}", css="quiet"),
+                views.tiles([*views.job_tiles(status["jobs"]), ("cores", f"{status['cores']:,}")]),
+                *why,
+                views.steps(reader.query("steps")),
+                views.allocations(reader.query("allocations", backwards=True, limit=20)["items"]),
+                views.workers(list(reader.items("workers", live=True))),
+            )
+        )
+
+    def timeline(self, _: Request) -> Response:
+        reader = self._reader
+        steps = [step["step"] for step in reader.query("steps")]
+        return HTMLResponse(render(timeline.read(reader, steps, live=bool(reader.dispatcher()))))
+
+    def jobs(self, request: Request) -> Response:
+        """One window of the search. The page asks for the next until it has enough."""
+        asked = request.query_params
+        page = self._reader.query(
+            "jobs",
+            search=asked.get("search") or None,
+            state=asked.get("state") or None,
+            after=int(asked.get("after", 0)),
+            limit=_PAGE,
+        )
+        following = {"X-Next": str(page["next"] or "")}
+        return HTMLResponse(render(*views.jobs(page["items"])), headers=following)
+
+    def job(self, request: Request) -> Response:
+        job = self._reader.query("job", id=int(request.query_params.get("id", 0)))
+        if job is None:
+            return PlainTextResponse("The run has no such job.", 404)
+        return HTMLResponse(render(views.story(self._reader, job)))
+
+
+def _search() -> Element:
+    states = (tag("option", state) for state in views.STATES)
+    heads = [tag("th", head) for head in ("Job", "Step", "Name", "State", "Node")]
+    heads += [tag("th", "Time", css="number"), tag("th", "Why")]
+    rows = tag("table", tag("thead", tag("tr", *heads)), tag("tbody", id="jobs"))
+    return section(
+        "Jobs",
+        tag(
+            "input", id="search", type="search", placeholder="Name, step or id", aria_label="Search"
+        ),
+        tag(
+            "select", tag("option", "any state", value=""), *states, id="state", aria_label="State"
+        ),
+        tag("div", rows, css="scroll"),
+        tag("p", tag("span", id="found", css="quiet"), tag("button", "More", id="more", hidden="")),
+    )
+
+
+def application(reader: Reader, root: str, token: str) -> Starlette:
+    pages = _Pages(reader, root, token)
+    views_by_path = {
+        "/": pages.index,
+        "/part/overview": pages.overview,
+        "/part/timeline": pages.timeline,
+        "/part/jobs": pages.jobs,
+        "/part/job": pages.job,
+    }
+    return Starlette(routes=[pages.route(path, view) for path, view in views_by_path.items()])

@@ -1,0 +1,124 @@
+"""A run's report as one HTML file, and its jobs as CSV or JSON."""
+
+import csv
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+from xml.etree.ElementTree import Element
+
+from pilotage.ledger.queries.shapes import Usage
+from pilotage.ledger.reader import Reader
+from pilotage.web import figures, timeline, views
+from pilotage.web.document import document
+from pilotage.web.markup import Content, section, table, tag
+
+_COLUMNS = (
+    "id",
+    "key",
+    "step",
+    "name",
+    "state",
+    "attempt",
+    "node",
+    "start",
+    "duration",
+    "peak",
+    "cause",
+    "summary",
+)
+
+
+def html(reader: Reader, root: str) -> str:
+    steps, usage = reader.query("steps"), figures.by_step(reader.items("usage"))
+    allocations, workers = list(reader.items("allocations")), list(reader.items("workers"))
+    live = reader.dispatcher() is not None
+    latest = reader.query("attempts", backwards=True, limit=1)["items"]
+    end = latest[0]["start"] + latest[0]["duration"] if latest and not live else time.time()
+    granted = figures.granted(allocations, workers, end)
+    used = sum(step["core_seconds"] for step in usage)
+    waits = [figures.queue_wait(row, end) for row in allocations if row["started"]]
+    hours = [
+        (
+            "core-hours granted",
+            f"{granted / 3600:,.3g}" if granted < 3.6e6 else f"{granted / 3600:,.0f}",
+        ),
+        ("of them used by jobs", f"{min(1.0, used / granted):.0%}" if granted else "none"),
+        (
+            "on attempts in vain",
+            f"{sum(s['lost_core_seconds'] for s in usage) / (granted or 1):.0%}",
+        ),
+        ("longest queue wait", figures.seconds(max(waits, default=None)) or "none"),
+    ]
+    return document(
+        f"Report on {os.path.basename(root)}",
+        tag("p", f"{root}, {time.strftime('%Y-%m-%d %H:%M %Z')}", css="quiet"),
+        views.tiles([*views.job_tiles(reader.query("status")["jobs"]), *hours]),
+        section("Timeline", timeline.read(reader, [step["step"] for step in steps], live=live)),
+        views.steps(steps),
+        _resources(usage),
+        views.failures(reader),
+        views.allocations(allocations),
+    )
+
+
+def _resources(usage: list[Usage]) -> Element:
+    heads = [
+        "Step",
+        ">Mean time",
+        ">Longest",
+        ">Peak memory",
+        ">Busy cores",
+        "Asked for",
+        "Next time",
+    ]
+    lines: Iterable[list[Content]] = (
+        [
+            step["step"],
+            figures.seconds(step["seconds"] / step["done"] if step["done"] else None),
+            figures.seconds(step["longest"] or None),
+            figures.size(step["peak"]),
+            f"{step['busy']:.1f}" if step["busy"] else "",
+            ", ".join(filter(None, _asked(step))),
+            tag("code", _spelt(figures.suggest(step))),
+        ]
+        for step in usage
+    )
+    note = (
+        "Suggestions leave a quarter more memory than the peak, and half more time than the "
+        "longest job. What was over too soon to measure is left out."
+    )
+    return section("Resources", table(heads, lines, "No job has run."), tag("p", note, css="quiet"))
+
+
+def _asked(step: Usage) -> tuple[str, str, str]:
+    cores = f"{step['cores']} core{'s' * (step['cores'] != 1)}"
+    return cores, figures.size(step["memory"]), figures.seconds(step["time"] or None)
+
+
+def _spelt(suggestion: figures.Suggestion) -> str:
+    pairs = suggestion._asdict().items()
+    return ", ".join(f"{name} = {json.dumps(value)}" for name, value in pairs if value is not None)
+
+
+def _rows(reader: Reader) -> Iterator[dict[str, Any]]:
+    return ({column: job[column] for column in _COLUMNS} for job in reader.items("jobs"))
+
+
+def write_json(reader: Reader, out: TextIO) -> None:
+    out.write("[")
+    for index, row in enumerate(_rows(reader)):
+        out.write(("," if index else "") + "\n" + json.dumps(row))
+    out.write("\n]\n")
+
+
+def write_csv(reader: Reader, out: TextIO) -> None:
+    writer = csv.writer(out)
+    writer.writerow(_COLUMNS)
+    writer.writerows(map(_inert, row.values()) for row in _rows(reader))
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
