@@ -1,0 +1,166 @@
+"""Stays with a run until its work ends, and says how it ended."""
+
+import contextlib
+import os
+import queue
+import re
+import signal
+import time
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from pilotage.cli import progress, recorded
+from pilotage.cli.terminal import command, tell
+from pilotage.client import explain
+from pilotage.client.pipeline import source
+from pilotage.client.pipeline.driver import Driver
+from pilotage.client.pipeline.plan import Planner
+from pilotage.client.pipeline.tally import Tally
+from pilotage.client.resumption import Resumption
+from pilotage.client.session import Event, Session, error_for
+from pilotage.ledger.directory import Run
+from pilotage.wire import messages as m
+from pilotage.wire.errors import DataError, PilotageError
+
+_FIRST_EXPLANATION = 10.0  # Seconds without a running job before saying why.
+
+
+class Work(NamedTuple):
+    run: Run
+    sites: list[str]  # From `site.encode`.
+    planner: Planner | None  # None for the run of a script.
+    retry: bool
+
+
+class Interrupted(SystemExit):
+    """SIGINT or SIGTERM. Uncaught, it ends the command with the shell's status for that signal."""
+
+
+def catch_signals() -> None:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise Interrupted(128 + number)
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+
+
+def attend(work: Work, *, last: bool = True) -> int:
+    """The exit code. `last` is false when the caller answers a tempfail by trying again."""
+    check_owner(work)
+    events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+    session = Session(work.run, events.put, sites=work.sites, values=False)
+    driver = (
+        Driver(work.planner, session, retry=work.retry)
+        if work.planner
+        else Resumption(session, failed=work.retry)
+    )
+    root = work.run.layout.root
+    session.start()
+    try:
+        with contextlib.closing(progress.display()) as display:
+            _follow(driver, session, events, display)
+        if isinstance(driver, Driver):
+            code, lines = driver.tally.exit_code, _ending(driver.tally, session, root)
+        else:
+            code, lines = _script_ending(driver.tally, session, root)
+    except Interrupted as interruption:
+        tell("Interrupted. Stopping the jobs and giving the allocations back.")
+        code, lines = int(interruption.code or 0), ["To carry on:", command("resubmit", root)]
+    except PilotageError as error:
+        code, lines = error.exit_code, [str(error)]
+        if code == 78:
+            lines += ["Once that is fixed, carry on with:", command("resubmit", root)]
+        elif code == 75 and last:
+            lines += ["Nothing is lost. To carry on:", command("resubmit", root)]
+    finally:
+        left = session.leave()
+    if left and left.warning:
+        tell(left.warning)
+    tell("\n".join(lines))
+    return code
+
+
+def check_owner(work: Work) -> None:
+    """Two pipelines in one run would take each other's jobs for outdated ones."""
+    if work.planner is None:
+        return
+    with recorded.reading(work.run.layout.root) as query:
+        earlier = source.remembered_path(query("facts"))
+    if earlier and os.path.dirname(earlier) != work.planner.directory and os.path.exists(earlier):
+        raise DataError(
+            f"The run {work.run.layout.root} belongs to {earlier}. "
+            f"Give {work.planner.pipeline.path} a run of its own with --run."
+        )
+
+
+def _news(events: "queue.SimpleQueue[Event]", wait: float) -> Iterator[Event]:
+    with contextlib.suppress(queue.Empty):
+        yield events.get(timeout=wait)
+        for _ in range(events.qsize()):
+            yield events.get_nowait()
+
+
+def _follow(
+    driver: Driver | Resumption,
+    session: Session,
+    events: "queue.SimpleQueue[Event]",
+    display: progress.Lines,
+) -> None:
+    tally, mistakes_told, explained = driver.tally, 0, ""
+    gap = _FIRST_EXPLANATION
+    explain_at = time.monotonic() + gap
+    driver.start()
+    while not driver.over:
+        for event in _news(events, 0 if driver.busy else 0.25):
+            if isinstance(event, m.Halt):
+                raise error_for(event)
+            if isinstance(event, m.Notice):
+                display.tell(event.text)
+            elif isinstance(event, m.Finished):
+                explain_at = time.monotonic() + gap
+            driver.hear(event)
+        driver.advance()
+        display.update(tally)
+        if not driver.over:  # The ending repeats them.
+            for mistake in tally.mistakes[mistakes_told:]:
+                display.tell(mistake)
+            mistakes_told = len(tally.mistakes)
+        if time.monotonic() >= explain_at:
+            reasons = "\n".join(explain.waiting(session.query, only_if_stalled=True))
+            if reasons and (gist := re.sub(r"\d+", "", reasons)) != explained:
+                display.tell(reasons)
+                explained = gist
+            gap = min(2 * gap, 60.0)
+            explain_at = time.monotonic() + gap
+
+
+def _ending(tally: Tally, session: Session, root: str) -> list[str]:
+    done, failed, cancelled = (tally.ends[state] for state in (m.DONE, m.FAILED, m.CANCELLED))
+    summary = (
+        f"{explain.count(done, 'job')} done: {done - tally.reused:,} ran, {tally.reused:,} reused."
+    )
+    if not tally.exit_code:
+        return [summary]
+    lines = explain.failures(session.query, among=tally.failures) if failed else []
+    lines.append(f"{summary} {failed:,} failed, {cancelled:,} cancelled.")
+    lines.append(f"Unfinished steps: {', '.join(tally.unfinished_steps()[:20])}.")
+    lines += [*tally.stranded, *tally.mistakes]
+    if tally.exit_code == 1:
+        lines += ["To try them again:", command("resubmit", root, "--failed")]
+    return lines
+
+
+def _script_ending(tally: Tally, session: Session, root: str) -> tuple[int, list[str]]:
+    counts = recorded.counts(session.query)
+    lines = explain.failures(session.query) if counts["failed"] else []
+    lines.append(
+        f"{explain.count(counts['done'], 'job')} done: {tally.ends[m.DONE]:,} ran. "
+        f"{counts['failed']:,} failed, {counts['cancelled']:,} cancelled."
+    )
+    lines += tally.stranded
+    lines.append(
+        "A script made this run. Run it again to use these results, and to submit whatever it "
+        f"had not yet: with run={root!r}, finished jobs answer at once."
+    )
+    return tally.exit_code or int(counts["failed"] > 0), lines

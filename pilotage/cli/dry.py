@@ -1,0 +1,46 @@
+"""What `run --dry-run` shows."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from pilotage import providers
+from pilotage.client.pipeline.model import Step
+from pilotage.client.pipeline.plan import Planner
+from pilotage.providers.base import Request
+from pilotage.site import Site
+from pilotage.wire.layout import Layout
+
+_ITEMS_SHOWN = 10
+_UNITS = {"memory": " bytes", "time": " s"}
+
+
+def describe(planner: Planner, sites: list[Site], run: str) -> Iterator[str]:
+    yield f"Jobs would run in {planner.directory}, and be recorded in {run}."
+    for step in planner.pipeline.steps.values():
+        yield ""
+        yield from _step(planner, step)
+    allocations = Path(Layout(run).allocations)
+    for site in sites:
+        yield f'\nThe site "{site.name}" would be asked for up to {site.allocation.max} of these:\n'
+        yield providers.load(site, allocations).render(Request("pilotage-RUN-1", allocations / "1"))
+
+
+def _step(planner: Planner, step: Step) -> Iterator[str]:
+    items = planner.known.get(step.name)
+    facts = ["its jobs are not known yet"]
+    if items:
+        facts = [f"{len(items):,} job{'s' if len(items) > 1 else ''}"]
+    if step.after:
+        facts.append(f"after {', '.join(step.after)}")
+    if step.follows:
+        facts.append(f"following {step.follows} item by item")
+    facts += [f"{key} = {value}{_UNITS.get(key, '')}" for key, value in step.options.items()]
+    yield f"{step.name}: {'; '.join(facts)}"
+    if step.run:
+        yield textwrap.indent(step.run.strip(), "  | ")
+    for item in (items or [])[:_ITEMS_SHOWN] if step.foreach else ():
+        values = " ".join(f"{name}={value!r}" for name, value in sorted(item.variables.items()))
+        yield f"  - {item.command or values}"
+    if items and len(items) > _ITEMS_SHOWN:
+        yield f"  … and {len(items) - _ITEMS_SHOWN:,} more"

@@ -1,0 +1,58 @@
+"""Printing. Names, commands and logs are users' text, and must never steer the terminal."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """The text without its colours, and with any other control character spelt out."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], _COLOURS.sub("", text))
+
+
+def show(lines: Iterable[str]) -> None:
+    """Print what a command was asked for."""
+    for line in lines:
+        print(plain(line))
+
+
+def tell(text: str) -> None:
+    """Print news or an error. Work carries on if nobody reads them any more."""
+    try:
+        print(plain(text), file=sys.stderr, flush=True)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def command(*words: str) -> str:
+    """A `pilotage` command line that can be pasted into a shell."""
+    return " ".join(["pilotage", *map(_quote, words)])
+
+
+def _quote(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    spelt = (
+        chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)
+    )
+    return f"$'{''.join(spelt)}'"
+
+
+def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Aligned columns: the first `left` of them to the left, the others to the right."""
+    rows = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if at < left else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]

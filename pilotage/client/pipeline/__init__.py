@@ -1,0 +1,1 @@
+"""Pipeline files and command lists: reading them, and turning their steps into jobs."""
