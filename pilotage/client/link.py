@@ -115,7 +115,7 @@ class Link:
         if (alive or self._hello.observer) and not (found.here and found.port):
             from pilotage.wire import mailbox
 
-            return mailbox.connect(self._layout)
+            return mailbox.connect(self._layout, found.epoch)
         return None
 
     def _greet(self, channel: Channel) -> list[Message]:

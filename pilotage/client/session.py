@@ -7,6 +7,7 @@ the definitions, which jobs it waits for, the unaccepted batches and the unanswe
 import contextlib
 import itertools
 import os
+import shlex
 import socket
 import threading
 import traceback
@@ -38,6 +39,10 @@ class Admitted(NamedTuple):
 
 
 Event = Admitted | m.Resumed | m.Started | m.Finished | m.Progress | m.Notice | m.Halt
+
+
+def resubmit_command(run: Run) -> str:
+    return f"pilotage resubmit {shlex.quote(run.layout.root)}"
 
 
 def error_for(halt: m.Halt) -> PilotageError:
@@ -88,6 +93,7 @@ class Session:
         self._said: dict[tuple[type, str], m.Context | m.Spec | m.Remember] = {}
         self._waiting: set[int] = set()
         self._requests: dict[int, _Request] = {}
+        self._errands: deque[m.Cancel] = deque()
         self._numbers = itertools.count(1)
         self._resume: m.Resume | None = None
         self._resume_sent = False
@@ -117,7 +123,7 @@ class Session:
     ) -> None:
         """Queue a job, waiting while too many are unaccepted. Raises after a `Halt`."""
         if not self._outbox.put(key, spec, payload, extra, token):
-            raise self._why_over()
+            raise self.why_over()
         if not self._woken:
             self._wake()
 
@@ -139,6 +145,11 @@ class Session:
         parts = _parts(list(jobs)) or [[]]
         asked = [m.Cancel(next(self._numbers), part, step, everything, force) for part in parts]
         return sum(self._ask(message, timeout).count for message in asked)
+
+    def cancel_soon(self, jobs: Sequence[int]) -> None:
+        """Ask once, and wait for no answer. Takes no lock, so a finalizer may call it."""
+        self._errands.extend(m.Cancel(next(self._numbers), part) for part in _parts(list(jobs)))
+        self._wake()
 
     def query(self, name: str, /, **arguments: Any) -> Any:
         answer = self._ask(m.Query(next(self._numbers), name, arguments), None)
@@ -170,7 +181,7 @@ class Session:
 
     def _ask(self, message: m.Cancel | m.Query, timeout: float | None) -> Any:
         if self.forked:
-            raise self._why_over()
+            raise self.why_over()
         request = self._requests[message.request] = _Request(message)
         try:
             self._wake()
@@ -179,13 +190,19 @@ class Session:
         finally:
             del self._requests[message.request]
         if request.reply is None:
-            raise self._why_over()
+            raise self.why_over()
         return request.reply
 
-    def _why_over(self) -> Exception:
+    def why_over(self) -> Exception:
+        """What to raise at a caller whom the session can no longer serve."""
         if self.forked:
             return RuntimeError("An executor cannot be used in a forked process. Make a new one.")
-        return error_for(self.halt) if self.halt else RuntimeError("The session has ended.")
+        if self.halt is None:
+            return RuntimeError("The session has ended.")
+        text = self.halt.text
+        if self.halt.exit_code == Tempfail.exit_code:
+            text += f"\nNothing is lost. To finish the run's jobs:\n{resubmit_command(self.run)}"
+        return error_for(self.halt._replace(text=text))
 
     def _wake(self) -> None:
         with contextlib.suppress(OSError):  # It is ringing already, or the session is over.
@@ -271,6 +288,8 @@ class Session:
             if not request.sent:
                 request.sent = True
                 channel.send(request.message)
+        while self._errands:
+            channel.send(self._errands.popleft())
         if leave:
             self._leave_sent = True
             channel.send(leave)

@@ -6,12 +6,15 @@ part that many calls have in common is stored once, and objects that are shared 
 still shared when they are loaded. Large buffers, such as NumPy's, are blobs of their own.
 """
 
+import contextlib
+import functools
 import io
 import json
 import pickle
 import threading
+import types
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Optional, Union
 
 from pilotage.wire.blobs import BlobStore, BlobWriter
@@ -24,6 +27,7 @@ SHARES_KEPT = 2**30
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
+_CONTAINERS = frozenset({tuple, list, dict})
 _OUT_OF_BAND = 2**20  # A smaller buffer is cheaper to copy than to give a file.
 _SPILL = 2**25  # Below this a pickle is hashed in memory, and a known one is never written.
 _FEW = 32  # Containers up to this long are searched for large parts,
@@ -72,21 +76,33 @@ class Share:
         return _shared, (self.digest, self.blobs)
 
 
-def is_plain(value: Any) -> bool:
-    """Whether this is an atom, or a few levels of short built-in containers of atoms."""
-    return type(value) in ATOMS or _is_plain(value, 3)
-
-
-def _is_plain(value: Any, depth: int) -> bool:
-    kind = type(value)
-    if kind is dict and len(value) <= _FEW:
-        value = (*value, *value.values())
-    elif (kind is not tuple and kind is not list) or len(value) > _FEW:
-        return False
-    for item in value:  # noqa: SIM110 - a generator would double the time
-        if type(item) not in ATOMS and not (depth and _is_plain(item, depth - 1)):
-            return False
+def is_plain(items: Iterable[Any], depth: int = 3) -> bool:
+    """Whether these are short atoms, or a few levels of short built-in containers of such."""
+    for item in items:
+        kind = type(item)
+        if kind is str or kind is bytes:
+            if len(item) > INLINE:
+                return False
+        elif kind not in ATOMS:
+            if kind not in _CONTAINERS or len(item) > _FEW or not depth:
+                return False
+            if not is_plain((*item, *item.values()) if kind is dict else item, depth - 1):
+                return False
     return True
+
+
+def _contents(value: Any) -> Sequence[Any]:
+    """What a short container, a closure or a partial holds."""
+    kind = type(value)
+    if kind in _CONTAINERS and len(value) <= _FEW:
+        return list(value.values() if kind is dict else value)
+    if kind is functools.partial:
+        return [value.func, *value.args, *value.keywords.values()]
+    if kind is types.FunctionType:
+        with contextlib.suppress(ValueError):  # An empty cell.
+            held = [cell.cell_contents for cell in value.__closure__ or ()]
+            return [*held, *(value.__defaults__ or ())]
+    return ()
 
 
 class _Large(Exception):
@@ -149,7 +165,8 @@ class Packer:
         try:
             data = self._small(value)
             if data is None:
-                parts = list(self._large_parts(value, _DEPTH)) if split else []
+                found = self._large_parts(value, _DEPTH) if split else ()
+                parts = list({id(part): part for part in found}.values())
                 self.blobs, self.needs = [], []
                 data = self._series(parts[:_FEW], value)
             self.blobs = list(dict.fromkeys(self.blobs))
@@ -168,14 +185,11 @@ class Packer:
         return sink.getvalue()
 
     def _large_parts(self, large: Any, depth: int) -> Iterator[Any]:
-        if depth and type(large) in (tuple, list, dict) and len(large) <= _FEW:
-            items = large.values() if type(large) is dict else large
-            found = {id(item): item for item in items if self._small(item) is None}
-            for item in found.values():
-                yield from self._large_parts(item, depth - 1)
-            if found:
-                return
-        if depth < _DEPTH:
+        items = _contents(large) if depth else ()
+        found = {id(item): item for item in items if self._small(item) is None}
+        for item in found.values():
+            yield from self._large_parts(item, depth - 1)
+        if not found and depth < _DEPTH:
             yield large
 
     def _series(self, parts: list[Any], value: Any) -> bytes:
@@ -210,16 +224,18 @@ class Packer:
 
 def pack(value: Any, store: BlobStore) -> tuple[bytes, list[str]]:
     """The value as bytes, and the digests of the blobs that those refer to."""
-    if is_plain(value):
-        # The length of a long string is checked first, to spare a copy of it.
-        small = type(value) not in (str, bytes) or len(value) <= INLINE
-        if small and len(data := pickle.dumps(value, 5)) <= INLINE:
-            return data, []
+    if is_plain((value,)) and len(data := pickle.dumps(value, 5)) <= INLINE:
+        return data, []
     packer = Packer(store)
     data = packer.pack(value)
     if packer.needs:
         raise TypeError("a future can be pickled only as an argument of a job")
     return data, packer.blobs
+
+
+def is_inline(data: bytes) -> bool:
+    """Whether a packed value holds its own pickle, and so is cheap to load."""
+    return data[:1] != _SERIES
 
 
 class _Source:
@@ -249,7 +265,7 @@ def unpack(data: bytes, store: BlobStore, needs: Sequence[bytes] = ()) -> Any:
         return None  # The result of a command whose output is not captured.
     outer, _current.source = _current.source, _Source(store, needs)
     try:
-        return _load_series(data, store) if data[:1] == _SERIES else pickle.loads(data)
+        return pickle.loads(data) if is_inline(data) else _load_series(data, store)
     finally:
         _current.source = outer
 
@@ -282,7 +298,11 @@ def _source() -> _Source:
     return _current.source
 
 
-# Stored pickles name the two functions below, so their names and arguments are part of the format.
+# Stored pickles name the functions below, so their names and arguments are part of the format.
+
+
+def call_each(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
+    return [function(*arguments) for arguments in calls]
 
 
 def _need(index: int) -> Any:
