@@ -1,7 +1,7 @@
 """The bash script that an allocation runs.
 
 It has two stages. The first runs once and starts the second on every node. The second, which
-the argument `node` selects, prepares the node and becomes its worker.
+the argument `node` selects, prepares the node and becomes its worker. Other arguments go to srun.
 """
 
 import os
@@ -89,7 +89,7 @@ def _spread(site: Site) -> list[str]:
     if site.provider == "slurm" and site.slurm.submit != "inside":
         nodes = f'"${{SLURM_JOB_NUM_NODES:-{nodes}}}"'
     if name(site) == "srun":
-        before, command = [], " ".join(srun(nodes))
+        before, command = [], " ".join([*srun(nodes), '"$@"'])
     else:
         before = [
             _SNAPSHOT,

@@ -1,0 +1,5 @@
+"""Allocations from SLURM."""
+
+from pilotage.providers.slurm.provider import SlurmProvider
+
+__all__ = ["SlurmProvider"]

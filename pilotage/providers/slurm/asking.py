@@ -1,0 +1,162 @@
+"""SLURM's command lines. No I/O."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+
+from pilotage import launcher
+from pilotage.providers.base import Request
+from pilotage.providers.slurm import hostlist
+from pilotage.site import Site
+
+# Sites print banners, so each of our lines has a mark. The reason is free text, and comes last.
+MARK = "pilotage|"
+_JOB_FORMAT = f"{MARK}%i|%T|%N|%S|%j|%r"
+_STEP_FORMAT = f"{MARK}%i|RUNNING|%N||%j|"
+
+# These act as options, or describe an enclosing job and break the new one's srun.
+_SCHEDULERS = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SALLOC_", "SQUEUE_", "SCANCEL_", "SINFO_")
+_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+def environment(inherited: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in inherited.items()
+        if name in _NEEDED or not name.startswith(_SCHEDULERS)
+    }
+
+
+def sbatch(site: Site, request: Request) -> list[str]:
+    return [
+        "sbatch",
+        "--parsable",
+        "--no-requeue",
+        # --output is a pattern, in which % and \ are special. The directory is taken as it is.
+        f"--chdir={request.folder.absolute()}",
+        f"--output={launcher.LOG}",
+        "--open-mode=append",
+        *_allocation(site, request),
+        _script(request),
+    ]
+
+
+def salloc(site: Site, request: Request) -> list[str]:
+    immediate = ["--immediate"] if site.slurm.immediate else []
+    return ["salloc", *immediate, *_allocation(site, request), *_from_here(site, request, [])]
+
+
+def inside(site: Site, request: Request) -> list[str]:
+    step = [f"--jobid={site.slurm.job}", f"--job-name={request.name}"]
+    return _from_here(site, request, step)
+
+
+def squeue(cluster: str, *, steps: bool = False) -> list[str]:
+    what = (
+        ["--steps", f"--format={_STEP_FORMAT}"]
+        if steps
+        else ["--states=all", f"--format={_JOB_FORMAT}"]
+    )
+    # --all includes hidden partitions.
+    return ["squeue", *_on(cluster), "--noheader", "--all", f"--user={os.getuid()}", *what]
+
+
+def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
+    listed = f"--nodes={','.join(nodes)}"
+    return [
+        "sinfo",
+        *_on(cluster),
+        "--noheader",
+        "--all",
+        "--Node",
+        listed,
+        f"--format={MARK}%N|%T",
+    ]
+
+
+def scancel(cluster: str, ids: Sequence[str]) -> list[str]:
+    return ["scancel", *_on(cluster), *ids]
+
+
+def clusters(site: Site) -> list[str]:
+    """Those that the site's own options send allocations to."""
+    values, _ = _take(site.slurm.options, "-M", "--clusters", "--cluster")
+    return values[-1].split(",") if values else []
+
+
+def excluded(site: Site, request: Request) -> list[str]:
+    """The user's own exclusions, and the benched nodes that the user does not insist on."""
+    own, _ = _take(site.slurm.options, "-x", "--exclude")
+    wanted, _ = _take(site.slurm.options, "-w", "--nodelist")
+    required = hostlist.expand(",".join([site.slurm.nodelist or "", *wanted]))
+    return own + [node for node in request.exclude if node not in required]
+
+
+def _allocation(site: Site, request: Request) -> list[str]:
+    asked, slurm = site.allocation, site.slurm
+    _, options = _take(slurm.options, "-x", "--exclude")
+    omit = set(slurm.omit)
+    # SLURM refuses two ways of asking for one thing, so the user's own way wins.
+    if any(word.startswith(("--gres=gpu", "--gpus", "-G", "gpu:")) for word in options):
+        omit.add("gpus")
+    if any(word.startswith("--mem-per-") for word in options):
+        omit.add("memory")
+    values = {
+        "job-name": request.name,
+        "nodes": asked.nodes,
+        "cpus-per-task": "cores" not in omit and asked.cores,
+        "mem": "memory" not in omit and _megabytes(asked.memory),
+        "gpus-per-node": "gpus" not in omit and asked.gpus,
+        "tmp": "disk" not in omit and _megabytes(asked.disk),
+        "time": asked.walltime and _clock(asked.walltime),
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "qos": slurm.qos,
+        "constraint": slurm.constraint,
+        "reservation": slurm.reservation,
+        "nodelist": slurm.nodelist,
+        "exclude": ",".join(excluded(site, request)),
+    }
+    flags = [f"--{name}={value}" for name, value in values.items() if value]
+    return [*flags, *(["--exclusive"] if slurm.exclusive else []), "--no-kill", *options]
+
+
+def _from_here(site: Site, request: Request, step: list[str]) -> list[str]:
+    """Start the script on the submitting host, and its worker on a node."""
+    if launcher.name(site) == "single":
+        return [*launcher.srun("1"), *step, "bash", _script(request)]
+    return ["bash", _script(request), *step]
+
+
+def _script(request: Request) -> str:
+    return str(request.folder.absolute() / launcher.SCRIPT)
+
+
+def _take(options: Sequence[str], short: str, *long: str) -> tuple[list[str], list[str]]:
+    """The values given to one option, and all the other words."""
+    values, rest = [], []
+    words = iter(options)
+    for word in words:
+        if word == short or word in long:
+            values.append(next(words, ""))
+        elif word.partition("=")[0] in long:
+            values.append(word.partition("=")[2])
+        elif word.startswith(short):
+            values.append(word.removeprefix(short))
+        else:
+            rest.append(word)
+    return values, rest
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def _megabytes(size: int | None) -> str | None:
+    return f"{math.ceil(size / 2**20)}M" if size else None
+
+
+def _clock(seconds: float) -> str:
+    minutes, second = divmod(math.ceil(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours:02}:{minute:02}:{second:02}"

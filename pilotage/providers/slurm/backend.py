@@ -1,0 +1,113 @@
+"""The four things that the provider asks of SLURM, and how its commands do them."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+from pilotage import launcher
+from pilotage.providers import commands, processes
+from pilotage.providers.base import Request
+from pilotage.providers.commands import Commands, Reply
+from pilotage.providers.outcomes import Submitted, Unknown
+from pilotage.providers.slurm import asking, replies
+from pilotage.site import Site
+
+_BATCH = 500  # Ids on one command line.
+
+
+class Backend(Protocol):
+    """A `cluster` of "" is the default one."""
+
+    def render(self, request: Request) -> str:
+        """What `submit` would ask for."""
+
+    def submit(self, request: Request) -> Submitted:
+        """The launcher's script is already in the request's folder."""
+
+    def queue(self, cluster: str) -> list[replies.Row] | Unknown:
+        """All of the user's allocations, ended ones too."""
+
+    def healthy(self, cluster: str, nodes: Sequence[str]) -> set[str] | Unknown:
+        """Those of the nodes that respond and are in service."""
+
+    def cancel(self, cluster: str, ids: Sequence[str]) -> Unknown | None: ...
+
+
+class Sbatch:
+    def __init__(self, site: Site, commands: Commands) -> None:
+        self._site = site
+        self._commands = commands
+
+    def render(self, request: Request) -> str:
+        return shlex.join(asking.sbatch(self._site, request))
+
+    def submit(self, request: Request) -> Submitted:
+        return replies.sbatch(request.name, self._commands.run(asking.sbatch(self._site, request)))
+
+    def queue(self, cluster: str) -> list[replies.Row] | Unknown:
+        return replies.queue(self._commands.run(asking.squeue(cluster), retry=hiccup))
+
+    def healthy(self, cluster: str, nodes: Sequence[str]) -> set[str] | Unknown:
+        return replies.healthy(self._commands.run(asking.sinfo(cluster, nodes), retry=hiccup))
+
+    def cancel(self, cluster: str, ids: Sequence[str]) -> Unknown | None:
+        for first in range(0, len(ids), _BATCH):
+            command = asking.scancel(cluster, ids[first : first + _BATCH])
+            if failure := replies.cancelled(self._commands.run(command, retry=hiccup)):
+                return failure
+        return None
+
+
+class Salloc(Sbatch):
+    """salloc stays for as long as its allocation does, so its answer is read from the log."""
+
+    def __init__(self, site: Site, commands: Commands) -> None:
+        super().__init__(site, commands)
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def render(self, request: Request) -> str:
+        return shlex.join(asking.salloc(self._site, request))
+
+    def submit(self, request: Request) -> Submitted:
+        command, log = asking.salloc(self._site, request), request.folder / launcher.LOG
+        earlier = log.stat().st_size if log.exists() else 0
+        try:
+            child = processes.start(
+                request.name, request.folder, command, self._commands.environment
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            return replies.refusal(Reply(127, stderr=f"salloc could not be started: {error}"))
+        self._children[request.name] = child
+        immediate = any(word.startswith(("--immediate", "-I")) for word in command)
+        deadline = time.monotonic() + commands.TIME_LIMIT
+        while True:
+            exit = child.poll()  # Before the log is read, so that an exit comes with all of it.
+            said = log.read_bytes()[earlier:].decode(errors="replace")
+            if outcome := replies.salloc(request.name, said, exit, immediate):
+                return outcome
+            if self._commands.closed.wait(0.02) or time.monotonic() > deadline:
+                # On SIGHUP it gives back what it holds. Killed, it would leave that behind.
+                child.send_signal(signal.SIGHUP)
+                return Unknown(f"{said}salloc gave no answer in time")
+
+    def queue(self, cluster: str) -> list[replies.Row] | Unknown:
+        rows = super().queue(cluster)
+        for row in [] if isinstance(rows, Unknown) else rows:
+            child = self._children.get(row.name)
+            # After a node has died, srun can hang on long after its allocation.
+            if child and child.poll() is None and row.state == "NODE_FAIL":
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        return rows
+
+
+def hiccup(reply: Reply) -> bool:
+    """A failure of one connection. SLURM has already retried a controller that is down."""
+    return bool(reply.exit) and any(
+        words in reply.stderr for words in ("Socket timed out", "Zero Bytes", "Connection reset")
+    )
