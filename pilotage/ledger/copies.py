@@ -61,9 +61,9 @@ def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
         check_hold()
         raise missing(path(layout, seal.home))
     elif all(_ended(layout, earlier) for earlier in range(seal.epoch, epoch)):
-        # Unsealed epochs count too: one that woke and sealed an old copy would hide our commits
-        # from a successor that looked before we sealed. Those before the seal were its business.
+        # The sealed epoch vouched for those before it, which this host may be unable to judge.
         home = seal.home
+        _sync(path(layout, home))  # A killed holder's last commit may be written but not synced.
     else:
         # First, since copies that were abandoned midway may be what fills the disk.
         _discard(layout, range(seal.epoch + 1, epoch), only_ended=True)
@@ -102,13 +102,17 @@ def _copy_until_still(source: str, target: str, check_hold: Callable[[], None]) 
             copy(source, target)
             if all(_alike(source + suffix, target + suffix) for suffix in ("", WAL)):
                 break
-        for suffix in ("", WAL):
-            with suppress(FileNotFoundError), open(target + suffix, "r+b") as file:
-                os.fsync(file.fileno())
+        _sync(target)
     except BaseException:
         files.remove(target)
         files.remove(target + WAL)
         raise
+
+
+def _sync(ledger: str) -> None:
+    for suffix in ("", WAL):
+        with suppress(FileNotFoundError), open(ledger + suffix, "r+b") as file:
+            os.fsync(file.fileno())
 
 
 def copy(source: str, target: str) -> None:

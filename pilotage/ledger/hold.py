@@ -23,6 +23,7 @@ class Hold:
         self.epoch = record.epoch
         self._layout = layout
         self._record = record
+        self._written = b""
         self._descriptor = descriptor
         self._tenure = timing.Tenure(record.period, began)
         self._ledger: Ledger | None = None

@@ -115,7 +115,8 @@ class Ledger:
         ids = list(ids)
         sql = (
             "SELECT job, attempt, worker, verdict, start, duration, peak, detail, result "
-            "FROM outcomes WHERE id IN (SELECT max(id) FROM outcomes WHERE job IN ({}) GROUP BY job)"
+            "FROM outcomes WHERE id IN "
+            "(SELECT max(id) FROM outcomes WHERE job IN ({}) GROUP BY job)"
         )
         found = {
             row[0]: row if row[7] is None else (*row[:7], from_json(row[7]), row[8])

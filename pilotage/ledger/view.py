@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
 from pilotage.ledger import copies, database, files, queries
-from pilotage.ledger.errors import LedgerError, storage_error
+from pilotage.ledger.errors import LedgerError, QueryError, storage_error
 from pilotage.wire import holder
 from pilotage.wire.layout import Layout
 
@@ -48,6 +48,9 @@ class View:
                     answer = queries.run(queries.Source(db, self._layout), name, arguments)
                     if not self._in_place or self._look() == seen:
                         return answer
+            except QueryError:
+                if not self._in_place or self._look() == seen:
+                    raise
             except (OSError, sqlite3.Error) as error:
                 if seen is None or self._look() == seen:
                     self.close()

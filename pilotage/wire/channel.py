@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections import deque
+from contextlib import suppress
 from typing import Optional, Protocol
 
 from pilotage.wire.frames import Decoder, FrameError, encode
@@ -49,6 +50,7 @@ class TlsChannel:
         self._decoder = Decoder()
         self._queue: deque[bytes] = deque()
         self._leaving = memoryview(b"")
+        self._ended: Optional[str] = None
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -87,13 +89,21 @@ class TlsChannel:
         return b"".join(frames)
 
     def receive(self) -> list[Message]:
-        ended = self._read()
+        if self._ended is not None:
+            raise Closed(self._ended)
+        self._ended = self._read()
+        messages: list[Message] = []
         try:
-            messages = list(iter(self._decoder.pop, None))
+            messages += iter(self._decoder.pop, None)
         except FrameError as error:
-            raise Closed(str(error)) from error
-        if ended is not None and not messages:
-            raise Closed(ended)
+            self._ended = str(error)
+        if self._ended is None:
+            return messages
+        if not messages:
+            raise Closed(self._ended)
+        # Keeps the socket readable, so that the caller comes back to hear of the end.
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RD)
         return messages
 
     def _read(self) -> Optional[str]:

@@ -110,11 +110,11 @@ def read_epoch(layout: Layout, epoch: int) -> Optional[Holder]:
 
 
 def encode(holder: Holder) -> bytes:
-    """A line of JSON and its checksum. Addresses that do not fit are left out."""
+    """A line of JSON and its checksum. If the addresses do not fit, the last are left out."""
     text = json.dumps(holder._asdict()).encode()
     record = b"%s\n%08x\n" % (text, zlib.crc32(text))
     if len(record) > RECORD_SIZE:
-        return encode(holder._replace(addresses=holder.addresses[:-1]))
+        return encode(holder._replace(addresses=holder.addresses[: len(holder.addresses) // 2]))
     return record.ljust(RECORD_SIZE, b"\n")
 
 

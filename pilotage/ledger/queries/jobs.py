@@ -20,10 +20,10 @@ _PRINTED = 2**20
 
 # CROSS JOIN fixes the order, so that a filter on the state or the step reads no definition.
 _JOBS = f"""
-    SELECT jobs.id, lower(hex(key)) AS key, name, step, {SHOWN_STATE} AS state, jobs.attempt,
+    SELECT jobs.id, lower(hex(key)) AS key, step, {SHOWN_STATE} AS state, jobs.attempt,
         coalesce(jobs.worker, outcomes.worker) AS worker, node, changed / 1e6 AS changed,
-        json_extract(extra, '$.stamp') AS stamp, start / 1e6 AS start, duration / 1e6 AS duration,
-        peak, detail
+        start / 1e6 AS start, duration / 1e6 AS duration, peak, detail,
+        json_extract(extra, '$.name', '$.stamp') AS labels
     FROM jobs CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id
     LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled')
         AND outcomes.id = (SELECT max(id) FROM outcomes WHERE job = jobs.id)
@@ -33,6 +33,8 @@ _JOBS = f"""
 def _finish(row: Any) -> Any:
     detail = from_json(row.pop("detail")) or {}
     row.update(cause=detail.get("cause"), summary=detail.get("summary"))
+    # Through JSON, since a name made from a file's may not be valid UTF-8.
+    row["name"], row["stamp"] = from_json(row.pop("labels")) or (None, None)
     row["outputs"] = detail.get("outputs", [])
     return row
 
