@@ -144,6 +144,8 @@ def _end(state: State, allocation: Allocation, said: str) -> None:
     if allocation.handle:
         allocation.site.unwanted.discard(allocation.handle)
         sites.clear_refusals(allocation.site)  # Its end may be what the site was waiting for.
+    if any(worker.leases for worker in allocation.workers.values()):
+        poll_soon(state, allocation.site)  # Proof that they are dead takes a few more looks.
     state.review = True
 
 
