@@ -6,6 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 # Valid whatever a node's clock says. RFC 5280 gives the second date for "never expires".
 _FROM = datetime(1970, 1, 1, tzinfo=UTC)
@@ -41,5 +42,5 @@ def issue(run_id: str) -> tuple[bytes, bytes]:
         return secret + certify(role, key, x509.ExtendedKeyUsage([purpose])) + authority
 
     # One purpose each, so that a key which travels to the nodes cannot pose as the dispatcher.
-    purposes = x509.ExtendedKeyUsageOID
-    return key_file("dispatcher", purposes.SERVER_AUTH), key_file("peer", purposes.CLIENT_AUTH)
+    server, client = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
+    return key_file("dispatcher", server), key_file("peer", client)
