@@ -16,7 +16,7 @@ def python_version() -> str:
 
 def script_folder() -> str:
     """Where the user's script is, or the current directory in a notebook."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
     if script and os.path.isfile(script) and not sys.argv[0].endswith("__main__.py"):
         return os.path.dirname(os.path.realpath(script))
     return os.getcwd()

@@ -4,6 +4,7 @@ A pickle will not do: it differs with the hash seed, line numbers and the identi
 it says nothing about the code of a function that it names.
 """
 
+import enum
 import hashlib
 import marshal
 import pickle
@@ -84,6 +85,8 @@ class _Walk:
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
+        if isinstance(value, enum.Enum):  # It reduces to its name alone.
+            return "member", self._each([type(value), value.name, value.value])
         if isinstance(value, ModuleType):
             own = [value.__name__] if code.is_users(vars(value)) else []
             return "module", value.__name__, code.sources(own, None)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
@@ -15,6 +15,8 @@ from pilotage.client import code
 from pilotage.client.fingerprint import fingerprint
 from pilotage.wire import values
 from pilotage.wire.blobs import BlobStore
+
+T = TypeVar("T")
 
 _KEPT = 256
 _VERSIONS = 16  # Of one step. More are closures made in a loop, which need no spec each.
@@ -151,7 +153,7 @@ class Functions:
         return fingerprint(function) if self._marked else b""
 
 
-def _keep(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+def _keep(cache: dict[Any, T], key: Any, value: T) -> T:
     if len(cache) >= _KEPT:
         cache.clear()
     cache[key] = value

@@ -62,7 +62,8 @@ class Results:
     def result(self, job: int | str) -> Any:
         """What the job returned. Raises what its future would, if it has no result."""
         found = self._find("result", job)
-        subject, state, detail = f"Job {found['job']}", found["state"], found["detail"] or {}
+        subject, state = f"Job {found['job']}", found["state"]
+        detail: messages.Detail = found["detail"] or {}
         if found["result"] is None:
             raise PilotageError(f"{subject} has no result yet: it is {state}.")
         packed, store = b64decode(found["result"]), BlobStore(self._layout.blobs)
