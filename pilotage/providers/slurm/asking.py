@@ -32,9 +32,8 @@ def sbatch(site: Site, request: Request) -> list[str]:
         "sbatch",
         "--parsable",
         "--no-requeue",
-        # --output is a pattern, in which % and \ are special. The directory is taken as it is.
         f"--chdir={request.folder.absolute()}",
-        f"--output={launcher.LOG}",
+        f"--output={literal(str(request.folder.absolute() / launcher.LOG))}",
         "--open-mode=append",
         *_allocation(site, request),
         _script(request),
@@ -76,6 +75,11 @@ def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
 
 def scancel(cluster: str, ids: Sequence[str]) -> list[str]:
     return ["scancel", *_on(cluster), *ids]
+
+
+def literal(path: str) -> str:
+    """A path as a filename pattern. One backslash anywhere turns off all of the % symbols."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def clusters(site: Site) -> list[str]:
