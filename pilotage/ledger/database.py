@@ -4,6 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from pilotage.wire.errors import DataError
@@ -12,6 +13,7 @@ MIGRATIONS: list[str] = []
 """Scripts that lead from format 1 to 2, 2 to 3, and so on. `schema.sql` is the newest format."""
 
 _VARIABLES = 500  # Old builds of SQLite allow 999 in a statement.
+_ROWS = 50
 _PLAIN = frozenset(b"/-._0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -99,6 +101,15 @@ def select_in(db: sqlite3.Connection, sql: str, values: Sequence[Any]) -> Iterat
         size = min(_VARIABLES, 1 << (len(part) - 1).bit_length())
         part += part[-1:] * (size - len(part))
         yield from db.execute(sql.format("?" + ",?" * (size - 1)), part).fetchall()
+
+
+def insert_many(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Like `executemany`, but with many rows to a statement, which saves a seek for each."""
+    whole = len(rows) - len(rows) % _ROWS
+    if whole:
+        parts = (list(chain.from_iterable(rows[n : n + _ROWS])) for n in range(0, whole, _ROWS))
+        db.executemany(sql + f",{sql.partition('VALUES')[2]}" * (_ROWS - 1), parts)
+    db.executemany(sql, rows[whole:])
 
 
 def scalar(db: sqlite3.Connection, sql: str, *values: Any) -> int:

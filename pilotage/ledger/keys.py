@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
 
-from pilotage.ledger.database import scalar, select_in
+from pilotage.ledger.database import insert_many, scalar, select_in
 from pilotage.ledger.records import Definition
 
 FLUSH_AT = 50_000  # About 7 MB, and a pause of a tenth of a second.
@@ -26,7 +26,7 @@ class KeyIndex:
         self._recent.update(map(itemgetter(1, 0), definitions))
         if len(self._recent) >= FLUSH_AT:
             rows = [(bytearray(key), self._recent[key]) for key in sorted(self._recent)]
-            self._db.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?)", rows)
+            insert_many(self._db, "INSERT OR REPLACE INTO keys VALUES (?, ?)", rows)
             self._keyed = max(self._keyed, max(self._recent.values()))
             self._db.execute("UPDATE keyed SET job = ?", (self._keyed,))
             self._recent = {}

@@ -6,7 +6,7 @@ storing the row. So rows written for every job bind a bytearray, and '' for NULL
 
 import sqlite3
 
-from pilotage.ledger.database import storable, to_json
+from pilotage.ledger.database import insert_many, storable, to_json
 from pilotage.ledger.records import Changes, Definition
 from pilotage.wire.frames import encode
 
@@ -15,7 +15,8 @@ def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
     if changes.definitions:
         _define(db, changes.definitions)
     if changes.jobs:
-        db.executemany(
+        insert_many(
+            db,
             "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
             [
                 (job, spec, state, fence, attempt, worker or "", _json(tally), now)
@@ -23,8 +24,10 @@ def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
             ],
         )
     if changes.outcomes:
-        db.executemany(
-            "INSERT INTO outcomes VALUES (NULL, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?)",
+        insert_many(
+            db,
+            "INSERT OR FAIL INTO outcomes "
+            "VALUES (NULL, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?)",
             [
                 (job, attempt, by or "", verdict, at or now, took, peak, _json(more), bytearray(it))
                 for job, attempt, by, verdict, at, took, peak, more, it in changes.outcomes
@@ -47,7 +50,8 @@ def _json(value: object) -> str:
 
 
 def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
-    db.executemany(
+    insert_many(
+        db,
         "INSERT OR REPLACE INTO definitions "
         "VALUES (?, ?, nullif(?, ''), nullif(?, 0), nullif(?, ''), ?)",
         [
