@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pilotage.cli import cancel, dispatch, logs, run, status, web, worker
+from pilotage.cli import cancel, dispatch, doctor, init, logs, run, status, web, worker
 
 app = typer.Typer(
     help="Run Python functions and shell pipelines on SLURM and HTCondor.",
@@ -35,6 +35,8 @@ def _options(
     pass
 
 
+app.command()(init.init)
+app.command()(doctor.doctor)
 app.command()(run.run)
 app.command()(run.resubmit)
 app.command()(status.status)

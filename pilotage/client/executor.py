@@ -153,7 +153,7 @@ class Executor(Submitter):
         max_workers: int | None = None,
     ) -> None:
         endings.install()
-        if not isinstance(site, os.PathLike | Iterable | None):
+        if not isinstance(site, os.PathLike | Iterable | sites.Site | None):
             raise TypeError(f"site={site!r}: name a site. To limit jobs, write max_workers=N.")
         if setup is not None and not callable(setup):
             raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")

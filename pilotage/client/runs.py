@@ -23,6 +23,8 @@ def choose_sites(
     given: Path | Iterable[Path] | None, run: Path | None, max_workers: int
 ) -> list[site.Site]:
     """An empty list leaves an existing run with the sites that it has."""
+    if isinstance(given, site.Site):  # From `pilotage doctor`.
+        return [given]
     if given is not None:
         return site.load_all([given] if isinstance(given, str | os.PathLike) else given)
     if os.environ.get("PILOTAGE_SITE"):

@@ -1,0 +1,106 @@
+"""What a scheduler says that it offers, for `pilotage init` and `pilotage doctor`."""
+
+import getpass
+import json
+import os
+import re
+from dataclasses import dataclass, field
+
+from pilotage import units
+from pilotage.providers.commands import Commands
+from pilotage.providers.slurm import asking
+from pilotage.wire.errors import SiteError, Tempfail
+
+PROGRAMS = {
+    "slurm": ("sbatch", "salloc", "srun", "squeue", "scancel", "sinfo"),
+    "htcondor": ("condor_submit", "condor_q", "condor_rm", "condor_history", "condor_status"),
+}
+_LIMIT = 30.0
+_MARK = "pilotage|"
+
+
+@dataclass
+class Partition:
+    """Its sizes are those of its smallest node, so that a request for them fits any."""
+
+    name: str
+    cores: int
+    memory: int
+    gpus: int
+    nodes: int = 1
+    walltime: float | None = None
+    state: str = "up"
+    default: bool = False
+
+
+@dataclass
+class Survey:
+    partitions: list[Partition]
+    accounts: list[str] = field(default_factory=list)  # The user's default comes first.
+
+
+def take(provider: str) -> Survey:
+    commands = Commands(asking.environment(os.environ))
+    if provider == "htcondor":
+        attributes = "Machine,TotalCpus,TotalMemory,TotalGPUs"
+        return Survey(
+            parse_slots(_ask(commands, "condor_status", "-json", "-attributes", attributes))
+        )
+    listing = _ask(
+        commands, "sinfo", "--noheader", "--exact", f"--format={_MARK}%P|%a|%l|%D|%c|%m|%G"
+    )
+    # Without accounting this fails, and any account or none is accepted.
+    user = ["show", "user", getpass.getuser(), "withassoc", "format=DefaultAccount,Account"]
+    reply = commands.run(["sacctmgr", "--noheader", "--parsable2", *user], limit=_LIMIT)
+    rows = [line.split("|") for line in reply.stdout.splitlines() if line.count("|") == 1]
+    accounts = [name for row in rows for name in row if name] if reply.exit == 0 else []
+    return Survey(parse_partitions(listing), list(dict.fromkeys(accounts)))
+
+
+def _ask(commands: Commands, *command: str) -> str:
+    reply = commands.run(command, limit=_LIMIT)
+    if reply.exit == 127:
+        raise SiteError(
+            f"{command[0]} is not on the PATH. Work on a login node, or load its module."
+        )
+    if reply.exit != 0:
+        raise Tempfail(f"{command[0]} failed: {reply.said}\nTry again when the scheduler answers.")
+    return reply.stdout
+
+
+def parse_partitions(listing: str) -> list[Partition]:
+    found: dict[str, Partition] = {}
+    pattern = rf"^{re.escape(_MARK)}([^|*]+)(\*?)\|(\w+)\|([^|]*)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$"
+    for name, star, state, limit, nodes, cores, memory, gres in re.findall(pattern, listing, re.M):
+        gpus = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)(?=$|[,(])", gres.strip())))
+        sizes = int(cores), int(memory) * 2**20, gpus
+        known = found.setdefault(name, Partition(name, *sizes, 0, _limit(limit), state, bool(star)))
+        known.nodes += int(nodes)
+        known.cores, known.memory, known.gpus = map(
+            min, sizes, (known.cores, known.memory, known.gpus)
+        )
+    return list(found.values())
+
+
+def _limit(text: str) -> float | None:
+    """sinfo leaves out the hours of a limit under one, and writes `infinite` for none."""
+    try:
+        return units.duration(f"0:{text}" if text.count(":") == 1 else text)
+    except ValueError:
+        return None
+
+
+def parse_slots(listing: str) -> list[Partition]:
+    """An HTCondor pool as one partition. Its GPUs are the most that a machine has."""
+    try:
+        ads = json.loads(listing[listing.find("[") :] or "[]")
+    except ValueError:
+        return []
+    machines = {ad.get("Machine"): ad for ad in ads}.values()
+
+    def numbers(name: str) -> list[int]:
+        return [int(ad[name]) for ad in machines if isinstance(ad.get(name), int | float)] or [0]
+
+    cores, memory = min(numbers("TotalCpus")), min(numbers("TotalMemory")) * 2**20
+    pool = Partition("pool", cores, memory, max(numbers("TotalGPUs")), len(machines), default=True)
+    return [pool] if machines else []
