@@ -1,0 +1,76 @@
+"""The variables and the import path that a job gets."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+_SCHEDULER = re.compile(
+    "(SLURMD?|SRUN|SBATCH|SALLOC|_?CONDOR|PMIX?|OMPI_COMM_WORLD)_|BATCH_SYSTEM$"
+    "|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$"
+)
+_NODE = ("HOSTNAME", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
+_BEFORE_INIT = "PILOTAGE_BEFORE_INIT"
+_THREADS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS"),
+)
+# These describe the workers' own step. An `srun` or `mpiexec` in a job would take them as orders.
+_STEP = re.compile(
+    "SLURM_(STEP|CPU_BIND|MEM_BIND|NTASKS|NPROCS|PROCID|LOCALID|GTIDS|DISTRIBUTION|SRUN_COMM"
+    "|CPUS_PER_TASK|TRES_PER_TASK|TASK_PID|EXPORT_ENV|PMI)|SRUN_CPUS_PER_TASK|PMIX?_|OMPI_COMM_"
+    "|OMPI_(MCA_(ess|orte|pmix|mpi_oversubscribe|initial_wdir|shmem)|APP_|ARGV|COMMAND|FI|NUM|UNIV)"
+)
+
+
+def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """The submitter's variables, under those that the scheduler and `init` set on this node."""
+    merged = {name: value for name, value in submitter.items() if not _SCHEDULER.match(name)}
+    before = own.get(_BEFORE_INIT)
+    for name, value in own.items():
+        changed = before is not None and f"\n{name}={value}\n" not in f"\n{before}\n"
+        if changed or not submitter or name in _NODE or _SCHEDULER.match(name):
+            merged[name] = value
+    if before and submitter:
+        for name in re.findall(r"^(\w+)=", before, re.MULTILINE):
+            if name not in own:  # `init` unset it.
+                merged.pop(name, None)
+    merged.pop(_BEFORE_INIT, None)
+    # Left in place, these make an MPI program take itself for a rank of the workers' launch.
+    return {name: value for name, value in merged.items() if not _STEP.match(name)}
+
+
+def for_slot(cores: int, gpus: Sequence[str], node_has_gpus: bool) -> dict[str, str]:
+    variables = dict.fromkeys((*_THREADS, "PILOTAGE_CORES"), str(cores))
+    if node_has_gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    return variables
+
+
+def for_nodes(nodes: Sequence[str], cores: int, launcher: str, slurm: bool) -> dict[str, str]:
+    """The job's nodes, and a prefix that starts one task on each of its cores on each of them."""
+    tasks = str(len(nodes) * cores)
+    if slurm and launcher != "mpiexec":
+        # The workers' step holds every core, so this one must be allowed to overlap it.
+        launch = ["srun", "--overlap", f"--nodes={len(nodes)}", f"--ntasks={tasks}"]
+        launch += [f"--ntasks-per-node={cores}", "--cpus-per-task=1", "--cpu-bind=none"]
+        launch += [f"--nodelist={','.join(nodes)}"]
+    else:
+        hosts = ",".join(f"{node}:{cores}" for node in nodes)
+        launch = ["mpiexec", "-n", tasks, "-host", hosts]
+    found = {"PILOTAGE_NODES": ",".join(nodes), "PILOTAGE_LAUNCH": shlex.join(launch)}
+    if slurm:
+        found["SLURM_OVERLAP"] = "1"  # For the `srun` with which `mpiexec` starts its daemons.
+    return found
+
+
+def import_path(submitter: Sequence[str], own: Sequence[str]) -> list[str]:
+    """The user's folders, then this Python's own, then the packages of the submitter's Python."""
+    folders, packages = [], []
+    for entry in submitter:
+        name = os.path.basename(entry)
+        if name in ("site-packages", "dist-packages"):
+            packages.append(entry)
+        elif not re.fullmatch(r"python3\.?\d+t?(\.zip)?|lib-dynload", name):
+            folders.append(entry)
+    return list(dict.fromkeys([*folders, *own, *packages]))

@@ -1,0 +1,121 @@
+"""What the agent and a job process say to each other, and the job process's end of it.
+
+The agent writes a batch of jobs to one pipe, and a numbered claim for each to another. A job
+starts only when its claim has been read. The agent can read claims too, so it can always take back
+exactly the jobs that have not started, and after a crash it knows which one had.
+
+Each report is written at once, so that a later crash cannot lose it, but the agent wakes only when
+the bell is rung. A job that printed is reported only with the agent's leave to go on, so that no
+output is put down to the next job.
+"""
+
+import contextlib
+import marshal
+import os
+import select
+import struct
+import threading
+from typing import Any, NamedTuple, Optional
+
+NUMBER = struct.Struct("I")
+
+# Besides verdicts, a report may start with one of these.
+PROGRESS = "progress"
+PREPARED = "prepared"  # The setup function has returned, and the job's own time begins.
+
+
+class Ends(NamedTuple):
+    """One side's descriptors."""
+
+    orders: int
+    claims: int
+    reports: int
+    bell: int
+    lifeline: int
+    stdout: int  # Both sides can read these two. The job process only looks.
+    stderr: int
+
+
+class Task(NamedTuple):
+    """One job, as a job process needs it."""
+
+    job: int
+    attempt: int
+    payload: bytes
+    more: Optional[dict[str, Any]]  # Of needs, outputs, variables, directory and outgoing.
+
+
+def frame(value: Any) -> bytes:
+    data = marshal.dumps(value)
+    return NUMBER.pack(len(data)) + data
+
+
+def unframe(buffer: bytes) -> tuple[list[Any], bytes]:
+    """The whole frames at the start of a buffer, and the rest of it."""
+    values, start, size = [], 0, len(buffer)
+    while start + 4 <= size:
+        end = start + 4 + NUMBER.unpack_from(buffer, start)[0]
+        if end > size:
+            break
+        values.append(marshal.loads(buffer[start + 4 : end]))
+        start = end
+    return values, buffer[start:]
+
+
+class Line:
+    """A job process's connection to its agent."""
+
+    def __init__(self, ends: Ends) -> None:
+        self._ends = ends
+        self._orders = open(ends.orders, "rb", closefd=False)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._unrung = False
+        self._claims = _poll(select.POLLIN, ends.claims)
+        self._room = _poll(select.POLLOUT, ends.reports)
+        self._printed = _poll(select.POLLIN, ends.stdout, ends.stderr)
+
+    def claim(self) -> Optional[int]:
+        """Wait for the number of the next job. None says that there will be no more."""
+        while True:
+            try:
+                data = os.read(self._ends.claims, 4)
+            except BlockingIOError:
+                self.ring()
+                self._claims.poll()
+            else:
+                return NUMBER.unpack(data)[0] if data else None
+
+    def batch(self) -> Any:
+        return marshal.loads(self._orders.read(NUMBER.unpack(self._orders.read(4))[0]))
+
+    def ring(self) -> None:
+        if self._unrung:
+            self._unrung = False
+            os.write(self._ends.bell, b".")
+
+    def tell(self, report: tuple[Any, ...]) -> None:
+        data = frame(report)
+        with self._lock:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    data = data[os.write(self._ends.reports, data) :]
+                self._unrung = True
+                if not data:
+                    return
+                self.ring()
+                self._room.poll()
+
+    def finish(self, outcome: tuple[Any, ...], urgent: bool) -> None:
+        printed = bool(self._printed.poll(0))
+        self.tell((*outcome, printed))
+        if printed or urgent:
+            self.ring()
+        if printed:
+            os.read(self._ends.bell, 1)
+
+
+def _poll(events: int, *descriptors: int) -> "select.poll":
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, events)
+    return poll

@@ -1,0 +1,117 @@
+"""Which leased job starts next, and on which cores and GPUs. No I/O."""
+
+from collections import deque
+from typing import Any, NamedTuple, Optional
+
+from pilotage.wire.messages import Context, Detail, Extra, Needs, Spec
+
+Key = tuple[int, int]  # A job and its fence.
+
+_BATCH_MICROSECONDS = 4000  # Tiny jobs go to a process this much work at a time,
+_BATCH_JOBS = 256  # within what a pipe takes in one atomic write of their claims.
+_STEPS_KEPT = 1024
+
+
+class Outcome(NamedTuple):
+    """One row of `Results`, after the job and its fence."""
+
+    verdict: str
+    start: int = 0
+    duration: int = 0
+    peak: int = 0
+    result: bytes = b""
+    detail: Optional[Detail] = None
+
+
+class Job:
+    """One lease."""
+
+    # Most jobs never change these, and class attributes cost them nothing.
+    needs: Optional[Needs] = None
+    place: Any = None  # Where it runs on a node that shares no files.
+    announced = False
+    recalled = False
+    doom = ""  # The verdict that it gets when it has been killed.
+    withheld = False  # It is over, but its result waits for its uploads.
+    spooled = False
+    outcome: Optional[Outcome] = None
+
+    def __init__(
+        self,
+        key: Key,
+        attempt: int,
+        spec: Spec,
+        context: Context,
+        payload: bytes,
+        extra: Optional[Extra],
+    ) -> None:
+        self.key = key
+        self.attempt = attempt
+        self.spec = spec
+        self.context = context
+        self.payload = payload
+        self.extra = extra
+
+    @property
+    def memory(self) -> int:
+        return self.extra.get("memory", self.spec.memory) if self.extra else self.spec.memory
+
+
+class Slot(NamedTuple):
+    """A share of the node, which runs its jobs one after another."""
+
+    cores: tuple[int, ...]
+    gpus: tuple[int, ...]
+    memory: int
+
+
+class Slots:
+    def __init__(self, cores: int, memory: int, gpus: int) -> None:
+        self.queue: deque[Job] = deque()
+        self._whole = cores, memory, gpus
+        self._cores = list(range(cores))
+        self._memory = memory
+        self._gpus = list(range(gpus))
+        self._durations: dict[str, float] = {}
+
+    def take(self) -> Optional[tuple[Slot, list[Job]]]:
+        """The next jobs, if the first in the queue fits. None overtakes it, so none starves."""
+        if not self.queue or not self._cores:
+            return None
+        first = self.queue[0]
+        # A job that is larger than the node gets all of it, rather than block the queue for ever.
+        asked = first.spec.cores, first.memory, first.spec.gpus
+        cores, memory, gpus = map(min, asked, self._whole)
+        if cores > len(self._cores) or memory > self._memory or gpus > len(self._gpus):
+            return None
+        jobs = self._batch(len(self._cores) // max(cores, 1))
+        slot = Slot(tuple(self._cores[:cores]), tuple(self._gpus[:gpus]), memory)
+        del self._cores[:cores], self._gpus[:gpus]
+        self._memory -= memory
+        return slot, jobs
+
+    def _batch(self, free: int) -> list[Job]:
+        queue = self.queue
+        first = queue.popleft()
+        jobs, spec, memory = [first], first.spec, first.memory
+        duration = self._durations.get(spec.step)
+        if duration is not None:
+            limit = min(_BATCH_JOBS, int(_BATCH_MICROSECONDS / (duration + 1)))
+            for _ in range(min(limit - 1, len(queue) // free)):
+                job = queue[0]
+                if job.spec is not spec or ((job.extra or first.extra) and job.memory != memory):
+                    break
+                jobs.append(queue.popleft())
+        return jobs
+
+    def release(self, slot: Slot) -> None:
+        self._cores = sorted((*self._cores, *slot.cores))
+        self._gpus = sorted((*self._gpus, *slot.gpus))
+        self._memory += slot.memory
+
+    def observe(self, step: str, microseconds: float) -> None:
+        """Learn how long a step's jobs take. One long job ends batching at once."""
+        if len(self._durations) > _STEPS_KEPT:
+            self._durations.clear()
+        known = self._durations.get(step, microseconds)
+        self._durations[step] = max(microseconds, (known + microseconds) / 2)

@@ -1,0 +1,24 @@
+import pytest
+
+from pilotage.worker import bundle
+from tests.worker.scripted import Scripted
+
+
+@pytest.fixture(scope="session")
+def worker_zip(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundle") / "worker.zip"
+    bundle.build(path)
+    return path
+
+
+@pytest.fixture
+def scripted(tmp_path, worker_zip):
+    dispatcher = Scripted(tmp_path, worker_zip)
+    yield dispatcher
+    dispatcher.close()
+
+
+@pytest.fixture
+def node(scripted):
+    """A dispatcher with a welcomed worker of two cores."""
+    return scripted.start().accept()
