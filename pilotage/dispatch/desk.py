@@ -120,8 +120,10 @@ class Desk:
             self._edge.run(errand)
 
     def _move_aside(self, aside: MoveAside) -> None:
-        [outcome] = self.ledger.outcomes([aside.job])
-        recorded = (outcome[7] or {}).get("outputs", aside.declared)
+        outcomes = self.ledger.outcomes([aside.job])
+        if not outcomes:
+            return  # It was superseded while leased, and never started.
+        recorded = (outcomes[0][7] or {}).get("outputs", aside.declared)
         directory = self.definitions.context_of(aside.spec).directory
         self.check_hold()
         self._edge.move_aside(aside.job, aside.attempt, directory, recorded)

@@ -178,6 +178,8 @@ def on_polled(
 ) -> None:
     began, site.poll_began, state.review = site.poll_began, None, True
     assert began is not None
+    # Polls that outlast their gap must leave a moment in which nothing is outstanding.
+    site.next_poll = max(site.next_poll, state.now + _CLOSING_GAP)
     if isinstance(listing, o.Unknown):
         site.failed_calls += 1
         if site.failed_calls == 2 and state.closing is None:
@@ -245,15 +247,16 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     if stillborn and ended.reason in ("finished", "failed", "held"):
         on_stillborn(state, allocation, ended.said)
     if ended.reason == "walltime":
-        for number, seconds in allocation.cut.items():
+        for number, (seconds, span) in allocation.cut.items():
             if job := state.jobs.get(number):
-                verdicts.cut_by_walltime(state, job, seconds, max(allocation.cut.values()))
+                verdicts.cut_by_walltime(state, job, seconds, span)
         allocation.cut.clear()
     dead = set(map(_short, ended.dead))
     for worker in allocation.workers.values():
         if _short(worker.hello.node) in dead and not worker.connected:
             worker.deadline = min(worker.deadline, state.now)
-            worker.crashed = ended.reason == "failed"
+            if ended.reason == "failed" and not worker.dead:
+                worker.suspects = frozenset(worker.leases)
 
 
 def _on_unlisted(state: State, allocation: Allocation) -> None:

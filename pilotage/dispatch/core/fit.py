@@ -64,7 +64,11 @@ def has_room(worker: Worker, shape: Shape) -> bool:
 
 
 def occupy(worker: Worker, shape: Shape, sign: int) -> None:
-    worker.cores += sign * (worker.hello.cores if takes_whole_workers(shape) else shape.cores)
+    if takes_whole_workers(shape):
+        worker.cores += sign * worker.hello.cores
+        worker.reserved = sign > 0
+    else:
+        worker.cores += sign * shape.cores
     worker.memory += sign * shape.memory
     worker.gpus += sign * shape.gpus
 
@@ -76,7 +80,7 @@ def refile(state: State, worker: Worker) -> None:
         state.free[worker] = None
     else:
         state.free.pop(worker, None)
-    if available and not worker.stalled:
+    if available and not (worker.stalled or worker.reserved):
         state.roomy[worker] = None
     else:
         state.roomy.pop(worker, None)

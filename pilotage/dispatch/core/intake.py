@@ -91,7 +91,7 @@ class _Intake:
             ):
                 return False
         if job.worker:
-            jobs.note(job, fate="supersede")
+            jobs.note(job, fate="supersede", outdated=True)
             jobs.kill(state, job)
         elif job.state != WAITING or job.spec.id != spec.id or extra != recorded.extra:
             jobs.restart(state, job)
@@ -108,15 +108,18 @@ class _Intake:
         state, keys = self.state, dependency_keys(extra)
         job.blockers = set() if keys else None
         obstacle = self._block(job, keys) if keys else None
-        jobs.watch(state, job, self.client)
+        stranded = min(state.stranded.keys() & job.blockers, default=0) if job.blockers else 0
+        if obstacle or (stranded and not job.worker):
+            jobs.watch_alone(state, job, self.client)
+        else:
+            jobs.watch(state, job, self.client)
         if obstacle and job.worker:
             jobs.cancel(state, job)
         elif obstacle:
             outcome = jobs.without_attempt(job, m.CANCELLED, "dependency", obstacle)
             jobs.finish(state, job, m.CANCELLED, outcome)
-        elif job.blockers and state.stranded and not job.worker:
-            for number in job.blockers.intersection(state.stranded):
-                jobs.strand(state, job, state.stranded[number])
+        elif stranded and not job.worker:
+            jobs.strand(state, job, state.stranded[stranded])
 
     def _block(self, job: Job, keys: Iterable[bytes]) -> str | None:
         """Add the job's blockers, or say why it can never run."""

@@ -17,7 +17,7 @@ from typing import Any
 
 from pilotage.dispatch.core import fit, lanes
 from pilotage.dispatch.core.instructions import Grant, MoveAside
-from pilotage.dispatch.core.state import LEASED, RUNNING, WAITING, Client, Job, State, Worker
+from pilotage.dispatch.core.state import LEASED, RUNNING, WAITING, Client, Job, Lane, State, Worker
 from pilotage.ledger.records import Outcome
 from pilotage.wire.messages import (
     CANCELLED,
@@ -52,6 +52,10 @@ def note(job: Job, **facts: Any) -> None:
     job.tally = {name: value for name, value in merged.items() if value is not None} or None
 
 
+def is_outdated(job: Job) -> bool:
+    return job.tally is not None and "outdated" in job.tally
+
+
 def create(state: State, spec: Spec) -> Job:
     job = state.jobs[state.next_job] = Job(state.next_job, spec)
     state.next_job += 1
@@ -81,7 +85,19 @@ def respecify(state: State, job: Job, spec: Spec) -> None:
 
 
 def watch(state: State, job: Job, client: Client) -> None:
-    """The client waits for the job, in place of any that vanished."""
+    """The client waits for the job, in place of any that vanished, and for what blocks it."""
+    watch_alone(state, job, client)
+    blocked = [job] if job.blockers else None
+    while blocked:  # A dependency that stayed parked would keep the job waiting for ever.
+        for number in sorted(blocked.pop().blockers or ()):
+            blocker = state.jobs[number]
+            if client not in blocker.watchers:
+                watch_alone(state, blocker, client)
+                blocked.append(blocker)
+
+
+def watch_alone(state: State, job: Job, client: Client) -> None:
+    """As `watch`, but whatever blocks the job stays as it is."""
     state.stranded.pop(job.id, None)
     if client not in job.watchers:
         if job.watchers:
@@ -89,6 +105,8 @@ def watch(state: State, job: Job, client: Client) -> None:
         else:
             job.watchers = client.alone
             client.jobs += 1
+            if job.worker:
+                _charge_owner(job)
     if job.state == RUNNING and client.connected:
         state.out.batch(client.id, Started, lambda: Started([])).jobs.append(job.id)
     lanes.enqueue(state, job)
@@ -109,6 +127,18 @@ def _set_watchers(state: State, job: Job, watchers: tuple[Client, ...]) -> None:
     for client in watchers:
         client.jobs += 1
     job.watchers = watchers[0].alone if len(watchers) == 1 else watchers
+    if job.worker and watchers:
+        _charge_owner(job)
+
+
+def _charge_owner(job: Job) -> None:
+    """Count a lease against the job's new owner, so that `max_workers` outlasts a takeover."""
+    assert job.lane is not None
+    before, owner, shape = job.lane.owner, job.watchers[0], job.lane.shape
+    for client, sign in ((before, -1), (owner, 1)):
+        client.leases += sign
+        client.cores += sign * shape.cores
+    job.lane = Lane(owner, shape)
 
 
 def kill(state: State, job: Job) -> None:

@@ -86,6 +86,7 @@ class Worker:
     id: str
     hello: WorkerHello
     allocation: Allocation | None
+    came: float
     heard: float
     deadline: float  # When its guard has surely killed its jobs.
     connected: bool = False
@@ -97,12 +98,14 @@ class Worker:
     cores: int = 0
     memory: int = 0
     gpus: int = 0
+    reserved: bool = False  # For a job that takes it whole, though its agent may see room.
     reported: float = 0.0  # When it last finished a job, or began to prefetch.
     stalled: bool = False  # Its prefetched jobs were recalled, and none has finished since.
     prefetch_level: int | None = None  # Of its least urgent prefetched job.
     spool_due: float = 0.0  # NEVER while its spool is being read.
     spool_asked: float = 0.0
-    crashed: bool = False  # Its allocation failed, perhaps by a job's doing.
+    dead: str = ""  # How it died, on its guard's word. Its spool is still to be read.
+    suspects: frozenset[int] = frozenset()  # The jobs that may have taken it down.
 
 
 @dataclass(slots=True, eq=False)
@@ -128,7 +131,8 @@ class Allocation:
     suspended: bool = False
     given_back: bool = False
     span: float = 0.0
-    cut: dict[int, float] = field(default_factory=dict)  # Interrupted jobs, and their durations.
+    # Interrupted jobs: how long each had run, and how long its worker had.
+    cut: dict[int, tuple[float, float]] = field(default_factory=dict)
 
 
 class Capacity(NamedTuple):

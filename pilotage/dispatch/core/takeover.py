@@ -24,10 +24,10 @@ def restore(state: State, snapshot: Snapshot, specs: intake.Specs) -> None:
             _adopt(state, job, house, worker, status)
     for number, blockers in snapshot.blockers.items():
         job = state.jobs[number]
-        job.blockers = set(blockers)
-        for blocker in blockers:
-            if blocker in state.jobs:
-                intake.add_dependant(state.jobs[blocker], job)
+        # A dependency that has ended badly was done once, or this job would have ended with it.
+        job.blockers = {blocker for blocker in blockers if blocker in state.jobs}
+        for blocker in job.blockers:
+            intake.add_dependant(state.jobs[blocker], job)
     if state.stay:
         state.clients[house.id] = house
         for job in state.jobs.values():

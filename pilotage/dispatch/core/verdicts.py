@@ -9,6 +9,7 @@ A job's tally holds what its earlier attempts left:
     at_least   the seconds that it seems to need, after the walltime cut it off
     outlived   whole allocations that it ran for in vain
     fate       "cancel" or "supersede", once the current attempt is dead
+    outdated   the current attempt runs an earlier definition, so its result is worthless
     stale      the superseded attempt whose outputs are still to be moved aside
     lent       the other workers of its multi-node lease
 """
@@ -40,7 +41,7 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     if verdict == m.UNSTARTED:
         job.attempt -= 1
     fate = job.tally.get("fate") if job.tally else None
-    if verdict == m.DONE and fate != "supersede":
+    if verdict == m.DONE and not (fate and jobs.is_outdated(job)):
         succeed(state, job, worker, outcome)
     elif fate:
         if verdict != m.UNSTARTED:
@@ -145,7 +146,7 @@ def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None
         cut_by_walltime(state, job, seconds, worker.span)
     elif worker.allocation and seconds:
         # Only the scheduler can say, later, whether the signal was the walltime's.
-        worker.allocation.cut[job.id] = seconds
+        worker.allocation.cut[job.id] = seconds, state.now - worker.came
 
 
 def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None:

@@ -20,7 +20,8 @@ def record(state: State, worker: Worker, status: str, said: str = "") -> None:
 
 def enrol(state: State, hello: m.WorkerHello) -> Worker:
     allocation = state.allocations.get(hello.allocation)
-    worker = state.workers[hello.worker] = Worker(hello.worker, hello, allocation, 0.0, 0.0)
+    worker = Worker(hello.worker, hello, allocation, state.now, 0.0, 0.0)
+    state.workers[worker.id] = worker
     worker.stopping = bool(hello.allocation) and allocation is None
     if hello.time_left is not None:
         worker.span = hello.time_left
@@ -38,8 +39,8 @@ def renew(state: State, worker: Worker) -> None:
 def on_hello(state: State, hello: m.WorkerHello) -> bool:
     """Whether to take this connection as the worker's."""
     worker = state.workers.get(hello.worker)
-    if worker and hello.link <= worker.hello.link:
-        return False  # Overtaken by a later hello, so its list of leases is out of date.
+    if worker and (worker.dead or hello.link <= worker.hello.link):
+        return False  # Overtaken by later news, so its list of leases is out of date.
     # The first `time_left` is kept, since it says how long a whole allocation is.
     time_left = worker.hello.time_left if worker else hello.time_left
     stored = hello._replace(jobs=[], fences=[], time_left=time_left)
@@ -53,6 +54,8 @@ def on_hello(state: State, hello: m.WorkerHello) -> bool:
     _reconcile(state, worker, set(zip(hello.jobs, hello.fences, strict=True)))
     if worker.stopping or state.closing is not None:
         allocations.stop(state, worker, "its allocation is no longer wanted")
+    # What it prefetched before may wait behind a long job. `refile` undoes this if there is none.
+    state.prefetching[worker], worker.reported = None, state.now
     fit.refile(state, worker)
     state.review = True
     return True
@@ -108,7 +111,7 @@ def on_progress(state: State, worker: Worker, progress: m.Progress) -> None:
 def would_accept(state: State, worker: str, number: int, fence: int) -> Job | None:
     """The job, if this worker's report that it is done would be its outcome."""
     job = state.jobs.get(number)
-    if job is None or job.fence != fence or (job.tally or {}).get("fate") == "supersede":
+    if job is None or job.fence != fence or jobs.is_outdated(job):
         return None
     # A job that was given up and has not been leased again still takes its late result.
     return job if job.state == WAITING or (job.worker and job.worker.id == worker) else None
@@ -139,25 +142,33 @@ def on_results(state: State, worker: Worker, results: m.Results) -> None:
 
 def on_obituary(state: State, obituary: m.Obituary) -> None:
     worker = state.workers.get(obituary.worker)
-    if worker is None:
+    if worker is None or worker.dead:
         return
-    suspects = set(worker.leases if obituary.suspects is None else obituary.suspects)
-    bury(state, worker, "its worker died" if suspects else "its worker was stopped", suspects)
+    worker.suspects = frozenset(worker.leases if obituary.suspects is None else obituary.suspects)
+    worker.dead = "its worker died" if worker.suspects else "its worker was stopped"
+    if worker.connected:
+        state.out.errands.append(HangUp(worker.id))
+        worker.connected = False
+        fit.refile(state, worker)
+    # It may have finished jobs while it had no dispatcher, so its spool comes before its burial.
+    worker.deadline = state.now
+    if worker.spool_due != NEVER:
+        _read_spool(state, worker)
 
 
 def on_goodbye(state: State, worker: Worker, goodbye: m.Goodbye) -> None:
-    bury(state, worker, goodbye.reason, set())
+    bury(state, worker, goodbye.reason)
     if worker.allocation:
         allocations.on_deserted(state, worker.allocation, goodbye.reason)
 
 
-def bury(state: State, worker: Worker, why: str, suspects: set[int]) -> None:
+def bury(state: State, worker: Worker, why: str) -> None:
     """Forget a worker whose attempts are all dead."""
     if worker.connected:
         state.out.errands.append(HangUp(worker.id))
     worker.connected = False
     for job in list(worker.leases.values()):
-        _lose(state, job, worker, m.SUSPECT if job.id in suspects else m.INTERRUPTED, why)
+        _lose(state, job, worker, m.SUSPECT if job.id in worker.suspects else m.INTERRUPTED, why)
     fit.refile(state, worker)
     record(state, worker, "gone", why)
     del state.workers[worker.id]
@@ -182,13 +193,13 @@ def on_spool_read(state: State, worker: Worker) -> None:
     allocation = worker.allocation
     ended = allocation is not None and allocation.state == "ended"
     why = allocation.said if allocation and ended else f"no word from {worker.hello.node}"
-    bury(state, worker, why, set(worker.leases) if worker.crashed else set())
+    bury(state, worker, worker.dead or why)
     if allocation:
         allocations.on_deserted(state, allocation, why)
 
 
 def _is_suspended(worker: Worker) -> bool:
-    return worker.allocation is not None and worker.allocation.suspended
+    return worker.allocation is not None and worker.allocation.suspended and not worker.dead
 
 
 def on_tick(state: State) -> None:
@@ -207,11 +218,16 @@ def on_tick(state: State) -> None:
 def _look_after(state: State, worker: Worker, silent: bool) -> None:
     allocation = worker.allocation
     if not worker.leases and allocation and allocation.state == "ended":
-        bury(state, worker, allocation.said, set())
+        bury(state, worker, allocation.said)
         return
     if silent:
         for job in [job for job in worker.leases.values() if job.spec.reentrant]:
             _lose(state, job, worker, m.INTERRUPTED, "it is reentrant, and its worker fell silent")
     if worker.spool_due != NEVER and state.now >= min(worker.spool_due, worker.deadline):
-        worker.spool_due, worker.spool_asked = NEVER, state.now
-        state.out.errands.append(ReadSpool(worker.id, allocation.number if allocation else None))
+        _read_spool(state, worker)
+
+
+def _read_spool(state: State, worker: Worker) -> None:
+    worker.spool_due, worker.spool_asked = NEVER, state.now
+    allocation = worker.allocation
+    state.out.errands.append(ReadSpool(worker.id, allocation.number if allocation else None))

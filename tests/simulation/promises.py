@@ -1,0 +1,175 @@
+"""The promises, checked against what really executes, what is committed and what is said."""
+
+from collections import Counter, defaultdict
+
+from pilotage.dispatch.core.instructions import Ask
+from pilotage.wire import messages as m
+from tests.simulation.timeline import Violation
+
+_ENDS = m.DONE, m.FAILED, m.CANCELLED
+_OWN_FAULTS = m.FAILED, m.OUT_OF_MEMORY, m.TEMPFAIL
+
+
+def require(condition, *words):
+    if not condition:
+        raise Violation(" ".join(map(str, words)))
+
+
+class Promises:
+    def __init__(self, world):
+        self.world = world
+        self.attempts = []
+        self.asides = []
+        self.cancelled = set()  # The jobs that some user asked to cancel.
+        # What is committed:
+        self.rows = {}
+        self.tasks = {}
+        self.outcomes = {}
+        self.allocations = {}
+        self._ids = {}
+        self._succeeded = {}  # For each job, the results that it has had.
+        self._unsuccessful = set()  # Jobs that have failed or been cancelled at some time.
+        self._by_job = defaultdict(list)
+        self._executing = defaultdict(list)
+        self._spooled = {}
+        self._counts = Counter()
+
+    # --- What executes
+
+    def began(self, attempt):
+        number, fence = attempt.job.key
+        for other in self._by_job[number]:
+            require(other.job.key[1] != fence, "one lease ran twice:", attempt)
+        self.attempts.append(attempt)
+        self._by_job[number].append(attempt)
+        given = attempt.job.needs.results if attempt.job.needs else []
+        require(len(given) == len(attempt.task.needs), "wrong arguments for", attempt)
+        for task, result in zip(attempt.task.needs, given, strict=True):
+            results = self._succeeded.get(self._ids[task.key], ())
+            require(result in results, attempt, "was given no result of", task.name)
+
+    def executes(self, attempt):
+        self.world.say(attempt, "executes")
+        number = attempt.job.key[0]
+        if not attempt.job.spec.reentrant:
+            others = self._executing[number]
+            require(not others, "overlap:", attempt, "executes beside", *others)
+            row = self.rows.get(number)
+            require(not row or row[2] not in _ENDS, "overlap:", attempt, "executes after its end")
+        self._executing[number].append(attempt)
+
+    def rests(self, attempt):
+        self.world.say(attempt, "stops")
+        self._executing[attempt.job.key[0]].remove(attempt)
+
+    def spooled(self, job):
+        if job.outcome.verdict == m.DONE and not job.spec.reentrant:
+            self._spooled[job.key] = self.world.now
+
+    def moved_aside(self, job, attempt):
+        self.asides.append((job, attempt))
+        for other in self._executing[job]:
+            require(other.job.spec.reentrant, "outputs were moved aside under", other)
+
+    # --- What is committed
+
+    def committed(self, written):
+        for changes in written:
+            redefined = set()
+            for number, key, payload, _ in changes.definitions:
+                require(self._ids.setdefault(key, number) == number, "two jobs have one key")
+                task = self.world.tasks[payload]
+                if number in self.tasks and self.tasks[number].payload != payload:
+                    redefined.add(number)
+                self.tasks[number] = task
+            for outcome in changes.outcomes:
+                self.outcomes[outcome[0]] = outcome
+                if outcome[3] in (m.FAILED, m.CANCELLED):
+                    self._unsuccessful.add(outcome[0])
+                if outcome[7] and outcome[7].get("cause") == "lost":
+                    self._check_loss(outcome[0])
+            self._unsuccessful.update(n for n, row in changes.jobs.items() if row[2] in _ENDS[1:])
+            for number, row in changes.jobs.items():
+                self._change(self.rows.get(number), row, number in redefined)
+            self.allocations.update((row.name, row) for row in changes.allocations.values())
+        if any(changes.jobs or changes.counts for changes in written):
+            self._check_counts()
+
+    def _check_loss(self, number):
+        written = self._spooled.get((number, self.rows[number][3]), self.world.now)
+        require(self.world.now - written < self.world.period + 1, "lost: the spool of job", number)
+
+    def _change(self, old, row, redefined):
+        number, spec, state, fence = row[:4]
+        self.rows[number] = row
+        self._counts[spec, state] += 1
+        if old:
+            self._counts[old[1], old[2]] -= 1
+            require(fence >= old[3], "the fence of job", number, "fell")
+            require(old[2] != m.DONE or redefined, "job", number, "has a second outcome")
+        if state not in _ENDS:
+            return
+        task, outcome = self.tasks[number], self.outcomes[number]
+        for attempt in self._executing[number]:
+            require(task.spec.reentrant, "overlap: job", number, "is", state, "beside", attempt)
+        complete = [attempt for attempt in self._by_job[number] if attempt.complete]
+        if state == m.DONE:
+            real = any(a.job.key[1] == fence and a.verdict == m.DONE for a in complete)
+            current = outcome[8] == b"%s %d" % (task.payload, fence)
+            require(real and current, "stale: job", number, "is done with", outcome[8])
+            self._succeeded.setdefault(number, []).append(outcome[8])
+        elif state == m.FAILED:
+            verdicts = Counter(attempt.verdict for attempt in complete)
+            own = sum(verdicts[verdict] for verdict in (*_OWN_FAULTS, m.NODE_FAULT))
+            deserved = own > task.spec.retries or verdicts[m.SUSPECT]
+            require(deserved, "false failure of job", number, outcome)
+        else:
+            doomed = any(self._ids[other.key] in self._unsuccessful for other in task.needs)
+            require(doomed or number in self.cancelled, "nobody cancelled job", number)
+
+    def _check_counts(self):
+        steps = {task.spec.id: task.spec.step for task in self.world.tasks.values()}
+        expected = {}
+        for (spec, state), jobs in self._counts.items():
+            if jobs:
+                expected[steps[spec], state] = expected.get((steps[spec], state), 0) + jobs
+        rows = self.world.db.execute("SELECT step, state, jobs FROM counts WHERE jobs")
+        counted = {(step, state): jobs for step, state, jobs in rows}
+        require(counted == expected, "the ledger counts", counted, "and has", expected)
+
+    # --- What is said
+
+    def acted(self, dispatcher, peer, act):
+        if dispatcher is not self.world.holder:
+            return  # It was true when it was decided, and the successor has moved on since.
+        if isinstance(act, m.Accepted):
+            require(all(job in self.rows for job in act.jobs), "lost: accepted jobs", act.jobs)
+        elif isinstance(act, m.Acknowledge):
+            for job, fence in zip(*act, strict=True):
+                row = self.rows[job]
+                require((row[3], row[5]) != (fence, peer), "lost: the result of job", job)
+        elif isinstance(act, m.Lease):
+            for job, fence in zip(act.jobs, act.fences, strict=True):
+                require(job in self.rows and self.rows[job][3] >= fence, "lost: a lease of", job)
+        elif isinstance(act, m.Finished):
+            for job, state, result in zip(act.jobs, act.states, act.results, strict=True):
+                if state == m.DONE:
+                    require(result in self._succeeded.get(job, ()), "lost: the outcome of", job)
+        elif isinstance(act, Ask):
+            require(act.name in self.allocations, "lost: the intent to ask for", act.name)
+
+    # --- Allocations
+
+    def granted(self, scheduler, grant):
+        names = [other.handle.name for other in scheduler.grants]
+        require(names.count(grant.handle.name) == 1, grant.handle.name, "was submitted twice")
+        prompt = sum(not other.late for other in scheduler.live())
+        require(prompt <= grant.config.allocation.max, scheduler.name, "has too many allocations")
+
+    def closed(self, state):
+        """A dispatcher that closes has given back, or named, all that it could know of."""
+        for scheduler in self.world.schedulers.values():
+            for grant in scheduler.live():
+                named = self.allocations[grant.handle.name].state == "closing"
+                unheard = state.sites[scheduler.name].failed_calls
+                require(grant.late or (named and unheard), "leaked:", grant.handle.name)

@@ -1,0 +1,168 @@
+"""What a seed stands for: some sites, some jobs, some clients, a storm, and then calm."""
+
+from dataclasses import replace
+from random import Random
+
+from pilotage.wire import messages as m
+from tests.simulation.faults import FAULTS, crash_worker
+from tests.simulation.promises import require
+from tests.simulation.script import Script, Task
+from tests.simulation.world import World, make_site
+
+_MIB = 2**20
+_STORM = 8.0  # Seconds in which faults begin.
+_CALM = 900.0  # Seconds that the run then has to finish.
+_CRASHES = 3  # One more, and a job that is there each time is rightly blamed.
+_LONG = 14.0  # Longer than a lease, and shorter than any walltime.
+_ENDS = (
+    *[(m.DONE,)] * 14,
+    *((m.FAILED,), (m.FAILED, m.DONE), (m.TEMPFAIL, m.DONE), (m.SUSPECT,)),
+)
+
+
+def prepare(seed):
+    random = Random(f"sites {seed}")
+    pick = random.choice
+
+    def site(name, **keys):
+        return make_site(
+            name,
+            shared=pick((None, None, False)),
+            cores=pick((2, 2, 4)),
+            memory=400 * _MIB,
+            walltime=pick((None, None, 20.0)),
+            idle=pick((1.0, 4.0)),
+            patience=pick((5.0, 1800.0)),
+            poll=pick((4.0, 60.0)),
+            startup=8.0,
+            **keys,
+        )
+
+    sites = [site("cpu", nodes=pick((1, 1, 1, 2)), min=pick((0, 0, 1)), max=pick((1, 1, 2)))]
+    if random.random() < 0.15:
+        sites.append(site("gpu", gpus=1))
+    # A loop that wakes late is slower, and must be no less right.
+    world = World(sites, seed, tick=1.0, stay=random.random() < 0.1)
+    world.drift, world.slow = pick((0, 0.04)), pick((0, 0, 0.03, 0.15))
+    world.repeats = pick((0, 0.1))
+    for scheduler in world.schedulers.values():
+        scheduler.queue_wait, scheduler.memory = pick((0.1, 0.1, 1.5)), pick((0, 300, 300))
+        scheduler.gives_evidence = random.random() < 0.7
+        scheduler.tells_walltime = random.random() < 0.8
+        scheduler.limit = pick((None, None, None, 1))
+    if random.random() < 0.05:
+        world.black_holes.add("cpu1")
+    return world
+
+
+def _kind(world, step):
+    """A step's options, and about how long its jobs take."""
+    pick = world.random.choice
+    options = {"step": step, "priority": pick((0, 0, 5)), "retries": pick((0, 0, 1))}
+    options |= pick(
+        (
+            *({}, {}, {}, {}, {"cores": 2}, {"memory": 150 * _MIB}, {"reentrant": True}),
+            {"gpus": len(world.sites) - 1},
+            {"nodes": world.sites[0].allocation.nodes},
+            {"cores": pick((1, 1, 64))},
+        )
+    )
+    return options, pick((0.001, 0.02, 1.0, 3.0, 3.0))
+
+
+def _tasks(world):
+    random, tasks = world.random, []
+    kinds = [_kind(world, step) for step in "ab"]
+    for number in range(random.randint(2, 7)):
+        options, seconds = random.choice(kinds)
+        slow = world.chance(0.4 if number == 0 else 0.02)
+        # Pipelines' jobs have stamps and can be superseded. Calls take each other's results.
+        calls = [task for task in tasks if not task.stamp]
+        needs = random.sample(calls, min(len(calls), random.choice((0, 0, 0, 1, 2))))
+        task = Task(
+            f"t{number}",
+            _LONG if slow else seconds * random.uniform(0.5, 1.5),
+            (m.DONE,) if slow else random.choice(_ENDS),
+            tuple(needs),
+            peak=random.choice((0, 0, 200 * _MIB)),
+            stamp=random.choice(("", "", "v1")),
+            options=options,
+        )
+        tasks.append(task)
+    return tasks
+
+
+def _start_script(world, tasks):
+    random = world.random
+    script = Script(world, max_workers=random.choice((0, 0, 0, 1, 2)))
+    split, pause = random.randint(1, len(tasks)), random.uniform(0, 3)
+    script.submit(tasks[:split], retry=world.chance(0.8))
+    if tasks[split:]:
+        script.later(pause, script.submit, tasks[split:])
+    if world.chance(0.3):
+        victims = random.sample(tasks, random.randint(1, 2))
+        script.later(random.uniform(0, 4), script.cancel, victims, world.chance(0.5))
+    script.later(pause + 0.001, script.leave_when_done)
+
+
+def _edited(world, tasks):
+    edit = world.random.choice(("v2", "v3"))
+    return [replace(t, stamp=edit) if t.stamp and world.chance(0.7) else t for t in tasks]
+
+
+def _resubmit(world, failed):
+    script = Script(world)
+    script.resume(failed)
+    script.leave_when_done()
+    return script
+
+
+def _strike(world, fault):
+    world.say("FAULT", fault.__name__)
+    fault(world)
+
+
+def _brew(world):
+    random, tasks = world.random, _tasks(world)
+    _start_script(world, tasks)
+    for _ in range(random.choice((0, 0, 1, 1, 2))):
+        when = random.uniform(0, _STORM)
+        if world.chance(0.2):
+            world.at(when, _resubmit, world, world.chance(0.5))
+        else:
+            world.at(when, _start_script, world, _edited(world, tasks))
+    faults = random.choices(FAULTS, k=random.randint(1, 6))
+    if any(m.SUSPECT in task.ends for task in tasks) or faults.count(crash_worker) >= _CRASHES:
+        faults = [fault for fault in faults if fault is not crash_worker]
+    for fault in faults:
+        world.at(_STORM * random.random() ** 1.5, _strike, world, fault)
+
+
+def play(world):
+    """Raises as soon as a promise is broken, or the code under test raises."""
+    _brew(world)
+
+    def all_left():
+        return not any(script.alive for script in world.scripts)
+
+    world.run(_STORM)
+    world.slow = 0
+    require(world.run(_CALM, all_left), "a client never finishes")
+    rows = world.promises.rows
+    # Whatever killed, interrupted and halted clients left is for `resubmit` to finish.
+    for _ in range(8):
+        last = _resubmit(world, failed=False)
+        require(world.run(_CALM, all_left), "resubmit never finishes")
+        if not last.halt:
+            break
+    for number, row in rows.items():
+        if row[2] not in (m.DONE, m.FAILED, m.CANCELLED):
+            require(_is_too_big(world.promises.tasks[number]), "job", number, "never finishes")
+    if world.stay and world.holder.alive:
+        world.holder.mishap = None
+        world.holder.do(world.holder.tell, world.holder.core.dismiss)
+    require(world.run(_CALM, world.is_deserted), "leaked: something of the run never ends")
+
+
+def _is_too_big(task):
+    return task.spec.cores > 4 or any(map(_is_too_big, task.needs))
