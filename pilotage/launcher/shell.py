@@ -79,7 +79,11 @@ def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
 def write(site: Site, folder: Path, *, shared: bool = True) -> Path:
     """Put the script in the allocation's folder. Raises OSError."""
     path = folder / SCRIPT
-    path.write_bytes(os.fsencode(script(site, folder if shared else None)))
+    text = script(site, folder if shared else None)
+    try:
+        path.write_bytes(os.fsencode(text))
+    except UnicodeEncodeError:  # The locale cannot spell something in `init`.
+        path.write_bytes(text.encode(errors="surrogateescape"))
     path.chmod(0o700)
     return path
 

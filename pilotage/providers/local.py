@@ -4,9 +4,11 @@ import shlex
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pilotage import launcher
+from pilotage.launcher import container
 from pilotage.providers import processes
 from pilotage.providers.base import Provider, Request
 from pilotage.providers.outcomes import (
@@ -74,21 +76,15 @@ class LocalProvider(Provider):
         cancelled = (folder / _CANCELLED).exists()
         if not process.visible:
             # We can neither see nor signal it. It leaves when it finds itself unwanted.
-            return (
-                Ended("cancelled", f"left on {process.host}", nodes)
-                if cancelled
-                else Running(nodes)
-            )
+            left = Ended("cancelled", f"left on {process.host}", nodes)
+            return left if cancelled else Running(nodes)
         child = self._children.get(process.name)
         status = child.poll() if child else None
         # A guard that was itself killed has not killed its jobs.
-        dead = () if status != 0 and process.has_survivors() else nodes
-        said = (
-            "the worker has ended" if status is None else f"the worker ended with status {status}"
-        )
-        return Ended(
-            "cancelled" if cancelled else "failed" if status else "finished", said, nodes, dead
-        )
+        unproven = status != 0 and (container.escapes(self.site) or process.has_survivors())
+        said = "the worker has ended" + (f" with status {status}" if status else "")
+        ended = Ended("failed" if status else "finished", said, nodes, () if unproven else nodes)
+        return replace(ended, reason="cancelled") if cancelled else ended
 
 
 def _command(request: Request) -> list[str]:

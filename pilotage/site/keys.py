@@ -106,7 +106,7 @@ def _script(value: object) -> str:
     lines = value if isinstance(value, list) else [value]
     if not all(isinstance(text, str) and "\0" not in text for text in lines):
         raise ValueError(f"{_shown(value)} is not shell commands. Write them in quotes.")
-    return "\n".join(lines).replace("\r\n", "\n").strip()
+    return "\n".join(map(str, lines)).replace("\r\n", "\n").strip()
 
 
 def _expression(value: object) -> str:

@@ -37,6 +37,8 @@ def provider(layers: Sequence[Layer]) -> tuple[str, str]:
 
 
 def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
+    if not layers[-1].tables:
+        refuse(source, "provider", 'the file is empty. Start with provider = "slurm", or another.')
     chosen, _ = provider(layers)
     found: dict[str, dict[str, Any]] = {table: {} for table in keys.TABLES}
     plugin: dict[str, Any] = {}

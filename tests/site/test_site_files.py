@@ -66,6 +66,7 @@ def test_a_file_becomes_typed_values(write):
         ('allocation.time = "1h"', "allocation.time", 'Did you mean "walltime"?'),
         ('allocation.partition = "a"', "allocation.partition", "belongs under [slurm]"),
         ('worker.provider = "slurm"', "worker.provider", "at the top of the file"),
+        ("# nothing", "provider", "the file is empty"),
         ("[alocation]", "alocation", 'Did you mean "allocation"?'),
         ("[[worker]]", "worker", "under one [worker]"),
         ('provider = "slrum"', "provider", 'Did you mean "slurm"?'),
@@ -145,7 +146,7 @@ def test_submit_commands_are_merged_and_paths_start_at_their_own_file(write, tmp
 
 
 def test_several_sites_get_unique_names(write):
-    paths = [write("", "a/site.toml"), write("", "b/site.toml"), "a/site.toml"]
+    paths = [write(SLURM, "a/site.toml"), write(SLURM, "b/site.toml"), "a/site.toml"]
 
     assert [loaded.name for loaded in site.load_all(paths)] == ["site", "site-2"]
     assert [loaded.name for loaded in site.load_all([])] == ["local"]

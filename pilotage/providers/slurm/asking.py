@@ -73,6 +73,12 @@ def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
     ]
 
 
+def partitions(cluster: str) -> list[str]:
+    """A line for each kind of node in each partition: its name, time limit, cores and count."""
+    listed = f"--format={MARK}%P|%l|%c|%D"
+    return ["sinfo", *_on(cluster), "--noheader", "--all", "--exact", listed]
+
+
 def scancel(cluster: str, ids: Sequence[str]) -> list[str]:
     return ["scancel", *_on(cluster), *ids]
 

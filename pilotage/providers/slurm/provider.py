@@ -9,7 +9,7 @@ from pathlib import Path
 from pilotage import launcher
 from pilotage.launcher import container
 from pilotage.providers.base import Provider, Request
-from pilotage.providers.commands import Commands
+from pilotage.providers.commands import Commands, Reply
 from pilotage.providers.outcomes import (
     Busy,
     Ended,
@@ -20,7 +20,7 @@ from pilotage.providers.outcomes import (
     Submitted,
     Unknown,
 )
-from pilotage.providers.slurm import asking, native, replies
+from pilotage.providers.slurm import asking, limits, native, replies
 from pilotage.providers.slurm.backend import Backend, Salloc, Sbatch
 from pilotage.providers.slurm.evidence import Evidence
 from pilotage.providers.slurm.inside import Inside
@@ -37,6 +37,7 @@ class SlurmProvider(Provider):
         )
         self._clusters = frozenset(asking.clusters(site))  # Where submissions land.
         self._evidence: dict[Handle, Evidence] = {}
+        self._partitions: Reply | None = None  # Asked for once, and only to explain a refusal.
 
     def render(self, request: Request) -> str:
         command = (self._inside or self._backend).render(request)
@@ -58,7 +59,7 @@ class SlurmProvider(Provider):
             return Unknown(str(error))
         if isinstance(outcome, Granted) and outcome.handle.cluster:
             self._clusters |= {outcome.handle.cluster}
-        return outcome
+        return self._sharpen(outcome) if isinstance(outcome, Rejected) else outcome
 
     def poll(self, prefix: str, known: Sequence[Handle]) -> Mapping[Handle, Status] | Unknown:
         if self._inside:
@@ -78,7 +79,10 @@ class SlurmProvider(Provider):
                     handle = as_known.setdefault(
                         (row.name, row.id), Handle(row.name, row.id, cluster)
                     )
-                    found[handle] = replies.status(row, partitions)
+                    status = replies.status(row, partitions)
+                    found[handle] = (
+                        self._sharpen(status) if isinstance(status, Rejected) else status
+                    )
         if container.escapes(self.site):
             return found
         return found | self._with_evidence(found, known)
@@ -98,6 +102,15 @@ class SlurmProvider(Provider):
 
     def close(self) -> None:
         self._commands.close()
+
+    def _sharpen(self, rejected: Rejected) -> Rejected:
+        if rejected.key not in ("allocation", "allocation.walltime"):
+            return rejected
+        if self._partitions is None:
+            self._partitions = self._commands.run(
+                asking.partitions(min(self._clusters, default=""))
+            )
+        return limits.blame(self.site, rejected, self._partitions)
 
     def _cluster(self, handle: Handle) -> str:
         """salloc does not say where its allocation went, but the site's options may."""

@@ -144,7 +144,7 @@ def refusal(reply: Reply) -> Busy | Rejected | Unknown:
 def queue(reply: Reply) -> list[Row] | Unknown:
     if reply.exit != 0 or re.search(r"^(squeue: (error|fatal)|slurm_load)", reply.stderr, re.M):
         return Unknown(reply.said)
-    return [Row(*fields) for fields in _marked(reply.stdout, 6)]
+    return [Row(*fields) for fields in marked(reply.stdout, 6)]
 
 
 def status(row: Row, partitions: int = 1) -> Status:
@@ -174,7 +174,7 @@ def healthy(reply: Reply) -> set[str] | Unknown:
     """The nodes in sinfo's reply that respond and are in service."""
     if reply.exit != 0:
         return Unknown(reply.said)
-    return {node for node, state in _marked(reply.stdout, 2) if in_service(state)}
+    return {node for node, state in marked(reply.stdout, 2) if in_service(state)}
 
 
 def in_service(state: str) -> bool:
@@ -193,7 +193,8 @@ def cancelled(reply: Reply) -> Unknown | None:
     return Unknown(reply.said)
 
 
-def _marked(output: str, count: int) -> list[list[str]]:
+def marked(output: str, count: int) -> list[list[str]]:
+    """The fields of the lines that are in one of our formats."""
     lines = (line.removeprefix(MARK) for line in output.split("\n") if line.startswith(MARK))
     rows = ([field.strip() for field in line.split("|", count - 1)] for line in lines)
     return [row for row in rows if len(row) == count]
