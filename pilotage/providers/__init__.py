@@ -33,10 +33,21 @@ __all__ = [
     "Submitted",
     "Unknown",
     "Waiting",
+    "worker_script",
 ]
 
 # These are entry points too. Reading every package's metadata would slow each start.
 _BUILT_IN = {"local": "LocalProvider", "slurm": "SlurmProvider", "htcondor": "HTCondorProvider"}
+
+
+def worker_script(site: Site, folder: Path | None) -> str:
+    """The bash script that prepares a node as `[worker]` says, and becomes its worker.
+
+    `folder` is the request's. None: the scheduler sends its files to where the script starts.
+    """
+    from pilotage import launcher
+
+    return launcher.script(site, folder)
 
 
 def load(site: Site, allocations: Path) -> Provider:

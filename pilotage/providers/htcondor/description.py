@@ -60,7 +60,7 @@ def describe(site: Site, name: str, files: Sequence[str], exclude: Iterable[str]
         return raw.pop(command, ("", ""))[1].strip()
 
     asked = site.allocation
-    inputs = [SCRIPT, *files, BUNDLE, TICKET, KEY, also("transfer_input_files")]
+    inputs = [*files, BUNDLE, TICKET, KEY, also("transfer_input_files")]
     stated = site.htcondor.requirements or ""
     ours = {
         "executable": "/bin/bash",

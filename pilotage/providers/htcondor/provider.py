@@ -2,11 +2,11 @@
 
 import os
 import shlex
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 from pilotage.launcher import container, environment
 from pilotage.providers.base import Provider, Request
@@ -154,8 +154,8 @@ class HTCondorProvider(Provider):
         self._analyses = {h: self._analyses[h] for h in idle if h in self._analyses}
         passed_over = [handle for handle in idle if replies.unmatched(queued[handle])]
         gap = ANALYSE_AGAIN if self._analyses.keys() >= set(passed_over) else ANALYSE_ANOTHER
-        if passed_over and time.monotonic() - self._analysed >= gap:
-            self._analysed = time.monotonic()
+        if passed_over and monotonic() - self._analysed >= gap:
+            self._analysed = monotonic()
             one = passed_over[-1]  # They all ask for the same.
             text = self._schedd.analyse(self._address(one), one.id)
             self._analyses = dict.fromkeys(idle, replies.analysis(text))

@@ -81,7 +81,7 @@ def describe(site: Site, request: Request) -> dict[str, object]:
         "name": request.name,
         "script": str(request.folder.absolute() / launcher.SCRIPT),
         "working_directory": str(request.folder.absolute()),
-        "standard_output": launcher.LOG,
+        "standard_output": asking.literal(str(request.folder.absolute() / launcher.LOG)),
         "log_files_open_mode": "append",
         "nodes": asked.nodes,
         "ntasks": asked.nodes,
@@ -184,7 +184,8 @@ def _options(site: Site) -> dict[str, str]:
                 f"{site.source}: slurm.options: pyslurm cannot be given {word}. It takes "
                 f'{", ".join(_OPTIONS)}, each as --name=value. For others, set use = "commands".'
             )
-        found[_OPTIONS[option]] = value
+        if word.lower() != "--mail-type=none":  # The default, for which pyslurm has no word.
+            found[_OPTIONS[option]] = value
     return found
 
 

@@ -1,0 +1,47 @@
+"""A container image made from this machine's own programs, so that no registry is needed."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PYTHON = "/usr/bin/python3"
+
+
+def apptainer():
+    found = shutil.which("apptainer")
+    if not found:
+        pytest.skip("apptainer is not on the path")
+    return Path(found)
+
+
+def worker_table():
+    """The part of a site file that runs workers in the image that `build` made beside it."""
+    # Mounting an image needs /dev/fuse, which test machines seldom give to ordinary users.
+    init = f"export PATH=$PATH:{apptainer().parent} APPTAINER_UNSQUASH=1"
+    return f'[worker]\ncontainer = "image.sif"\ninit = "{init}"\n'
+
+
+def build(folder):
+    """Make `folder`/image.sif, with Python, bash, and a file /image that reads "inside"."""
+    root = folder / "image"
+    ask = [PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]
+    library = Path(subprocess.check_output(ask, text=True).strip())
+    spare = shutil.ignore_patterns("test", "config-*", "sitecustomize.py")
+    shutil.copytree(library, root / library.relative_to("/"), ignore=spare)
+    programs = [PYTHON, "/bin/sh", "/bin/bash", "/bin/cat", "/usr/bin/env"]
+    linked = subprocess.run(
+        ["ldd", *programs, *library.glob("lib-dynload/*.so")], capture_output=True, text=True
+    )
+    for path in {*programs, *re.findall(r"(/\S+) \(0x", linked.stdout)}:
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, root / path[1:])
+    for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
+        (root / name).mkdir(parents=True)
+    (root / "image").write_text("inside")
+    image = folder / "image.sif"
+    subprocess.run([apptainer(), "-q", "build", image, root], check=True)
+    shutil.rmtree(root)
+    return image
