@@ -9,6 +9,7 @@ from pilotage.worker.slots import Outcome
 from tests.simulation.timeline import Process, connect
 
 GRACE = 1.0  # Between the worker's own end and the walltime.
+_FIRST_CONNECTION = 20.0
 _STEP = 1.001  # The longest sleep that is not taken for a suspension, near enough.
 
 
@@ -114,7 +115,7 @@ class Agent(Process):
         super().__init__(world, f"{guard}#{len(guard.obituaries)}")
         self.guard, self.clock, self.cut_until = guard, guard.clock, guard.cut_until
         self.attempts = {}
-        self._end = None
+        self._born, self._end = self.clock(), None
         self._shared = config.worker.shared_filesystem is not False
         asked, left = config.allocation, guard.grant.time_left()
         hello = m.WorkerHello(
@@ -149,6 +150,8 @@ class Agent(Process):
         if not leases.welcomed and self._sees_files():
             leases.observe(world.look_at_hold(), now, now)
         due = leases.tick(now)
+        if not leases.epoch and now - self._born > _FIRST_CONNECTION:
+            leases.leave("it never reached a dispatcher")
         if leases.time_left(now) == 0:
             self.interrupt("its time is up", m.WALLTIME)
         else:

@@ -80,7 +80,7 @@ class _Intake:
     ) -> bool:
         """Give a known job its new definition, if that is called for, and say whether it was."""
         state, recorded = self.state, self.known[key]
-        doomed = (job.tally or {}).get("fate") == "cancel"
+        doomed = job.worker and (job.tally or {}).get("fate") == "cancel"
         if _is_stale(recorded, extra):
             _mark_stale(job, recorded)
         elif not (retry and (doomed or job.state in (m.FAILED, m.CANCELLED))):
