@@ -53,7 +53,7 @@ class Catalogue:
             if not os.path.isabs(pattern):
                 found = sandbox.matches(root, pattern)
                 if not found and not sandbox.is_wild(pattern):
-                    raise Refused(f"there is no {pattern!r} in {directory}")
+                    raise Refused(f"there is no {sandbox.unescape(pattern)!r} in {directory}")
                 matched += found
         # The run holds its credentials, and changes all the time.
         files = sandbox.expand(root, matched, "" if sandbox.within(self._run, root) else self._run)

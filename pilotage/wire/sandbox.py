@@ -16,6 +16,7 @@ FOLDER = ""
 """Stands in place of a digest for an empty directory."""
 
 _WILD = re.compile(r"[*?[]")
+_ESCAPED = re.compile(r"\[([*?[])\]")  # As `glob.escape` writes them.
 
 
 class Refused(Exception):
@@ -36,7 +37,11 @@ def parts(path: str) -> list[str]:
 
 
 def is_wild(pattern: str) -> bool:
-    return _WILD.search(pattern) is not None
+    return _WILD.search(_ESCAPED.sub("", pattern)) is not None
+
+
+def unescape(pattern: str) -> str:
+    return _ESCAPED.sub(r"\1", pattern)
 
 
 def within(root: str, path: str) -> bool:

@@ -60,7 +60,7 @@ def make_parents(root: str, outputs: list[str]) -> None:
         for name in sandbox.parts(pattern)[:-1]:
             if sandbox.is_wild(name):
                 break
-            folder = os.path.join(folder, name)
+            folder = os.path.join(folder, sandbox.unescape(name))
         os.makedirs(folder, exist_ok=True)
 
 
@@ -72,7 +72,7 @@ def gather(
     for pattern in outputs:
         found = sandbox.matches(root, pattern)
         if not found:
-            raise Refused(f"the job did not create {pattern!r}")
+            raise Refused(f"the job did not create {sandbox.unescape(pattern)!r}")
         matched += found
     rows = []
     parcels = []

@@ -138,6 +138,7 @@ def test_the_last_worker_clears_the_node_even_of_a_dead_workers_files(rig):
         ({"inputs": ["loop"]}, "'loop/back' is a symbolic link to a directory that holds it"),
         ({"inputs": ["pipe"]}, "'pipe' is a broken link, a pipe or a device"),
         ({"inputs": ["missing"]}, "there is no 'missing' in"),
+        ({"inputs": ["lane[[]1]"]}, "there is no 'lane[1]' in"),
         ({"outputs": ["/absolute"]}, "'/absolute' leaves the job's directory"),
         ({"outputs": ["a/../../b"]}, "'a/../../b' leaves the job's directory"),
     ],

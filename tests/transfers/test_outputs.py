@@ -1,3 +1,4 @@
+import glob
 import hashlib
 import os
 import random
@@ -42,6 +43,13 @@ def test_outputs_appear_only_when_installed_and_leave_no_second_copy(rig):
     assert tree(rig.layout.root) == {}
     node.release(1, 1)
     rig.until(lambda: not folder.exists())
+
+
+def test_an_output_whose_name_holds_glob_characters_gets_its_folder_and_comes_back(rig):
+    node, outputs = rig.node(), [glob.escape("lane[1]/why?")]
+    Path(rig.stage(node, 1, outputs=outputs).place.directory, "lane[1]/why?").write_bytes(b"x")
+    assert rig.prepare(outputs, rig.finish(node, 1).detail).install() == ""
+    assert rig.results() == {"lane[1]/why?": b"x"}
 
 
 def test_a_stale_attempts_outputs_change_nothing(rig):
