@@ -37,9 +37,7 @@ def dispatch(
         if site:
             with background.visiting(opened, sites):
                 pass
-        tell(
-            f"{root} has a dispatcher already. Unless it was started to stay, it ends with its work."
-        )
+        tell(f"{root} has a dispatcher already. One that a script started ends with its work.")
     tell(f"To stop it: {command('dispatch', root, '--stop')}")
 
 

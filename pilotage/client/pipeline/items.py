@@ -56,8 +56,7 @@ def of_sheet(pipeline: Pipeline, step: Step, path: str, text: str) -> list[Item]
                 f"Write ${name.lower()} for the column, or rename it."
             )
             raise mistake(pipeline.path, step.name, "foreach", problem)
-    first = next(at for at, heading in enumerate(table.headings) if heading)
-    items = of_values([row[first] for row in table.rows])
+    items = of_values([row[table.first] for row in table.rows])
     for item, row in zip(items, table.rows, strict=True):
         item.variables.update({name: row[at] for name, at in table.variables.items()})
     return items

@@ -1,5 +1,6 @@
 """Reads the text of a sample sheet, as spreadsheets save it and people type it. No I/O."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -21,12 +22,17 @@ _RESERVED = re.compile(
 )
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # Without the empty ones at the end.
+    written: int  # How many there were with those.
 
 
 class Table(NamedTuple):
-    headings: list[str]  # As written.
+    first: int  # The first column that has a name.
     variables: dict[str, int]  # The column that each variable holds.
     withheld: list[str]  # Headings that are given only in lower case, such as PATH.
     rows: list[list[str]]
@@ -42,15 +48,16 @@ def parse(path: str, text: str, wanted: frozenset[str] = frozenset()) -> Table:
     delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda d: _fit(text, d, wanted))
     rows = _rows(path, text, delimiter)
     start = list(itertools.islice(rows, _SAMPLE_ROWS))
-    if not start:
+    if not start or not text.strip(_DELIMITERS + " \r\n"):
         raise DataError(
             f"{path} is empty. It needs a row of column names, then a row for each job."
         )
     at = _header(start, wanted)
-    line, headings = start[at]
+    line, headings, _ = start[at]
     variables, withheld = _name_columns(path, line, headings)
+    first = next(column for column, heading in enumerate(headings) if heading)
     body: list[list[str]] = []
-    for line, cells in itertools.chain(start[at + 1 :], rows):
+    for line, cells, written in itertools.chain(start[at + 1 :], rows):
         if cells == headings or (len(cells) == 1 and cells[0].startswith("# ")):
             continue
         if len(cells) > len(headings):
@@ -58,27 +65,23 @@ def parse(path: str, text: str, wanted: frozenset[str] = frozenset()) -> Table:
                 f"{path}: line {line} has {len(cells)} values for {len(headings)} columns. "
                 f"Name every column, and put quotes around values that hold {delimiter!r}."
             )
-        if len(cells) == 1 and len(headings) > 1 and not _has_delimiter(cells):
+        if len(cells) == 1 and len(headings) > 1 and written == 1:
             raise DataError(
                 f'{path}: line {line} has only "{cells[0][:60]}" for {len(headings)} columns. '
                 f"Remove it if it is a note, or add a {delimiter!r} for each empty value."
             )
         if len(body) == MAX_ITEMS:
             raise DataError(f"{path} has more than {MAX_ITEMS:,} rows. Split it.")
-        body.append(cells + [""] * (len(headings) - len(cells)))
+        row = cells + [""] * (len(headings) - len(cells))
+        if not row[first] or (row[first].lower() in _TOTALS and not all(row[first:])):
+            raise DataError(
+                f'{path}: line {line} has "{row[first]}" under "{headings[first]}", the column '
+                "that names each job. Fill the row in, or remove it if it holds units or totals."
+            )
+        body.append(row)
     if not body:
         raise DataError(f"{path} has column names and no rows. Add a row for each job.")
-    return Table(headings, variables, withheld, body)
-
-
-class _Cells(list[str]):
-    """A row without its empty cells at the end. `written` counts those too."""
-
-    written = 0
-
-
-def _has_delimiter(cells: list[str]) -> bool:
-    return isinstance(cells, _Cells) and cells.written > 1
+    return Table(first, variables, withheld, body)
 
 
 def _rows(path: str, text: str, delimiter: str) -> Iterator[Row]:
@@ -96,14 +99,13 @@ def _rows(path: str, text: str, delimiter: str) -> Iterator[Row]:
         for written in reader:
             if ended:  # The reader only looks past the last line from inside quotes.
                 raise DataError(f"{path}: line {line} opens a quote and never closes it. Close it.")
-            cells = _Cells(cell.strip() for cell in written)
-            cells.written = len(written)
+            cells = [cell.strip() for cell in written]
             while cells and not cells[-1]:
                 cells.pop()
             if any(len(cell.encode()) > MAX_TEXT_BYTES for cell in cells):
                 raise csv.Error
             if cells:
-                yield line, cells
+                yield Row(line, cells, len(written))
             line = reader.line_num + 1
     except csv.Error:
         raise DataError(
@@ -114,15 +116,16 @@ def _rows(path: str, text: str, delimiter: str) -> Iterator[Row]:
 
 def _fit(text: str, delimiter: str, wanted: frozenset[str]) -> tuple[int, int, int]:
     """How well the delimiter explains the start of the text. Greater is better."""
-    try:
-        rows = list(itertools.islice(_rows("", text, delimiter), _SAMPLE_ROWS))
-    except DataError:
-        return (-1, 0, 0)
+    rows: list[Row] = []
+    with contextlib.suppress(DataError):  # If this delimiter wins, the error is met again.
+        rows.extend(itertools.islice(_rows("", text, delimiter), _SAMPLE_ROWS))
     if not rows:
         return (0, 0, 0)
     at = _header(rows, wanted)
-    headings = rows[at][1]
-    alike = sum(len(cells) == len(headings) for _, cells in rows[at:]) if len(headings) > 1 else 0
+    headings = rows[at].cells
+    alike = (
+        sum(len(cells) == len(headings) for _, cells, _ in rows[at:]) if len(headings) > 1 else 0
+    )
     return (_hits(headings, wanted), alike, len(headings))
 
 
@@ -132,11 +135,11 @@ def _hits(cells: list[str], wanted: frozenset[str]) -> int:
 
 def _header(rows: list[Row], wanted: frozenset[str]) -> int:
     """The row that names the most wanted variables, or else the first that is no title."""
-    hits = [_hits(cells, wanted) for _, cells in rows]
-    width = Counter(len(cells) for _, cells in rows[::-1]).most_common(1)[0][0]
-    first = next(at for at, (_, cells) in enumerate(rows) if len(cells) >= width)
+    hits = [_hits(cells, wanted) for _, cells, _ in rows]
+    width = Counter(len(cells) for _, cells, _ in rows[::-1]).most_common(1)[0][0]
+    first = next(at for at, (_, cells, _) in enumerate(rows) if len(cells) >= width)
     # Rows may leave their last values out, but a title never fills more than a cell or two.
-    while first and len(rows[first - 1][1]) > 2:
+    while first and len(rows[first - 1].cells) > 2:
         first -= 1
     best = hits.index(max(hits))
     return best if hits[best] > hits[first] and (best < first or hits[best] > 1) else first
