@@ -21,6 +21,7 @@ from pilotage.worker.pipes import Ends, Line, Task
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGCONT)
 _NOTABLE = 1000  # Microseconds. A shorter job is worth neither a wake-up nor a measurement.
+_LASTING = 500_000  # From here on, a job's processor time is reported.
 _LARGEST_REPORT = 2**24
 
 
@@ -99,7 +100,7 @@ class _Child:
         self._store = BlobStore(brief.blobs)
         self._pid = os.getpid()
         self._task = Task(0, 0, b"", None)
-        self._began = 0.0
+        self._began = self._spent = 0.0
         self._function, self._capture = b"", False
         self._cpus: Optional[list[int]] = None
         self._runner: Union[Calls, Commands]
@@ -119,6 +120,7 @@ class _Child:
                 first, deadline, spec, cpus, rows = line.batch()
                 self._function, self._capture = spec or (self._function, self._capture)
                 self._pin(cpus)
+                self._lap()
             self._task = task = Task._make(rows[number - first])
             self._began = clock()
             if self._began >= deadline:
@@ -127,8 +129,12 @@ class _Child:
             brief.jobs[brief.cell] = task.job + 1
             verdict, result, detail = self._run(task)
             duration = int((clock() - self._began) * 1e6)
-            notable = duration > _NOTABLE
-            peak = self._runner.peak() if notable else 0
+            peak = 0
+            if duration > _NOTABLE:
+                peak, cpu = self._runner.peak(), self._lap()
+                if duration > _LASTING:
+                    detail = detail or m.Detail()
+                    detail["cpu"] = round(cpu, 2)
             start = time.time_ns() // 1000 - duration
             line.finish((verdict, start, duration, peak, result, detail), duration > 5 * _NOTABLE)
         self._runner.close()
@@ -151,6 +157,11 @@ class _Child:
             ending = self._runner.run(task, self._capture, directory, outgoing)
         return outputs.check(declared, directory, earlier, ending) if declared else ending
 
+    def _lap(self) -> float:
+        """The processor time of this process and its finished children since the last call."""
+        before, self._spent = self._spent, sum(os.times()[:4])
+        return self._spent - before
+
     def _pin(self, cpus: Optional[list[int]]) -> None:
         if cpus and cpus != self._cpus and system.LINUX:
             self._cpus = cpus
@@ -164,6 +175,7 @@ class _Child:
 
     def _prepared(self) -> None:
         self._began = system.clock()
+        self._lap()
         self._line.tell((pipes.PREPARED,))
         self._line.ring()
 

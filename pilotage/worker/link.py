@@ -58,6 +58,7 @@ class Link:
         self._receive = receive
         self._interval = m.heartbeat_interval(ticket.lease)
         self._address = ""
+        self._ended = False  # The holder is known to be gone.
         self._silent: list[str] = []  # Addresses that connected and then failed, the latest last.
         self._dialling = self._looking = False
         self._dial_due = self._look_due = 0.0
@@ -92,8 +93,10 @@ class Link:
             return
         found, ended = seen[0], seen[1]
         if self.holder is None or self.holder[:5] != found[:5]:
-            self._dial_due = now
-        self.holder = found
+            if self.holder is not None and not self._leases.welcomed:
+                self.drop("the run has changed hands")
+            self._dial_due, self._silent, self.failures = now, [], 0
+        self.holder, self._ended = found, ended
         if found.epoch >= self._leases.epoch:
             self._leases.observe(
                 None if ended else (found.epoch, found.counter, found.period), began, now
@@ -109,7 +112,8 @@ class Link:
             addresses = [_LOOPBACK]
         if ticket.transport == _FILES:
             addresses = []
-        mail = [_FILES] if found is not None and ticket.transport != "tls" else []
+        listening = found is not None and not self._ended and (found.port or not addresses)
+        mail = [_FILES] if listening and ticket.transport != "tls" else []
         silent = [address for address in self._silent if address in (*addresses, *mail)]
         rounds = [[each for each in addresses if each not in silent]]
         rounds += ([each] for each in (*(each for each in mail if each not in silent), *silent))

@@ -129,6 +129,9 @@ class Pool:
             if len(report) < 7:
                 self._hear(process, report, now)
                 continue
+            if len(jobs) == 1 and (process.killed or (self._ending and not process.brief.shell)):
+                process.kill()  # It may run again elsewhere, so its whole tree must go first.
+                break
             if report[6]:
                 printed = True
                 process.read_output()
@@ -209,7 +212,7 @@ class Pool:
             if process in self._idle:
                 self._idle.remove(process)
             # What it started may be writing a checkpoint, on the signal that ended the process.
-            if not self._ending:
+            if not (self._ending and process.jobs) or process.killed:
                 polite = code == -signal.SIGTERM and bool(process.jobs)
                 process.kill_at = now + SIGNAL_WAIT * polite
         self.due = now

@@ -134,8 +134,8 @@ class Scripted:
         self.heard = [each for each in self.heard if each is not message]
         return message
 
-    def lease(self, payloads, extra=None, **fields):
-        spec = m.Spec(os.urandom(4).hex(), "c", "step", **fields)
+    def lease(self, payloads, extra=None, context="c", **fields):
+        spec = m.Spec(os.urandom(4).hex(), context, "step", **fields)
         count = len(payloads)
         jobs = list(range(self.jobs + 1, self.jobs + count + 1))
         self.jobs += count

@@ -210,5 +210,16 @@ def test_an_older_python_runs_commands_and_refuses_calls(scripted):
     assert refused.verdict == m.INCOMPATIBLE
     assert "Python 3.9" in refused.detail["summary"]
     assert "worker.python" in refused.detail["summary"]
-    node.define(python=node.hello.python)
-    assert node.value(node.map(abs, [-4])[0]) == 4
+    node.define(id="same", python=node.hello.python)
+    assert node.value(node.map(abs, [-4], context="same")[0]) == 4
+
+
+def test_a_lasting_job_reports_its_processor_time_and_peak(node):
+    def work():
+        end = time.process_time() + 0.55
+        while time.process_time() < end:
+            sum(range(1000))
+
+    result = node.result(node.call(work))
+    assert 0.5 < result.detail["cpu"] <= result.duration / 1e6 + 0.1
+    assert result.peak > 0
