@@ -175,7 +175,7 @@ def test_an_edit_stops_the_stale_job_that_fills_the_node(local):
     driver.kill()
     local.write("p.toml", text % "new")
     local.pilotage("run", "p.toml", check=True, timeout=60)
-    assert status(local)["jobs"] == dict(waiting=0, running=0, done=2, failed=0, cancelled=0)
+    assert {state: n for state, n in status(local)["jobs"].items() if n} == {"done": 2}
 
 
 @pytest.mark.slow
