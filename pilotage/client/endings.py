@@ -50,6 +50,7 @@ def install() -> None:
 
 
 def opened(executor: Open) -> None:
+    _hooks.interrupted = False  # The script caught it, and carries on.
     _hooks.open.add(executor)
 
 

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from pilotage import site as sites
-from pilotage.client import display, endings, mapping, runs
+from pilotage.client import classes, display, endings, mapping, runs
 from pilotage.client.definitions import make_context
 from pilotage.client.fingerprint import Marked, fingerprint
 from pilotage.client.functions import step_name
@@ -34,7 +34,7 @@ class Shared(values.Share, Marked):
     """What `Executor.share` returns."""
 
     def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
-        super().__init__(value, store)
+        super().__init__(value, classes.packer(store, lasting))
         self._fingerprint = fingerprint(value) if lasting else b""
 
     def _mark(self) -> bytes:
@@ -160,10 +160,11 @@ class Executor(Submitter):
         cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
         self._sites = runs.choose_sites(site, run, cap)
         opened = runs.open_run(run)
+        packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
         try:
-            packed, blobs = (
-                values.pack(setup, BlobStore(opened.layout.blobs)) if setup else (b"", [])
-            )
+            packed = packer.pack(setup) if setup else b""
+            if packer.needs:
+                raise TypeError("it holds a future")
             mark = fingerprint(setup) if setup and not opened.temporary else b""
         except Exception as error:
             if opened.temporary:
@@ -171,7 +172,7 @@ class Executor(Submitter):
             raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
         steward = Steward(opened, list(map(sites.encode, self._sites)), cap)
         self._owner = None
-        self._intake = Intake(steward, make_context(None, packed, blobs), mark)
+        self._intake = Intake(steward, make_context(None, packed, packer.blobs), mark)
         self._settings = Settings({})
         self._max_workers = cap or runs.capacity(self._sites)
         weakref.finalize(self, steward.release).atexit = False

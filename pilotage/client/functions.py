@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from pilotage.client import code
+from pilotage.client import classes, code
 from pilotage.client.fingerprint import fingerprint
 from pilotage.wire import values
 from pilotage.wire.blobs import BlobStore
@@ -108,9 +108,9 @@ def _is_imported(value: Any) -> bool:
 
 
 class Functions:
-    def __init__(self, store: BlobStore, marked: bool) -> None:
+    def __init__(self, store: BlobStore, lasting: bool) -> None:
         self._store = store
-        self._marked = marked
+        self._lasting = lasting
         self._watched: dict[int, tuple[Any, _Watch, Function]] = {}
         self._packed: dict[tuple[str, bytes], Function] = {}
         self._versions: Counter[str] = Counter()
@@ -133,7 +133,7 @@ class Functions:
         return prepared
 
     def _pack(self, function: Callable[..., Any], step: str) -> Function:
-        packer = values.Packer(self._store)
+        packer = classes.packer(self._store, self._lasting)
         packed = packer.pack(function, split=True)
         if known := self._packed.get((step, packed)):
             if not packer.needs:
@@ -150,7 +150,7 @@ class Functions:
         )
 
     def mark(self, function: Any) -> bytes:
-        return fingerprint(function) if self._marked else b""
+        return fingerprint(function) if self._lasting else b""
 
 
 def _keep(cache: dict[Any, T], key: Any, value: T) -> T:

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from pilotage.client import failures, keys
+from pilotage.client import classes, failures, keys
 from pilotage.client.definitions import make_spec
 from pilotage.client.fingerprint import fingerprint
 from pilotage.client.functions import Function, Functions, step_name
@@ -72,7 +72,7 @@ class Intake:
             call = args, kwargs
             payload = pickle.dumps(call, 5) if plain and not function.carried else b""
             if not 0 < len(payload) <= values.INLINE:
-                packer = values.Packer(self._tracker.store)
+                packer = classes.packer(self._tracker.store, self._lasting)
                 whole = ((fn, *args), kwargs) if function.carried else call
                 payload, needs = packer.pack(whole, split=True), packer.needs
                 extra = Extra(blobs=packer.blobs) if packer.blobs else None

@@ -91,7 +91,7 @@ class Link:
 
     def _try_holder(self, alive: bool) -> list[Message] | None:
         found = holder.read(self._layout)
-        if found is None or found.released:
+        if found is None or found.ended:
             return None
         self._period = found.period
         try:

@@ -59,8 +59,8 @@ class Dependency:
 class Share:
     """Stands for a value that is stored once, and that each job process loads once."""
 
-    def __init__(self, value: Any, store: BlobStore) -> None:
-        packer = Packer(store)
+    def __init__(self, value: Any, packer: "Packer") -> None:
+        store = packer.store
         data = packer.pack(value)
         if packer.needs:
             raise TypeError("a shared value cannot hold futures: pass them as arguments")
@@ -150,9 +150,12 @@ class _BlobSink:
 
 
 class Packer:
-    """Packs one value, and tells what it refers to."""
+    """Packs one value, and tells what it refers to. `pickler` is a kind of cloudpickle's."""
 
-    def __init__(self, store: BlobStore) -> None:
+    def __init__(self, store: BlobStore, pickler: Optional[type[pickle.Pickler]] = None) -> None:
+        import cloudpickle
+
+        self._pickler = pickler or cloudpickle.Pickler
         self.store = store
         self.blobs: list[str] = []
         self.needs: list[Any] = []
@@ -175,11 +178,9 @@ class Packer:
             _current.packer = outer
 
     def _small(self, value: Any) -> Optional[bytes]:
-        import cloudpickle
-
         sink = _SmallSink()
         try:
-            cloudpickle.Pickler(sink, 5).dump(value)
+            self._pickler(sink, 5).dump(value)
         except _Large:
             return None
         return sink.getvalue()
@@ -193,8 +194,6 @@ class Packer:
             yield large
 
     def _series(self, parts: list[Any], value: Any) -> bytes:
-        import cloudpickle
-
         buffers: list[str] = []
         pickles: list[str] = []
 
@@ -205,7 +204,7 @@ class Packer:
             return False
 
         sink = _BlobSink(self.store)
-        pickler = cloudpickle.Pickler(sink, 5, buffer_callback=in_band)
+        pickler = self._pickler(sink, 5, buffer_callback=in_band)
         try:
             for part in parts:
                 pickler.dump(part)

@@ -99,7 +99,7 @@ def test_a_cycle_has_a_fingerprint():
 )
 def test_a_change_between_two_submits_is_seen(tmp_path, source, change):
     store = BlobStore(str(tmp_path))
-    functions, namespace = Functions(store, marked=True), {"__name__": "__main__"}
+    functions, namespace = Functions(store, lasting=True), {"__name__": "__main__"}
     exec(source, namespace)
     before = functions.prepare(namespace["job"])
     assert functions.prepare(namespace["job"]).mark == before.mark

@@ -68,7 +68,7 @@ def dispatcher(folder):
 
 def test_a_second_run_reuses_all_but_what_changed_or_lost_its_output(start, tmp_path):
     source = """
-        import beside
+        import beside, dataclasses
         pool = pilotage.Executor(run="run")
         for text in ["same", "same", "{}"]:
             pool.submit(note, text)
@@ -76,12 +76,16 @@ def test_a_second_run_reuses_all_but_what_changed_or_lost_its_output(start, tmp_
         pool.options(after=made, inputs="made").shell("echo used >> notes")
         pool.options(outputs="lost").shell("echo lost | tee lost >> notes")
         print(pool.submit(beside.answer).result())
+        @dataclasses.dataclass
+        class Point:
+            x: int
+        assert pool.submit(Point, 1).result() == Point(1)
     """
     (tmp_path / "beside.py").write_text("def answer():\n    return 42\n")
     assert finish(start(source.format("old"))) == ("42\n", "")
     (tmp_path / "lost").unlink()
     out, err = finish(start(source.format("new")))
-    assert (out, "reused 5 finished jobs" in err) == ("42\n", True)
+    assert (out, "reused 6 finished jobs" in err) == ("42\n", True)
     assert notes(tmp_path) == ["lost", "lost", "made", "new", "old", "same", "same", "used"]
     assert dispatcher(tmp_path).released
 

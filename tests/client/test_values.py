@@ -108,14 +108,14 @@ def test_a_dependency_is_refused_outside_a_call(store):
     with pytest.raises(TypeError, match="argument of a job"):
         pickle.dumps(values.Dependency())
     with pytest.raises(TypeError, match="cannot hold futures"):
-        values.Share([values.Dependency()], store)
+        values.Share([values.Dependency()], values.Packer(store))
 
 
 def test_shares_are_loaded_once_within_a_bound(store, monkeypatch):
     monkeypatch.setattr(values, "SHARES_KEPT", 100)
-    one, blobs = values.pack(values.Share(table(), store), store)
+    one, blobs = values.pack(values.Share(table(), values.Packer(store)), store)
     assert sorted(blobs) == sorted(os.listdir(store.folder))
-    other, _ = values.pack(values.Share([2], store), store)
+    other, _ = values.pack(values.Share([2], values.Packer(store)), store)
     loaded = values.unpack(one, store)
     assert values.unpack(one, store) is loaded
     assert values.unpack(other, store) == [2]

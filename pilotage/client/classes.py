@@ -1,0 +1,40 @@
+"""Makes a result from an earlier run of a script an instance of this run's class.
+
+cloudpickle sends a class of `__main__` by value under a random id, and a process that knows the id
+loads it as its own class. With the class's fingerprint as that id, the next process knows it too.
+"""
+
+import weakref
+from typing import Any
+
+import cloudpickle
+from cloudpickle import cloudpickle as internals
+
+from pilotage.client.fingerprint import fingerprint
+from pilotage.wire.blobs import BlobStore
+from pilotage.wire.values import Packer
+
+_named: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def packer(store: BlobStore, lasting: bool) -> Packer:
+    """`lasting` is whether a later process may read what comes of the value."""
+    return Packer(store, _LastingPickler if lasting else None)
+
+
+class _LastingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), type) and value.__module__ == "__main__":
+            _name(value)
+        return super().reducer_override(value)
+
+
+def _name(kind: type) -> None:
+    # A function may make many classes that look alike, and those must stay apart.
+    if "<locals>" in kind.__qualname__ or kind in _named:
+        return
+    ids = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", {})
+    classes = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_ID", {})
+    ids[kind] = name = fingerprint(kind).hex()[:32]
+    classes[name] = kind
+    _named.add(kind)
