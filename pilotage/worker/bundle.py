@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import marshal
 import os
+import sys
 import zipfile
 from collections.abc import Iterator
 from typing import Union
@@ -49,8 +50,7 @@ def _modules() -> Iterator[tuple[str, str]]:
 
 def build(path: Union[str, "os.PathLike[str]"]) -> None:
     """Write the zip, whole or not at all. A Python that cannot use its bytecode uses its source."""
-    from pilotage import __version__
-
+    version = sys.modules["pilotage"].__version__  # The worker may not import the whole package.
     draft = f"{os.fspath(path)}.{os.urandom(4).hex()}"
     try:
         with zipfile.ZipFile(draft, "x") as bundle:
@@ -59,7 +59,7 @@ def build(path: Union[str, "os.PathLike[str]"]) -> None:
                 loader = importlib.machinery.SourceFileLoader(name, file)
                 source = loader.get_data(file)
                 if name == "pilotage/__init__.py":
-                    source += f"__version__ = {__version__!r}\n".encode()
+                    source += f"__version__ = {version!r}\n".encode()
                     code = marshal.dumps(compile(source, name, "exec"))
                 else:
                     code = marshal.dumps(loader.get_code(name))  # From the cache, if it is fresh.
