@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
+from pilotage import site
 from pilotage.cli import progress, recorded
 from pilotage.cli.terminal import command, tell
 from pilotage.client import explain
@@ -66,19 +67,28 @@ def attend(work: Work, *, last: bool = True) -> int:
             code, lines = _script_ending(driver.tally, session, root)
     except Interrupted as interruption:
         tell("Interrupted. Stopping the jobs and giving the allocations back.")
-        code, lines = int(interruption.code or 0), ["To carry on:", command("resubmit", root)]
+        code, lines = int(interruption.code or 0), ["To carry on:", _carry_on(work, driver)]
     except PilotageError as error:
         code, lines = error.exit_code, [str(error)]
         if code == 78:
-            lines += ["Once that is fixed, carry on with:", command("resubmit", root)]
+            lines += ["Once that is fixed, carry on with:", _carry_on(work, driver)]
         elif code == 75 and last:
-            lines += ["Nothing is lost. To carry on:", command("resubmit", root)]
+            lines += ["Nothing is lost. To carry on:", _carry_on(work, driver)]
     finally:
         left = session.leave()
     if left and left.warning:
         tell(left.warning)
     tell("\n".join(lines))
     return code
+
+
+def _carry_on(work: Work, driver: Driver | Resumption) -> str:
+    """`resubmit`, unless no dispatcher ever answered, so that the run may have no record."""
+    root = work.run.layout.root
+    if work.planner and work.retry and isinstance(driver, Driver) and not driver.remembered:
+        sites = [f"--site={site.decode(each).source}" for each in work.sites]
+        return command("run", work.planner.pipeline.path, "--run", root, *sites)
+    return command("resubmit", root)
 
 
 def check_owner(work: Work) -> None:

@@ -11,7 +11,7 @@ def logs(
     run: RunPath,
     job: Annotated[
         str | None,
-        typer.Argument(metavar="[JOB]", help="A job's number or name, or a step.  [default: all]"),
+        typer.Argument(metavar="JOB", help="A job's number or name, or a step.  [default: all]"),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep printing until the jobs end.")

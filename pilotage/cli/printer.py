@@ -32,7 +32,8 @@ class Printer:
         for stream in (1, 2):
             self._places.pop((job["id"], stream), None)
         if states[0] == "failed" and not self._attempt:
-            last = self._query("job", id=job["id"])["attempts"][-1:]
+            story = self._query("job", id=job["id"])
+            last = [] if story["command"] else story["attempts"][-1:]  # A call's exception.
             for traceback in filter(None, (attempt["traceback"] for attempt in last)):
                 self._write(job, 2, traceback.encode(errors="backslashreplace"))
         return False

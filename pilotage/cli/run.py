@@ -87,6 +87,8 @@ def resubmit(
                 )
         planner = Planner(pipeline, opened.layout.root) if pipeline else None
         if planner:
+            if source.was_edited(planner.pipeline):
+                tell(f"{planner.pipeline.path} has been edited. `run` would use the new version.")
             planner.check()
         code = attend.attend(attend.Work(opened, sites, planner, retry=failed), last=not until_done)
         if code != 75 or not until_done:

@@ -54,7 +54,7 @@ def watch(run: RunPath, as_json: Json = False) -> None:
 def why(
     run: RunPath,
     job: Annotated[
-        str | None, typer.Argument(metavar="[JOB]", help="A job's number or name, or a step.")
+        str | None, typer.Argument(metavar="JOB", help="A job's number or name, or a step.")
     ] = None,
     as_json: Json = False,
 ) -> None:

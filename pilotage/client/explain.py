@@ -167,7 +167,8 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
 
 def story(query: Query, number: int, *, dispatched: bool = True) -> list[str]:
     job: Story = query("job", id=number)
-    lines = [f"J{label(job)[1:]} is {job['state']}."]
+    verb = "has" if job["state"] == "failed" else "is"
+    lines = [f"J{label(job)[1:]} {verb} {job['state']}."]
     lines += [f"  $ {line}" for line in (job["command"] or "").strip().splitlines()[:10]]
     for attempt in job["attempts"]:
         verdict = _VERDICTS.get(attempt["verdict"], attempt["verdict"])

@@ -73,6 +73,7 @@ def test_running_again_runs_only_what_changed_and_what_follows_it(local):
     assert (local.folder / "all").read_text() == "22\n22\n"
 
 
+@pytest.mark.slow
 def test_editing_one_line_of_a_list_runs_that_line_and_forgets_its_failure(local):
     local.write("p.txt", "echo 1 >> ran\necho 1 >> ran\nfalse | true\n")
     assert local.pilotage("run", "p.txt").returncode == 1
@@ -101,7 +102,8 @@ def test_failures_are_grouped_explained_and_run_again_only_when_asked(local):
         assert "12 jobs of a failed" in text
         assert text.count(r"| [/b]\x1b]0;x\x07") == 1
     assert "Attempt 1, on " in local.pilotage("why", RUN, "a:3").stdout
-    assert local.pilotage("logs", RUN, "3").stdout == "out 3\n"
+    logs = local.pilotage("logs", RUN, "3")
+    assert (logs.stdout, logs.stderr) == ("out 3\n", "[/b]\x1b]0;x\x07\n")
     assert ran(local) == ["a"] * 12
 
     local.write("fixed", "")
@@ -121,7 +123,9 @@ def test_a_dry_run_and_a_bad_pipeline_create_nothing(local):
     assert sorted(path.name for path in local.folder.iterdir()) == ["p.toml", "site.toml", "source"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_an_interrupted_run_ends_with_the_command_that_resumes_it(local, number):
     local.write("p.txt", f"touch started; {UNTIL_GO}; echo ended >> ran")
     driver = local.popen("pilotage", "run", "p.txt", "--run=-it's $(a) 5%")
@@ -134,6 +138,16 @@ def test_an_interrupted_run_ends_with_the_command_that_resumes_it(local, number)
     local.write("go", "")
     local.run("bash", "-c", last, check=True)
     assert ran(local) == ["ended"]
+
+
+@pytest.mark.slow
+def test_a_pipeline_cannot_take_over_the_run_of_another(local):
+    local.write("a/p.txt", "echo 1 >> ../ran")
+    local.write("b/p.txt", "echo 1 >> ../ran")
+    local.pilotage("run", "a/p.txt", check=True)
+    refused = local.pilotage("run", "b/p.txt")
+    assert (refused.returncode, ran(local)) == (65, ["1"])
+    assert "a run of its own with --run" in refused.stderr
 
 
 @pytest.mark.slow

@@ -39,6 +39,7 @@ class Driver:
 
     def __init__(self, planner: Planner, session: Session, *, retry: bool) -> None:
         self.tally = Tally()
+        self.remembered = False  # Whether the run has been told of the pipeline.
         self._planner, self._session, self._retry = planner, session, retry
         self._pipeline = planner.pipeline
         self._frontier = Frontier(planner.pipeline)
@@ -68,6 +69,7 @@ class Driver:
         session.retry = self._retry and self._history.has_unsuccessful
         session.home = self._planner.directory
         session.remember(source.FACT, source.as_fact(self._pipeline))
+        self.remembered = True
         session.define(self._context)
         self._cancel(self._history.drop_other_steps(self._pipeline.steps))
         for name, items in self._planner.known.items():

@@ -35,3 +35,10 @@ def remembered_path(facts: Mapping[str, str]) -> str | None:
 
 def remembered(facts: Mapping[str, str]) -> Pipeline | None:
     return parse(**json.loads(facts[FACT])) if FACT in facts else None
+
+
+def was_edited(pipeline: Pipeline) -> bool:
+    try:
+        return os.path.isfile(pipeline.path) and read(pipeline.path) != pipeline.text
+    except DataError:
+        return False
