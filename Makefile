@@ -11,7 +11,9 @@ TESTS ?= not slow
 demo: $(VENV)/base
 	$(BIN)/python examples/demo.py
 
+# Tests start hundreds of processes, some as a user who cannot write bytecode here.
 test: $(VENV)/dev
+	$(BIN)/python -m compileall -q pilotage
 	$(BIN)/pytest -n $(JOBS) --dist worksteal -m "$(TESTS)" $(PYTEST_ARGS)
 
 test-all:
