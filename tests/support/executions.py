@@ -7,6 +7,7 @@ share a kernel, so the order of the lines is the order of the events.
 `executions.execute(name)`, and a command list or a step runs `Executions.command(name)`.
 """
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -38,8 +39,8 @@ def execute(name, gate=None, seconds=0.0, body=None):
         try:
             fcntl.lockf(records, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
             company = "alone"
-        except (BlockingIOError, PermissionError):
-            company = "accompanied"
+        except OSError as error:
+            company = "accompanied" if error.errno in (errno.EAGAIN, errno.EACCES) else "unknown"
         note("start", name, os.uname().nodename, os.getpid(), company)
         if body:
             body()
@@ -63,7 +64,7 @@ class Execution:
         self.name, self.node, self.pid = name, node, int(pid)
         self.start = self.last = start
         self.first_line = self.last_line = line
-        self.accompanied = company != "alone"
+        self.accompanied = company == "accompanied"
         self.ended = False
 
     def __repr__(self):
