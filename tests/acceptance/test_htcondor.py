@@ -58,7 +58,7 @@ def test_a_script_runs_with_the_module_beside_it_and_what_it_asked_for(htcondor,
     [ad] = htcondor.queue() or htcondor.queue(ended=True)
     wanted = {"RequestCpus": 2, "RequestMemory": 1024, "RequestGPUs": 1, "Project": "a b"}
     assert {name: ad[name] for name in wanted} == wanted
-    assert (ad["RequestDisk"], ad["AllowedExecuteDuration"]) == (102400, 3600)
+    assert (ad["RequestDisk"], ad["AllowedJobDuration"]) == (102400, 3600)
 
 
 @pytest.mark.slurm(nodes=1)
@@ -175,15 +175,32 @@ def test_a_packed_environment_is_unpacked_on_the_node(scheduler, request):
 
 
 @pytest.mark.htcondor(nodes=1, share=prefix("apptainer"))
-def test_an_image_travels_to_the_node(htcondor):
-    images.build(htcondor.folder)
-    htcondor.write("site.toml", SITE + images.worker_table())
+def test_jobs_run_inside_an_apptainer_image(htcondor):
+    # A folder, because the test pool's nodes can neither mount nor extract an image file.
+    images.tree(htcondor.on_node("n1", "/var/image"))
+    htcondor.write("site.toml", SITE + images.worker_table("/var/image"))
     done = htcondor.python(
         """
-        import pilotage
+        import pathlib, pilotage
         with pilotage.Executor("site.toml") as pool:
-            print(pool.submit(lambda: open("/image").read()).result())
+            print(pool.submit(pathlib.Path("/image").read_text).result())
         """,
         check=True,
     )
     assert done.stdout == "inside\n"
+
+
+@pytest.mark.htcondor(nodes=1)
+def test_an_image_file_travels_to_the_node(htcondor):
+    engine = htcondor.on_node("n1", "/var/apptainer")
+    engine.write_text(
+        '#!/bin/sh\nuntil [ "$2" = python3 ]; do shift; done\n'
+        'export IMAGE="$(cat "$1")"; shift; exec "$@"\n'
+    )
+    engine.chmod(0o755)
+    htcondor.write("my, image.sif", "contents")
+    htcondor.write(
+        "site.toml", f'{SITE}[worker]\ncontainer = "my, image.sif"\ninit = "PATH=/var:$PATH"'
+    )
+    htcondor.write("jobs.txt", 'test "$IMAGE" = contents')
+    htcondor.pilotage("run", "jobs.txt", "--site", "site.toml", check=True)

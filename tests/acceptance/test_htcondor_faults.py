@@ -31,6 +31,7 @@ class Trial:
 
     def __init__(self, pool):
         self.pool = pool
+        self.said = pool.folder / "command.log"
         self.shelf = pool.on_node("n1", "/var/trial")
         self.shelf.mkdir()
         self.shelf.chmod(0o777)
@@ -38,7 +39,8 @@ class Trial:
 
     def start(self, site=SITE):
         self.pool.write("site.toml", site)
-        self.process = self.pool.popen("pilotage", *RUN)
+        with open(self.said, "a") as said:
+            self.process = self.pool.popen("pilotage", *RUN, stderr=said)
 
     def until(self, condition):
         return wait_until(condition, every=0.3, explain=self.pool.logs)
@@ -52,8 +54,8 @@ class Trial:
 
     def finish(self):
         self.go()
-        _, said = self.process.communicate(timeout=90)
-        assert self.process.returncode == 0, said + self.pool.logs()
+        self.process.communicate(timeout=90)
+        assert self.process.returncode == 0, self.pool.logs()
         assert (self.pool.folder / "result").read_text().split() == self.starts()[-1:]
         self.until(lambda: not self.pool.queue())
 
@@ -137,7 +139,7 @@ def test_a_job_runs_on_through_a_restart_of_the_schedd(htcondor, trial):
     trial.start()
     trial.until(trial.starts)
     htcondor.fault("stop-schedd")
-    trial.until(lambda: "does not answer" in trial.why())
+    trial.until(lambda: "does not answer" in trial.said.read_text())
     htcondor.fault("start-schedd")
     trial.finish()
     assert trial.starts() == ["1"]
@@ -154,7 +156,7 @@ def test_a_worker_finds_the_successor_of_a_killed_dispatcher(htcondor, trial):
 
 
 def test_an_orphans_results_come_back_through_output_transfer(htcondor, trial):
-    site = SITE + 'idle = "1s"\n[worker]\nlease = "10s"'
+    site = SITE + 'idle = "1s"\n[worker]\nlease = "15s"'
     trial.start(site)
     trial.until(trial.starts)
     trial.kill()

@@ -79,8 +79,8 @@ def test_a_missing_engine_is_a_site_error(local, image, needs):
 @pytest.mark.slow
 @pytest.mark.slurm(nodes=1)
 def test_jobs_run_inside_an_apptainer_image(slurm):
-    images.build(slurm.folder)
-    slurm.write("site.toml", f'provider = "slurm"\n{images.worker_table()}')
+    images.build(slurm.folder / "image.sif")
+    slurm.write("site.toml", 'provider = "slurm"\n' + images.worker_table("image.sif"))
     slurm.write("data.txt", "beside the script")
     done = slurm.python(
         """

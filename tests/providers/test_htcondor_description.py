@@ -39,7 +39,7 @@ def test_a_full_site_gives_this_description():
         "request_memory": "2049MB",
         "request_disk": "1048576KB",
         "request_gpus": "1",
-        "allowed_execute_duration": "91",
+        "allowed_job_duration": "91",
         "requirements": '(HasA || HasB) && (!member(TARGET.Machine, {"n1"}) && '
         '!member(split(TARGET.Machine, ".")[0], {"n1"}))',
         "periodic_remove": "(JobStatus == 5 && time() - EnteredCurrentStatus > 3600)",

@@ -17,16 +17,15 @@ def apptainer():
     return Path(found)
 
 
-def worker_table():
-    """The part of a site file that runs workers in the image that `build` made beside it."""
+def worker_table(image):
+    """The part of a site file that runs workers in an image."""
     # Mounting an image needs /dev/fuse, which test machines seldom give to ordinary users.
     init = f"export PATH=$PATH:{apptainer().parent} APPTAINER_UNSQUASH=1"
-    return f'[worker]\ncontainer = "image.sif"\ninit = "{init}"\n'
+    return f'[worker]\ncontainer = "{image}"\ninit = "{init}"\n'
 
 
-def build(folder):
-    """Make `folder`/image.sif, with Python, bash, and a file /image that reads "inside"."""
-    root = folder / "image"
+def tree(root):
+    """Make an image folder with Python, bash, and a file /image that reads "inside"."""
     ask = [PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]
     library = Path(subprocess.check_output(ask, text=True).strip())
     spare = shutil.ignore_patterns("test", "config-*", "sitecustomize.py")
@@ -41,7 +40,12 @@ def build(folder):
     for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
         (root / name).mkdir(parents=True)
     (root / "image").write_text("inside")
-    image = folder / "image.sif"
-    subprocess.run([apptainer(), "-q", "build", image, root], check=True)
+
+
+def build(image):
+    """Make the same as an image file."""
+    root = image.with_suffix("")
+    tree(root)
+    quickly = "--mksquashfs-args=-noI -noD -noF"
+    subprocess.run([apptainer(), "-q", "build", quickly, image, root], check=True)
     shutil.rmtree(root)
-    return image

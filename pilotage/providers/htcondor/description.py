@@ -78,7 +78,8 @@ def describe(site: Site, name: str, files: Sequence[str], exclude: Iterable[str]
         "request_memory": asked.memory and f"{math.ceil(asked.memory / 2**20)}MB",
         "request_disk": asked.disk and f"{math.ceil(asked.disk / 2**10)}KB",
         "request_gpus": asked.gpus,
-        "allowed_execute_duration": asked.walltime and math.ceil(asked.walltime),
+        # Not allowed_execute_duration, which 23.9 ignores for a job that starts within a second.
+        "allowed_job_duration": asked.walltime and math.ceil(asked.walltime),
         "requirements": _join("&&", stated, also("requirements"), _not_on(exclude)),
         "periodic_remove": _join("||", ABANDONED, also("periodic_remove")),
     }

@@ -132,10 +132,10 @@ class ByBindings(Schedd):
         return Unknown(answer.said)
 
     def _call(
-        self, function: str, *arguments: object, cwd: Path | None = None, limit: float = TIME_LIMIT
+        self, function: str, *arguments: object, cwd: Path | None = None, limit: float = 0
     ) -> child.Answer:
         name = f"{__package__}.bindings:{function}"
-        return child.call(self._commands, name, *arguments, cwd=cwd, limit=limit)
+        return child.call(self._commands, name, *arguments, cwd=cwd, limit=limit or TIME_LIMIT)
 
 
 def choose(site: Site, commands: Commands) -> Schedd:
