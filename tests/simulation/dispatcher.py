@@ -9,6 +9,7 @@ from tests.simulation.ledger import MemoryLedger
 from tests.simulation.timeline import Process, Violation
 
 POINTS = "before its commit", "after its commit", "while it acts"
+_AUDITED = 20
 _MAX_TURNS = 20  # In a row, without an event between them.
 
 
@@ -146,7 +147,9 @@ class Dispatcher(Process):
                 self._suffer(len(self._acts))
                 return
             if self._stirred:
-                accounts.check(state, self.world.promises.rows)
+                # A long queue is audited now and then, or the audit would be most of the work.
+                if len(state.jobs) <= _AUDITED or self.world.chance(2 / len(state.jobs)):
+                    accounts.check(state, self.world.promises.rows)
                 if self.mishap and self.mishap[0] == "while it acts" and self._acts:
                     self._suffer(self.world.random.randrange(len(self._acts)))
                     return

@@ -100,11 +100,11 @@ class Promises:
         require(self.world.now - written < self.world.period + 1, "lost: the spool of job", number)
 
     def _change(self, old, row, redefined):
-        number, spec, state, fence = row[:4]
-        self.rows[number] = row
-        self._counts[spec, state] += 1
+        number, _, state, fence = row[:4]
+        self.rows[number], step = row, self.tasks[number].spec.step
+        self._counts[step, state] += 1
         if old:
-            self._counts[old[1], old[2]] -= 1
+            self._counts[step, old[2]] -= 1
             require(fence >= old[3], "the fence of job", number, "fell")
             require(old[2] != m.DONE or redefined, "job", number, "has a second outcome")
         if state not in _ENDS:
@@ -128,11 +128,7 @@ class Promises:
             require(doomed or number in self.cancelled, "nobody cancelled job", number)
 
     def _check_counts(self):
-        steps = {task.spec.id: task.spec.step for task in self.world.tasks.values()}
-        expected = {}
-        for (spec, state), jobs in self._counts.items():
-            if jobs:
-                expected[steps[spec], state] = expected.get((steps[spec], state), 0) + jobs
+        expected = {which: jobs for which, jobs in self._counts.items() if jobs}
         rows = self.world.db.execute("SELECT step, state, jobs FROM counts WHERE jobs")
         counted = {(step, state): jobs for step, state, jobs in rows}
         require(counted == expected, "the ledger counts", counted, "and has", expected)

@@ -314,7 +314,7 @@ def cancel(state: State, job: Job) -> None:
 
 
 def strand(state: State, job: Job, why: str) -> None:
-    """Give a waiting job and its dependants a site error, and park them."""
+    """Give a job and its dependants a site error, and park them."""
     stranded = [job]
     while stranded:
         job = stranded.pop()

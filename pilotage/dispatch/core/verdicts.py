@@ -90,6 +90,11 @@ def bench(state: State, node: str, why: str) -> None:
     state.notify("benched", f"Node {node} is benched and gets no more work, because {why}")
     for worker in state.workers.values():
         fit.refile(state, worker)
+    # The jobs that failed there get their free try back, and count as demand again.
+    for number in [number for number, fault in state.faults.items() if fault.node == node]:
+        del state.faults[number]
+        lanes.dequeue(state, state.jobs[number])
+        lanes.enqueue(state, state.jobs[number])
 
 
 def _again(state: State, job: Job, outcome: Outcome) -> None:
@@ -157,7 +162,7 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
     # A power of two, so that such jobs share a few lanes.
     jobs.note(job, at_least=2.0 ** math.ceil(math.log2(max(1.0, 1.5 * seconds))))
     outlived = _count(job, "outlived") if seconds >= _WHOLE * span else 0
-    if outlived >= _MAX_OUTLIVED and not job.worker:
+    if outlived >= _MAX_OUTLIVED:
         jobs.note(job, outlived=None)
         sources = ", ".join(site.config.source for site in state.sites.values() if site.active)
         why = (
@@ -166,6 +171,7 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
         )
         state.changes.notices.append(("stranded", why))
         jobs.strand(state, job, why)
+        jobs.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
     jobs.record(state, job)
     lanes.enqueue(state, job)
 
@@ -219,10 +225,6 @@ def on_tick(state: State) -> None:
         if _other_node(state, job, lane.shape.avoid, state.now - state.faults[job.id].when):
             continue
         for job in list(lanes.drain(state, lane)):
-            fault = state.faults.get(job.id)
-            if fault and fault.node in state.benched:
-                del state.faults[job.id]
-                lanes.enqueue(state, job)
-            elif fault:
+            if fault := state.faults.get(job.id):
                 detail, result = fault.outcome[7:]
                 _fail(state, job, (job.id, job.attempt, None, m.FAILED, 0, 0, 0, detail, result))

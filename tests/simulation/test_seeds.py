@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pilotage.dispatch.core import workers
+from pilotage.dispatch.desk import Desk
+from tests.simulation import node
+from tests.simulation.__main__ import main
+from tests.simulation.scenario import play, prepare
+from tests.simulation.timeline import Violation
+
+
+def first_violation(about=""):
+    for seed in range(2000):
+        try:
+            play(prepare(seed))
+        except Violation as violation:
+            if str(violation).startswith(about):
+                return seed, str(violation)
+    pytest.fail("No seed noticed.")
+
+
+@pytest.fixture
+def no_fence(monkeypatch):
+    """Any report about a job is taken for a report about its current lease."""
+    on_results = workers.on_results
+
+    def trusting(state, worker, results):
+        for number, _, *outcome in zip(*results, strict=True):
+            if job := state.jobs.get(number):
+                row = results._make([value] for value in (number, job.fence, *outcome))
+                on_results(state, job.worker or worker, row)
+        on_results(state, worker, results)
+
+    monkeypatch.setattr(workers, "on_results", trusting)
+
+
+def test_the_promises_hold_for_some_seeds():
+    assert main(["--seeds", "200"]) == 0
+
+
+@pytest.mark.slow
+def test_the_promises_hold_for_a_minute_of_seeds():
+    assert main(["--first", "200", "--seeds", "100000", "--seconds", "60"]) == 0
+
+
+def test_a_seed_tells_the_same_story_in_any_process():
+    def stories(hash_seed, first, seeds):
+        arguments = ["--story", "--first", str(first), "--seeds", str(seeds)]
+        printed = subprocess.check_output(
+            [sys.executable, "-m", "tests.simulation", *arguments],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            text=True,
+        )
+        return printed.splitlines()[:-1]
+
+    later = stories("1", first=5, seeds=15)
+
+    assert len(later) > 500
+    assert stories("2", first=0, seeds=20)[-len(later) :] == later
+
+
+def test_a_failing_seed_prints_its_story_and_how_to_replay_it(no_fence, capsys):
+    seed, violation = first_violation()
+
+    assert main(["--first", str(seed), "--seeds", "1"]) == 1
+
+    printed = capsys.readouterr().out
+    assert "dispatcher-1 takes the hold" in printed
+    assert violation in printed
+    assert f"--first {seed} --seeds 1" in printed
+
+
+def test_without_the_fence_a_stale_report_ends_a_live_attempt(no_fence):
+    _, violation = first_violation("overlap")
+
+    assert "beside" in violation
+
+
+def test_without_the_guard_a_hung_worker_runs_a_job_beside_its_replacement(monkeypatch):
+    class Asleep(node.Deadline):
+        def check(self, now, margin=0.0):
+            return "run"
+
+    monkeypatch.setattr(node, "Deadline", Asleep)
+
+    _, violation = first_violation()
+
+    assert violation.startswith("overlap")
+
+
+def test_without_the_commit_before_sending_a_crash_loses_what_was_acknowledged(monkeypatch):
+    def hasty_turn(desk):
+        instructions = desk.core.settle()
+        ledger = desk._current()
+        for peer, letters in instructions.letters.items():
+            desk._courier.deliver(peer, letters)
+        for errand in instructions.errands:
+            desk._edge.run(errand)
+        ledger.commit()
+
+    monkeypatch.setattr(Desk, "turn", hasty_turn)
+
+    _, violation = first_violation()
+
+    assert violation.startswith("lost")
