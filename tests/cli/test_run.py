@@ -84,6 +84,7 @@ def test_editing_one_line_of_a_list_runs_that_line_and_forgets_its_failure(local
     assert status(local)["jobs"]["failed"] == 0
 
 
+@pytest.mark.slow
 def test_failures_are_grouped_explained_and_run_again_only_when_asked(local):
     local.write(
         "p.toml",
