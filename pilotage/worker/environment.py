@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 _SCHEDULER = re.compile(
-    "(SLURMD?|SRUN|SBATCH|SALLOC|_?CONDOR|PMIX?|OMPI_COMM_WORLD)_|BATCH_SYSTEM$"
+    "(?!SLURM_MPI_TYPE)(SLURMD?|SRUN|SBATCH|SALLOC|_?CONDOR|PMIX?|OMPI_COMM_WORLD)_|BATCH_SYSTEM$"
     "|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$"
 )
 _NODE = ("HOSTNAME", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
@@ -20,7 +20,11 @@ _STEP = re.compile(
     "SLURM_(STEP|CPU_BIND|MEM_BIND|NTASKS|NPROCS|PROCID|LOCALID|GTIDS|DISTRIBUTION|SRUN_COMM"
     "|CPUS_PER_TASK|TRES_PER_TASK|TASK_PID|EXPORT_ENV|PMI)|SRUN_CPUS_PER_TASK|PMIX?_|OMPI_COMM_"
     "|OMPI_(MCA_(ess|orte|pmix|mpi_oversubscribe|initial_wdir|shmem)|APP_|ARGV|COMMAND|FI|NUM|UNIV)"
+    "|OMPI_MCA_(rmaps_base_mapping|hwloc_base_binding)_policy"
 )
+# The workers' step holds every core and all the memory, so a job's step must share them.
+_BESIDE = ("--overlap", "--mem=0")
+_WHOLE = {"SLURM_TASKS_PER_NODE": "SLURM_JOB_CPUS_PER_NODE", "SLURM_NNODES": "SLURM_JOB_NUM_NODES"}
 
 
 def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -36,8 +40,13 @@ def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str
             if name not in own:  # `init` unset it.
                 merged.pop(name, None)
     merged.pop(_BEFORE_INIT, None)
-    # Left in place, these make an MPI program take itself for a rank of the workers' launch.
-    return {name: value for name, value in merged.items() if not _STEP.match(name)}
+    for name in filter(_STEP.match, own):
+        merged.pop(name, None)
+    # `mpiexec` reads the size of the allocation from these, which the step has narrowed.
+    for name, whole in _WHOLE.items():
+        if whole in merged:
+            merged[name] = merged[whole]
+    return merged
 
 
 def for_slot(cores: int, gpus: Sequence[str], node_has_gpus: bool) -> dict[str, str]:
@@ -51,8 +60,7 @@ def for_nodes(nodes: Sequence[str], cores: int, launcher: str, slurm: bool) -> d
     """The job's nodes, and a prefix that starts one task on each of its cores on each of them."""
     tasks = str(len(nodes) * cores)
     if slurm and launcher != "mpiexec":
-        # The workers' step holds every core, so this one must be allowed to overlap it.
-        launch = ["srun", "--overlap", f"--nodes={len(nodes)}", f"--ntasks={tasks}"]
+        launch = ["srun", *_BESIDE, f"--nodes={len(nodes)}", f"--ntasks={tasks}"]
         launch += [f"--ntasks-per-node={cores}", "--cpus-per-task=1", "--cpu-bind=none"]
         launch += [f"--nodelist={','.join(nodes)}"]
     else:
@@ -60,7 +68,9 @@ def for_nodes(nodes: Sequence[str], cores: int, launcher: str, slurm: bool) -> d
         launch = ["mpiexec", "-n", tasks, "-host", hosts]
     found = {"PILOTAGE_NODES": ",".join(nodes), "PILOTAGE_LAUNCH": shlex.join(launch)}
     if slurm:
-        found["SLURM_OVERLAP"] = "1"  # For the `srun` with which `mpiexec` starts its daemons.
+        # For the `srun` with which `mpiexec` starts its daemons: Open MPI's, then MPICH's.
+        for name in ("OMPI_MCA_plm_slurm_args", "HYDRA_LAUNCHER_EXTRA_ARGS"):
+            found[name] = " ".join(_BESIDE)
     return found
 
 
