@@ -21,6 +21,7 @@ from pilotage.wire import messages as m
 from pilotage.wire.channel import Channel, Closed
 
 _HELLO_TIME = 30.0
+_MAILBOX_SILENCE = 300.0  # No kernel hangs up for a peer that was killed while it used files.
 _FAREWELL_TIME = 2.0
 _NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its spool.
 
@@ -28,6 +29,7 @@ _NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its 
 @dataclass(eq=False, slots=True)
 class _Link:
     channel: Channel
+    heard: float
     peer: str = ""
     is_worker: bool = False
     writing: bool = False  # Whether the loop waits for room to write.
@@ -82,9 +84,11 @@ class Server:
             self._admit(channel)
         for link in [link for link, limit in self._nameless.items() if limit < now]:
             self._drop(link, "it never said hello")
+        for link in [link for link in self._polled if now - link.heard > _MAILBOX_SILENCE]:
+            self._drop(link, "its mailbox fell silent")
 
     def _admit(self, channel: Channel) -> None:
-        link = _Link(channel)
+        link = _Link(channel, time.monotonic())
         self._nameless[link] = time.monotonic() + _HELLO_TIME
         if channel.fileno() < 0:
             self._polled.add(link)
@@ -103,6 +107,8 @@ class Server:
             return
         # Read after the messages, so that no heartbeat is dated before it was sent.
         self._core.state.now = time.monotonic()
+        if messages:
+            link.heard = self._core.state.now
         reply = partial(self._queue, link)
         for message in messages:
             if link.closed:

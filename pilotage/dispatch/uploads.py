@@ -43,7 +43,7 @@ class Uploads:
 
     def __init__(self, layout: Layout) -> None:
         self._blobs = BlobStore(layout.blobs)
-        self._folder = os.path.join(layout.root, "incoming")
+        self._folder = layout.incoming
         self._locks = [Lock() for _ in range(64)]
         # How far each unfinished file has been hashed, to spare it a second reading.
         self._hashes: dict[str, tuple[int, hashlib._Hash]] = {}
