@@ -28,8 +28,11 @@ for pilotage_path in {paths} "$pilotage_folder" "${{pilotage_environment-}}"; do
     pilotage_enter+=({bind} "$pilotage_path:$pilotage_path")
 done"""
 
-# Apptainer passes on the caller's variables, except PATH.
+# Apptainer passes on the caller's variables, except PATH. It also leaves the job's mount
+# namespace. HTCondor's would then vanish, and with it the path by which a relocatable Apptainer
+# finds its own files, so an open file keeps it.
 _APPTAINER = """\
+[[ ! -r /proc/self/ns/mnt ]] || exec 8</proc/self/ns/mnt
 [[ ! ${pilotage_environment-} ]] || export APPTAINERENV_PREPEND_PATH=$pilotage_environment/bin"""
 
 # These pass on none. Names alone go on the command line, which other users can read. The image's

@@ -14,7 +14,7 @@ def apptainer():
     found = shutil.which("apptainer")
     if not found:
         pytest.skip("apptainer is not on the path")
-    return Path(found)
+    return Path(found).resolve()
 
 
 def worker_table(image):
