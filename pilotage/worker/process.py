@@ -71,9 +71,11 @@ class Process:
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, child.SIGNALS)
-        _close(orders[0], reports[1], bell[1], life[0], out[1], err[1])
+        _close(orders[0], reports[1], bell[1], out[1], err[1])
         self.ends = Ends(orders[1], claims[1], reports[0], bell[0], life[1], out[0], err[0])
         self._unclaimed = claims[0]
+        # A lifeline works only while its reader is open, and the job process may die first.
+        self._spare = life[0]
 
     def order(
         self, jobs: list[Job], rows: list[Any], deadline: float, cpus: Optional[list[int]]
@@ -159,7 +161,7 @@ class Process:
     def close(self) -> None:
         self.retire(0.0)
         self.brief.jobs[self.brief.cell] = self.brief.groups[self.brief.cell] = 0
-        _close(self._unclaimed, *(end for end in self.ends if end != self.ends.claims))
+        _close(self._unclaimed, self._spare, *(end for end in self.ends if end != self.ends.claims))
 
 
 def _close(*descriptors: int) -> None:

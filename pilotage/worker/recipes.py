@@ -18,7 +18,7 @@ class Recipes:
         self._shared = shared
         self._blobs = blobs
         self._open_files = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # The agent needs eight descriptors for each job process.
+        # The agent needs nine descriptors for each job process.
         wanted = 1024 + 32 * grant.cores
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard % 2**63), hard))

@@ -59,11 +59,13 @@ def test_jobs_die_when_every_process_of_the_worker_is_killed_at_once(node):
     node.call(lambda: os.system("echo $$ > two; exec sleep 600"))
     pids = [node.pid_in("one"), node.pid_in("two")]
     agent = psutil.Process(node.agent())
-    doomed = [node.guard.pid, agent.pid, *(child.pid for child in agent.children())]
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in doomed[:2] if number == signal.SIGSTOP else doomed:
-            if alive(pid):
-                os.kill(pid, number)
+    guard, children = psutil.Process(node.guard.pid), agent.children()
+    wait_for(lambda: all(child.status() == psutil.STATUS_SLEEPING for child in children))
+    for process in (guard, agent):
+        process.suspend()
+    for process in (*children, agent, guard):
+        process.kill()
+        wait_for(lambda process=process: not alive(process.pid))
     wait_for(lambda: not any(map(alive, pids)))
 
 
