@@ -1,7 +1,10 @@
 """What can go wrong. Each fault picks its own victim, and ends by itself."""
 
-from pilotage.providers.outcomes import Busy
+from msgspec.structs import replace
+
+from pilotage.providers.outcomes import Busy, Rejected
 from tests.simulation.dispatcher import POINTS
+from tests.simulation.scheduler import Scheduler
 
 
 def _length(world):
@@ -43,6 +46,11 @@ def kill_dispatcher(world):
 def kill_dispatcher_in_a_turn(world):
     for holder in _holders(world):
         holder.mishap = world.random.choice(POINTS), 0
+
+
+def stop_dispatcher(world):
+    for holder in _holders(world):
+        holder.do(holder.tell, holder.core.dismiss)
 
 
 def freeze_dispatcher(world):
@@ -126,8 +134,22 @@ def stop_controller(world):
 
 def refuse_submissions(world):
     scheduler = _scheduler(world)
-    scheduler.refusal = Busy("nodes are busy")
+    scheduler.refusal = Busy("nodes are busy") if world.chance(0.7) else Rejected("no account")
     world.after(_length(world), setattr, scheduler, "refusal", None)
+
+
+def break_startup(world):
+    scheduler = _scheduler(world)
+    scheduler.stillborn = True
+    world.after(_length(world), setattr, scheduler, "stillborn", False)
+
+
+def edit_site_file(world):
+    """For the clients and dispatchers that start from now on."""
+    first, name = world.sites[0], world.random.choice(("cpu", "elsewhere"))
+    allocation = replace(first.allocation, cores=6 - first.allocation.cores)
+    world.sites = [replace(first, name=name, allocation=allocation), *world.sites[1:]]
+    world.schedulers.setdefault(name, Scheduler(world, name))
 
 
 def time_out_submission(world):
@@ -140,5 +162,5 @@ FAULTS = (
     *(kill_client, interrupt_client, reset_connection, swallow_packets),
     *(cut_off_node, cut_off_node, write_off_node, power_off_node, hang_worker, crash_worker),
     *(suspend_allocation, preempt_allocation, stop_controller),
-    *(refuse_submissions, time_out_submission),
+    *(refuse_submissions, time_out_submission, break_startup, edit_site_file, stop_dispatcher),
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from pilotage.wire import messages as m
-from tests.simulation.faults import FAULTS, crash_worker
+from tests.simulation.faults import FAULTS, crash_worker, stop_dispatcher
 from tests.simulation.promises import require
 from tests.simulation.script import Script, Task
 from tests.simulation.world import World, make_site
@@ -155,12 +155,13 @@ def play(world):
         require(world.run(_CALM, all_left), "resubmit never finishes")
         if not last.halt:
             break
+        world.run(_STORM)
     for number, row in rows.items():
         if row[2] not in (m.DONE, m.FAILED, m.CANCELLED):
             require(_is_too_big(world.promises.tasks[number]), "job", number, "never finishes")
     if world.stay and world.holder.alive:
         world.holder.mishap = None
-        world.holder.do(world.holder.tell, world.holder.core.dismiss)
+        stop_dispatcher(world)
     require(world.run(_CALM, world.is_deserted), "leaked: something of the run never ends")
 
 

@@ -149,6 +149,8 @@ class Core:
             self._next_tick = state.now + TICK
             for part in (workers, verdicts, placement, clients):
                 part.on_tick(state)
+        if state.no_room:
+            clients.halt_for_room(state)
         placement.place(state)
         if state.cancellations:
             cancelling.reply(state)

@@ -53,6 +53,11 @@ def halt(state: State, exit_code: int, text: str) -> None:
             park(state, client)
 
 
+def halt_for_room(state: State) -> None:
+    said, state.no_room = state.no_room, ""
+    halt(state, 75, f"The disk is full or over its quota: make room. No job has failed.\n{said}")
+
+
 def on_leave(state: State, client: Client, leave: Leave) -> None:
     park(state, client)
     client.connected = False

@@ -39,7 +39,8 @@ def has_time(state: State, worker: Worker, shape: Shape) -> bool:
     expected = 0.0 if shape.checkpoints or not timing else timing.high * _SLACK
     need = shape.time or max(expected, shape.at_least)
     # A job that no allocation is long enough for gets a new one, which is its best chance.
-    whole = worker.span - max(2.0, worker.span / 50)
+    # A multi-node job must also have time to wait for the last of its workers.
+    whole = worker.span - max(2.0, worker.span / (50 if shape.nodes == 1 else 6))
     return worker.ends - state.now > max(0.0, min(need, whole))
 
 

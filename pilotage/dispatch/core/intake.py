@@ -105,10 +105,14 @@ class _Intake:
 
     def link(self, job: Job, extra: m.Extra | None) -> None:
         """Have the job wait for its dependencies, and the client for the job."""
-        state, keys = self.state, dependency_keys(extra)
-        job.blockers = set() if keys else None
-        obstacle = self._block(job, keys) if keys else None
-        stranded = min(state.stranded.keys() & job.blockers, default=0) if job.blockers else 0
+        state, keys = self.state, extra and dependency_keys(extra)
+        if not keys:
+            job.blockers = None
+            jobs.watch_alone(state, job, self.client)
+            return
+        job.blockers = set()
+        obstacle = self._block(job, keys)
+        stranded = min(state.stranded.keys() & job.blockers, default=0)
         if obstacle or (stranded and not job.worker):
             jobs.watch_alone(state, job, self.client)
         else:

@@ -97,8 +97,11 @@ def _scale(state: State, site: Supplier, waiting: list[Lane]) -> None:
     least = limits.min if site.active and attended else 0
     demand = _demand(site, waiting)
     live = sites.live(site)
+    kept = sum(allocation.state != "closing" for allocation in live)
     for allocation in live:
-        _release_if_unused(state, allocation, waiting, least)
+        if allocation.state == "running" and not allocation.suspended:
+            _release_if_unused(state, allocation, waiting, spare=kept > least)
+            kept -= allocation.state != "running"
     usable = [allocation for allocation in live if allocation.state != "closing"]
     coming = [allocation for allocation in usable if _is_coming(state, allocation)]
     ending = [allocation for allocation in usable if _is_ending(state, allocation)]
@@ -140,10 +143,8 @@ def _will_outlast(state: State, allocation: Allocation) -> bool:
 
 
 def _release_if_unused(
-    state: State, allocation: Allocation, waiting: list[Lane], least: int
+    state: State, allocation: Allocation, waiting: list[Lane], spare: bool
 ) -> None:
-    if allocation.state != "running" or allocation.suspended:
-        return
     site, workers = allocation.site, allocation.workers.values()
     limits = site.config.allocation
     if not allocation.joined:
@@ -158,14 +159,13 @@ def _release_if_unused(
         return
     # Short jobs come and go between two reviews.
     unused = state.now - max([allocation.needed, *(worker.reported for worker in workers)])
-    kept = sum(other.state != "closing" for other in sites.live(site))
     if not site.active:
         allocations.retire(state, allocation, "the run moved to another site")
     elif workers and all(worker.hello.node in state.benched for worker in workers):
         allocations.retire(state, allocation, "its nodes are benched")
     elif _is_useless(state, allocation, waiting, unused):
         allocations.retire(state, allocation, "it cannot run any waiting job in the time it has")
-    elif unused >= limits.idle and kept > least and not _awaits_nodes(allocation, waiting):
+    elif unused >= limits.idle and spare and not _awaits_nodes(allocation, waiting):
         allocations.retire(state, allocation, f"it was idle for {limits.idle:.0f} s")
 
 

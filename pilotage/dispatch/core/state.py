@@ -221,6 +221,7 @@ class State:
     faults: dict[int, Fault] = field(default_factory=dict)
     stranded: dict[int, str] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
+    no_room: str = ""  # Why the clients are about to hear that the disk is full.
     leases: int = 0
     served: int = 0
 

@@ -4,6 +4,7 @@ A job's tally holds what its earlier attempts left:
 
     failures   of its own, against `retries`
     tempfails  exits with 75
+    roomless   results of its that found the disk full
     memory     its doubled limit
     kills      workers that it took down alone; present from its first suspicion on
     at_least   the seconds that it seems to need, after the walltime cut it off
@@ -58,6 +59,8 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     elif verdict == m.OUT_OF_MEMORY:
         _double_memory(state, job, worker)
         _fail(state, job, outcome)
+    elif _found_no_room(worker, outcome):
+        _await_room(state, job, outcome)
     elif verdict == m.TEMPFAIL:
         _back_off(state, job, outcome)
     elif verdict == m.NODE_FAULT:
@@ -114,6 +117,20 @@ def _double_memory(state: State, job: Job, worker: Worker) -> None:
     assert job.lane is not None
     sizes = [fit.capacity(site).memory or 0 for site in state.sites.values() if site.active]
     jobs.note(job, memory=min(2 * job.lane.shape.memory, max([worker.hello.memory, *sizes])))
+
+
+def _found_no_room(worker: Worker, outcome: Outcome) -> bool:
+    """On the submitter's disk, that is. An unshared node's own is that node's fault."""
+    ours = worker.hello.shared or outcome[3] == m.TEMPFAIL
+    return ours and (outcome[7] or {}).get("cause") == "storage"
+
+
+def _await_room(state: State, job: Job, outcome: Outcome) -> None:
+    # One report may have waited in a worker until there was room again.
+    if _count(job, "roomless") > 1:
+        jobs.note(job, roomless=None)
+        state.no_room = f"{jobs.label(job)}: {(outcome[7] or {}).get('summary')}"
+    _again(state, job, outcome)
 
 
 def _back_off(state: State, job: Job, outcome: Outcome) -> None:
