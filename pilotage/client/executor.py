@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from pilotage import site as sites
-from pilotage.client import classes, display, endings, mapping, runs
+from pilotage.client import classes, display, endings, failures, mapping, runs
 from pilotage.client.definitions import make_context
 from pilotage.client.fingerprint import Marked, fingerprint
 from pilotage.client.functions import step_name
@@ -109,7 +109,11 @@ class Submitter(concurrent.futures.Executor):
         """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
         self._intake.check_open()
         steward = self._intake.steward
-        return Shared(value, steward.tracker.store, not steward.run.temporary)  # type: ignore[return-value]
+        try:
+            return Shared(value, steward.tracker.store, not steward.run.temporary)  # type: ignore[return-value]
+        except OSError as error:
+            failures.check_room(error, steward.run.layout.root)
+            raise
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more jobs, and give the allocations back once the submitted ones have ended."""
@@ -169,6 +173,7 @@ class Executor(Submitter):
         except Exception as error:
             if opened.temporary:
                 runs.remove(opened)
+            failures.check_room(error, opened.layout.root)
             raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
         steward = Steward(opened, list(map(sites.encode, self._sites)), cap)
         self._owner = None

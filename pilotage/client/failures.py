@@ -2,8 +2,9 @@
 
 import subprocess
 
+from pilotage.ledger.errors import write_error
 from pilotage.wire import messages, values
-from pilotage.wire.blobs import BlobStore
+from pilotage.wire.blobs import BlobStore, is_full
 from pilotage.wire.errors import DependencyError, JobError, SetupError, SiteError
 
 _STDERR_LINES = 10
@@ -22,6 +23,12 @@ class CommandError(subprocess.CalledProcessError):
     def __str__(self) -> str:
         end = "\n".join(str(self.stderr or "").splitlines()[-_STDERR_LINES:])[-2000:]
         return f"{super().__str__()}\n{end}".rstrip()
+
+
+def check_room(error: Exception, root: str) -> None:
+    """Raise a tempfail if it was a full disk that kept a value from being packed."""
+    if is_full(error):
+        raise write_error("store a value in", root, error) from error
 
 
 def exception_for(

@@ -80,6 +80,7 @@ class Intake:
             else:
                 mark = function.mark + marshal.dumps(call, 2) if self._lasting else b""
         except Exception as error:
+            failures.check_room(error, self.steward.run.layout.root)
             step = step or step_name(fn)
             return self._stillborn(step, failures.unpicklable(step, error))
         return self._hand_over(settings, function, mark, payload, extra, needs, occurrences)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pilotage.dispatch.uploads import Uploads, is_output, sync
 from pilotage.wire import sandbox
-from pilotage.wire.blobs import digest_file
+from pilotage.wire.blobs import digest_file, is_full
 from pilotage.wire.layout import Layout
 from pilotage.wire.sandbox import Refused
 
@@ -19,6 +19,7 @@ class Delivery:
     """One result's files, ready under temporary names. Call `install` or `discard`."""
 
     def __init__(self, uploads: Uploads) -> None:
+        self.full = False  # Whether what went wrong was a lack of room.
         self._uploads = uploads
         self._error = ""
         self._names: list[str] = []
@@ -42,7 +43,7 @@ class Delivery:
                     raise Refused(f"{path!r} is inside the run directory: write it elsewhere")
                 self._add(path, target, name, mode & 0o777)
         except (Refused, OSError, ValueError) as error:
-            self._error = f"outputs: {error}"
+            self._error, self.full = f"outputs: {error}", is_full(error)
         return self
 
     def install(self) -> str:
@@ -62,7 +63,7 @@ class Delivery:
                 for folder in changed:
                     sync(folder)
             except OSError as error:
-                self._error = f"outputs: {error}"
+                self._error, self.full = f"outputs: {error}", is_full(error)
         self.discard()
         return self._error
 

@@ -20,6 +20,8 @@ from pilotage.wire import ticket
 from pilotage.wire.frames import Decoder, FrameError
 from pilotage.wire.layout import Layout
 
+_OVERLAP = 4096  # The bytes that two reads of a spool share.
+
 
 class Reports:
     def __init__(self, layout: Layout, desk: Desk, loop: Loop) -> None:
@@ -28,7 +30,7 @@ class Reports:
         self._copying: set[tuple[int, int]] = set()
         self._copies: Counter[str] = Counter()
         self._held: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
-        self._read_to: dict[str, tuple[int, Decoder]] = {}
+        self._read_to: dict[str, tuple[int, bytes, Decoder]] = {}
 
     def receive(self, worker: str, message: m.Message, reply: Callable[[m.Message], None]) -> None:
         if isinstance(message, m.Stage):
@@ -89,8 +91,9 @@ class Reports:
         if workers.would_accept(desk.core.state, worker, *lease):
             desk.check_hold()
             if error := delivery.install():
-                detail = m.Detail(cause="outputs", summary=error)
-                result = result._replace(verdicts=[m.FAILED], results=[b""], details=[detail])
+                verdict, cause = (m.TEMPFAIL, "storage") if delivery.full else (m.FAILED, "outputs")
+                detail = m.Detail(cause=cause, summary=error)
+                result = result._replace(verdicts=[verdict], results=[b""], details=[detail])
         else:
             delivery.discard()
         desk.from_worker(worker, result)
@@ -114,17 +117,22 @@ class Reports:
         return messages
 
     def _read_on(self, path: str, worker: str, messages: list[m.Message]) -> None:
-        offset, decoder = self._read_to.get(path) or (0, Decoder())
+        offset, last, decoder = self._read_to.get(path) or (0, b"", Decoder())
         with open(path, "rb") as spool:
-            spool.seek(offset)
+            spool.seek(offset - len(last))
+            # A worker takes back a write that fails. Reading a report twice does no harm.
+            if spool.read(len(last)) != last:
+                spool.seek(0)
+                decoder = Decoder()
             while data := spool.read(2**20):
-                self._read_to[path] = spool.tell(), decoder
+                self._read_to[path] = spool.tell(), data[-_OVERLAP:], decoder
                 decoder.feed(data)
                 for message in iter(decoder.pop, None):
-                    if isinstance(message, m.Upload):
-                        self._transfers.absorb(worker, message)
-                    else:
+                    if not isinstance(message, m.Upload):
                         messages.append(message)
+                    elif not self._transfers.absorb(worker, message):
+                        del self._read_to[path]  # The results that follow need it.
+                        return
 
     def _replay(self, worker: str, messages: list[m.Message]) -> None:
         for message in messages:

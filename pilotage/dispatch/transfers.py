@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from pilotage.dispatch.manifests import Catalogue
 from pilotage.dispatch.outputs import Delivery, move_aside
-from pilotage.dispatch.uploads import Uploads
+from pilotage.dispatch.uploads import REFUSED, Uploads
 from pilotage.wire.blobs import CHUNK, BlobStore
 from pilotage.wire.layout import Layout
 from pilotage.wire.messages import (
@@ -70,9 +70,9 @@ class Transfers:
         if len(waiting) == 1:
             self._write(worker, waiting)
 
-    def absorb(self, worker: str, message: Upload) -> None:
-        """Store a chunk from a spool. Blocks, and may be called from any thread."""
-        self._uploads.write(worker, message)
+    def absorb(self, worker: str, message: Upload) -> bool:
+        """Store a chunk from a spool, if that can be done. Blocks, and is safe for any thread."""
+        return self._uploads.write(worker, message) != REFUSED
 
     def prepare(
         self, directory: str, extra: Extra | None, detail: Detail, then: Callable[[Delivery], None]

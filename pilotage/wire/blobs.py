@@ -1,6 +1,7 @@
 """Files named by the SHA-256 of their content. A blob is whole and on disk, or it is absent."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -9,12 +10,18 @@ from typing import BinaryIO, Optional, Union
 
 Bytes = Union[bytes, bytearray, memoryview]
 
+FULL = (errno.ENOSPC, errno.EDQUOT)
 CHUNK = 2**20
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 def is_digest(text: object) -> bool:
     return isinstance(text, str) and _DIGEST.fullmatch(text) is not None
+
+
+def is_full(error: BaseException) -> bool:
+    """Whether a disk or a quota had no room."""
+    return isinstance(error, OSError) and error.errno in FULL
 
 
 def digest_file(path: str) -> str:

@@ -49,7 +49,7 @@ class Detail(TypedDict, total=False):
     """What only some outcomes have. The dispatcher reads this, and never a result."""
 
     # For failures: exception, exit, signal, time, memory, outputs, inputs, pickle, setup,
-    # directory, workers (it took down three), dependency.
+    # directory, storage (no room for its result), workers (it took down three), dependency.
     cause: str
     summary: str  # One line, without the job's id or node, so that equal causes compare equal.
     traceback: str

@@ -14,7 +14,7 @@ from typing import Any, Optional
 
 from pilotage.wire import messages as m
 from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
+from pilotage.wire.blobs import BlobStore, is_full
 from pilotage.worker import failures, system
 from pilotage.worker.failures import Ending
 from pilotage.worker.pipes import Task
@@ -141,7 +141,7 @@ def _child() -> Optional[int]:
 def _verdict(error: BaseException) -> str:
     if isinstance(error, SystemExit) and error.code == failures.TEMPFAIL_EXIT:
         return m.TEMPFAIL
-    return m.NODE_FAULT if isinstance(error, OSError) and error.errno in failures.FULL else m.FAILED
+    return m.NODE_FAULT if is_full(error) else m.FAILED
 
 
 def _flush() -> None:

@@ -15,7 +15,7 @@ from typing import Optional
 
 from pilotage.wire import messages as m
 from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
+from pilotage.wire.blobs import FULL, BlobStore
 from pilotage.worker import failures, system
 from pilotage.worker.failures import Ending
 from pilotage.worker.pipes import Task
@@ -133,7 +133,7 @@ class Commands:
         tail = detail["traceback"] = self._printed[2][-_TAIL:].decode(errors="replace")
         if code == failures.TEMPFAIL_EXIT:
             return m.TEMPFAIL, detail
-        full = any(os.strerror(number) in tail for number in failures.FULL)
+        full = any(os.strerror(number) in tail for number in FULL)
         return m.NODE_FAULT if full or code in _CANNOT_RUN else m.FAILED, detail
 
     def _captured(

@@ -5,13 +5,12 @@ from typing import Optional
 
 from pilotage.wire import messages as m
 from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
+from pilotage.wire.blobs import BlobStore, is_full
 from pilotage.worker.system import signal_name
 
 Ending = tuple[str, bytes, Optional[m.Detail]]  # A verdict, a packed result and its detail.
 
 TEMPFAIL_EXIT = 75
-FULL = (errno.ENOSPC, errno.EDQUOT)
 _SUMMARY = 300
 _TRACEBACK = 2**15
 
@@ -60,7 +59,9 @@ def raised(error: BaseException, verdict: str, cause: str, store: BlobStore) -> 
 
 def not_pickled(error: BaseException, lead: str) -> Ending:
     """A value could not be packed or unpacked, by its own fault or by that of the disk."""
-    if isinstance(error, OSError) and error.errno in (*FULL, errno.ENOENT, errno.EIO, errno.ESTALE):
+    if is_full(error):
+        return m.NODE_FAULT, b"", describe(error, "storage", lead)
+    if isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.EIO, errno.ESTALE):
         return m.NODE_FAULT, b"", describe(error, "directory", lead)
     return m.FAILED, b"", describe(error, "pickle", lead)
 

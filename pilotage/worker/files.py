@@ -410,4 +410,4 @@ class Files:
                     waiting.popleft()
                 return result
         summary = "the job's results could not be stored: is the run directory's disk full?"
-        return result._replace(verdict=TEMPFAIL, detail=Detail(cause="outputs", summary=summary))
+        return result._replace(verdict=TEMPFAIL, detail=Detail(cause="storage", summary=summary))

@@ -79,7 +79,9 @@ def test_a_disk_that_stays_full_keeps_no_worker_and_loses_nothing_acknowledged(h
     here.assert_done_once(6)
 
 
-def test_a_result_that_finds_no_room_is_not_the_failure_of_its_job(here, disk):
+@pytest.mark.parametrize("shared", [True, False], ids=["written", "uploaded"])
+def test_a_result_that_finds_no_room_is_not_the_failure_of_its_job(here, disk, shared):
+    here.site(worker={"shared_filesystem": shared})
     source = """
         import pilotage, executions
 

@@ -65,24 +65,22 @@ def test_the_stale_reports_of_a_healed_node_change_nothing(trial, slurm):
     worker = {"shared_filesystem": False}
     allocation = {"nodes": 2, "idle": "10m"}
     source = """
-        import sys, pilotage
+        import pilotage, executions
 
-        def job(name, folder):
-            sys.path.append(folder)
-            import executions
+        def job(name):
             attempt = pilotage.context().attempt
             executions.execute(name, "during" if attempt == 1 else "gate")
             assert attempt > 1 or name == 0
             return attempt
 
         with pilotage.Executor("site.toml", run="run") as pool:
-            futures = [pool.submit(job, name, sys.argv[1]) for name in range(2)]
+            futures = [pool.submit(job, name) for name in range(2)]
             print([future.result() for future in futures])
     """
     # A second node takes no job until it is needed.
     init = f"[ $HOSTNAME = n1 ] || until [ -e {trial.folder}/during ]; do sleep 0.2; done"
     trial.site(allocation=allocation, worker=worker | {"init": init}, network=NO_MAIL)
-    script = trial.start([*slurm.script(source), trial.folder])
+    script = trial.start(slurm.script(source))
     trial.started(2)
 
     slurm.fault("cut", "n1")

@@ -101,7 +101,8 @@ class Trial:
         self.runner.environment["PATH"] = f"{path.parent}:{self.runner.environment['PATH']}"
 
     def story(self):
-        return f"now {time.monotonic():.2f}: {self.jobs.all()}\n{self.runner.logs()}"
+        executions = "\n".join(map(repr, self.jobs.all()))
+        return f"It is now {time.monotonic():.2f}.\n{executions}\n{self.runner.logs()}"
 
     def wait(self, condition, timeout=60, every=0.1):
         return wait_until(condition, timeout, every=every, explain=self.story)

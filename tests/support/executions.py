@@ -15,6 +15,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 
+_FOLDER = None  # The copy names its folder, since Pilotage may send it on to a node.
 _RECORDS = "executions.records"
 _BEAT = 0.2
 
@@ -24,8 +25,7 @@ def execute(name, gate=None, seconds=0.0, body=None):
 
     It waits for `seconds`, and until the file `gate` exists.
     """
-    folder = os.path.dirname(os.path.abspath(__file__))
-    records = os.open(os.path.join(folder, _RECORDS), os.O_WRONLY | os.O_APPEND)
+    records = os.open(os.path.join(_FOLDER, _RECORDS), os.O_WRONLY | os.O_APPEND)
     token = os.urandom(8).hex()
 
     def note(event, *words):
@@ -48,7 +48,7 @@ def execute(name, gate=None, seconds=0.0, body=None):
         while (left := until - time.monotonic()) > 0:
             time.sleep(min(left, _BEAT))
             note("alive")
-        while gate and not os.path.exists(os.path.join(folder, gate)):
+        while gate and not os.path.exists(os.path.join(_FOLDER, gate)):
             time.sleep(_BEAT)
             note("alive")
         note("end")
@@ -77,7 +77,8 @@ class Executions:
     def __init__(self, runner):
         self._runner = runner
         with open(__file__) as source:
-            self._program = runner.write("executions.py", source.read())
+            text = source.read().replace("= None", f"= {str(runner.folder)!r}", 1)
+        self._program = runner.write("executions.py", text)
         self.path = runner.write(_RECORDS, "")
 
     def command(self, name, gate=""):
