@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from shlex import quote
 
-from pilotage.launcher.environment import beside
 from pilotage.site import Site
 
 SHIPPED = "image.sif"  # An image file's name where it travels with the worker.
@@ -51,23 +50,17 @@ else pilotage_enter+=(--user "$UID:$(id -g)" {docker})
 fi"""
 
 
-def image_file(site: Site) -> str | None:
-    """The image's path on the submitting host, if it is named by a path."""
-    image = site.worker.container or ""
-    is_path = image.startswith(("/", ".", "~")) or image.endswith((".sif", ".simg"))
-    return beside(site, image) if is_path and "://" not in image else None
-
-
 def to_ship(site: Site) -> str | None:
     """The image's path, if it is a file that nodes without the submitter's files must be sent."""
-    path = image_file(site)
-    return path if path and not path.startswith("/cvmfs/") and os.path.isfile(path) else None
+    path = site.worker.container or ""
+    is_file = os.path.isabs(path) and os.path.isfile(path)
+    return path if is_file and not path.startswith("/cvmfs/") else None
 
 
 def escapes(site: Site) -> bool:
     """Whether it is Docker's or Podman's, whose containers can outlive the scheduler's job."""
     image = site.worker.container
-    return bool(image and "://" not in image and not image_file(site))
+    return bool(image and "://" not in image and not os.path.isabs(image))
 
 
 def enter(site: Site, folder: Path | None, *, shipped: bool) -> list[str]:
@@ -82,7 +75,7 @@ def enter(site: Site, folder: Path | None, *, shipped: bool) -> list[str]:
     gpus = bool(site.allocation.gpus)
     if not escapes(site):
         sent = shipped and to_ship(site)
-        word = f'"$pilotage_folder/{SHIPPED}"' if sent else quote(image_file(site) or image)
+        word = f'"$pilotage_folder/{SHIPPED}"' if sent else quote(image)
         start = _ENGINE.format(
             engines="apptainer singularity",
             needs="Apptainer",

@@ -1,6 +1,5 @@
 """Unpacks a packed environment (conda-pack, venv-pack) on a node, and activates it."""
 
-import os
 from shlex import quote
 
 from pilotage.site import Site
@@ -44,19 +43,9 @@ pilotage_environment=$(readlink -- "$pilotage_environment")
 export PATH=$pilotage_environment/bin:$PATH"""
 
 
-def archive(site: Site) -> str | None:
-    """The archive's path on the submitting host."""
-    return site.worker.environment and beside(site, site.worker.environment)
-
-
-def beside(site: Site, path: str) -> str:
-    """A site file's relative paths start at its own folder."""
-    return os.path.abspath(os.path.join(os.path.dirname(site.source), os.path.expanduser(path)))
-
-
 def activate(site: Site, *, shipped: bool) -> list[str]:
     """Lines of the launcher's script. They leave the environment's folder first on PATH."""
-    path = archive(site)
+    path = site.worker.environment
     if not path:
         return []
     place = f'"$pilotage_folder/{SHIPPED}"' if shipped else quote(path)

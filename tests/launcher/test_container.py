@@ -19,9 +19,7 @@ def run(local, image, engines, *, gpus=None, folder="run", **variables):
     for name in ("bash", "date", "env", "head", "id"):
         (tools / name).symlink_to(shutil.which(name))
     (local.folder / folder).mkdir()
-    site = Site(
-        source="/sites/a.toml", allocation=Allocation(gpus=gpus), worker=Worker(container=image)
-    )
+    site = Site(allocation=Allocation(gpus=gpus), worker=Worker(container=image))
     script = launcher.script(site, local.folder / folder)
     return local.run("bash", "-c", script, env={"PATH": tools, **variables})
 
@@ -35,17 +33,17 @@ def top(local):
 
 
 @pytest.mark.parametrize(
-    ("image", "engine", "given"),
+    ("image", "engine"),
     [
-        ("it's $(an) image.sif", "apptainer", "/sites/it's $(an) image.sif"),
-        ("docker://python:3.12", "singularity", "docker://python:3.12"),
+        ("/it's $(an) image.sif", "apptainer"),
+        ("docker://python:3.12", "singularity"),
     ],
 )
-def test_apptainers_command_line(local, image, engine, given):
+def test_apptainers_command_line(local, image, engine):
     folder = local.folder / "a, b: c"
     assert run(local, image, [engine, "docker"], gpus=1, folder=folder).stdout.splitlines() == [
         *(engine, "exec", "--pwd", str(folder), "--nv", "--bind", f"{top(local)}:{top(local)}"),
-        *(given, "python3", f"{folder}/worker.zip", f"{folder}/ticket.json"),
+        *(image, "python3", f"{folder}/worker.zip", f"{folder}/ticket.json"),
     ]
 
 
@@ -69,7 +67,7 @@ def test_dockers_and_podmans_command_lines(local, image, engine, own):
     assert "secret" not in " ".join(words)
 
 
-@pytest.mark.parametrize(("image", "needs"), [("a.sif", "Apptainer"), ("a", "Podman or Docker")])
+@pytest.mark.parametrize(("image", "needs"), [("/a.sif", "Apptainer"), ("a", "Podman or Docker")])
 def test_a_missing_engine_is_a_site_error(local, image, needs):
     done = run(local, image, [])
     assert done.returncode == 78

@@ -26,7 +26,7 @@ def pack(local, form="gztar", *, inside=".", word="yes", unpack="true"):
 
 def start(local, archive, **variables):
     folder = local.write("allocation/worker.zip", WORKER).parent
-    site = Site(source=str(local.folder / "site.toml"), worker=Worker(environment=archive))
+    site = Site(worker=Worker(environment=archive))
     (local.folder / "tmp dir").mkdir(exist_ok=True)
     script = launcher.script(site, folder)
     return local.popen("bash", "-c", script, env={"TMPDIR": local.folder / "tmp dir", **variables})
@@ -46,7 +46,7 @@ def unpacked(local):
 def test_racing_workers_unpack_it_once_and_use_it_where_it_was_unpacked(local, form, inside):
     if form == "zip" and not shutil.which("unzip"):
         pytest.skip("unzip is not installed")
-    archive = os.path.basename(pack(local, form, inside=inside))
+    archive = pack(local, form, inside=inside)
     seen = [finish(racer) for racer in [start(local, archive) for _ in range(4)]]
     [place] = unpacked(local)
     assert seen == [["yes", f"{place}/bin"]] * 4

@@ -102,7 +102,7 @@ def test_a_folder_that_htcondor_would_misread_is_refused(installed, tmp_path, na
 
 
 def test_a_missing_environment_is_refused_before_anything_is_submitted(installed, tmp_path):
-    site = Site(source=str(tmp_path / "site.toml"), worker=Worker(environment="env.tar.gz"))
+    site = Site(worker=Worker(environment=f"{tmp_path}/env.tar.gz"))
     assert HTCondorProvider(site, tmp_path).submit(Request("run-1", tmp_path)) == Rejected(
         f"There is no archive at {tmp_path}/env.tar.gz.", "worker.environment"
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
-from pilotage.launcher import container, environment
+from pilotage.launcher import container
 from pilotage.providers.base import Provider, Request
 from pilotage.providers.commands import Commands
 from pilotage.providers.htcondor import description, replies, sandbox, schedd
@@ -53,7 +53,7 @@ class HTCondorProvider(Provider):
         try:
             if problem := description.unusable(str(request.folder.resolve())):
                 return Rejected(problem)
-            archive = environment.archive(self.site)
+            archive = self.site.worker.environment
             if archive and not self.site.worker.shared_filesystem and not Path(archive).is_file():
                 return Rejected(f"There is no archive at {archive}.", "worker.environment")
             files = self._files(request)

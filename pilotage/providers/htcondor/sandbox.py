@@ -28,7 +28,7 @@ def cargo(site: Site) -> dict[str, str]:
     if site.worker.shared_filesystem:
         return {}
     files = {}
-    if archive := environment.archive(site):
+    if archive := site.worker.environment:
         files[environment.SHIPPED] = archive
     if image := container.to_ship(site):
         files[container.SHIPPED] = image
