@@ -4,7 +4,9 @@ cloudpickle sends a class of `__main__` by value under a random id, and a proces
 loads it as its own class. With the class's fingerprint as that id, the next process knows it too.
 """
 
+import marshal
 import weakref
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -19,10 +21,17 @@ _named: weakref.WeakSet[type] = weakref.WeakSet()
 
 def packer(store: BlobStore, lasting: bool) -> Packer:
     """`lasting` is whether a later process may read what comes of the value."""
-    return Packer(store, _LastingPickler if lasting else None)
+    return Packer(store, _LastingPickler if lasting else _Pickler)
 
 
-class _LastingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value, 2),)
+        return super().reducer_override(value)
+
+
+class _LastingPickler(_Pickler):
     def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), type) and value.__module__ == "__main__":
             _name(value)

@@ -63,7 +63,7 @@ class Results:
         """What the job returned. Raises what its future would, if it has no result."""
         found = self._find("result", job)
         subject, state = f"Job {found['job']}", found["state"]
-        detail: messages.Detail = found["detail"] or {}
+        detail = found["detail"] or messages.Detail()
         if found["result"] is None:
             raise PilotageError(f"{subject} has no result yet: it is {state}.")
         packed, store = b64decode(found["result"]), BlobStore(self._layout.blobs)

@@ -127,6 +127,10 @@ def test_an_exception_arrives_as_itself_and_is_named_by_its_dependants(pool):
         last.result()
 
 
+def test_the_traceback_of_a_lambda_shows_its_source(pool):
+    assert "lambda: 1 / 0" in str(pool.submit(lambda: 1 / 0).exception().__cause__)
+
+
 def test_what_cannot_be_pickled_or_unpickled_fails_that_job_alone(pool):
     nested = functools.reduce(lambda inner, _: [inner], range(100_000), [])
     argument = pool.submit(id, threading.Lock())
