@@ -82,6 +82,19 @@ def test_a_suspended_allocation_keeps_its_leases():
     assert (story.state(task), len(story.attempts(task))) == (m.DONE, 1)
 
 
+def test_a_suspended_allocation_that_the_scheduler_forgets_gives_its_jobs_up():
+    task = job("work", 5)
+    story, guard = running(task, poll=1)
+    story.scheduler.memory = 0
+    guard.grant.suspend(1000)
+    story.run(3)
+
+    guard.end("loses power", quietly=True)
+    story.finish(within=30)
+
+    assert story.state(task) == m.DONE
+
+
 def test_a_worker_whose_packets_vanish_reconnects_and_keeps_its_job():
     task = job("work", 30)
     story, _ = running(task)

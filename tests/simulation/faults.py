@@ -123,6 +123,20 @@ def suspend_allocation(world):
         grant.suspend(_length(world))
 
 
+def suspend_allocation_unseen(world):
+    """For longer than a lease, and no poll says so."""
+    for grant in _grants(world):
+        seconds = world.random.uniform(10, 16)
+        grant.suspend(seconds)
+        grant.scheduler.down_until = world.now + seconds
+
+
+def hold_up_hello(world):
+    """Long enough for the worker to give up on it, and to be heard on its next connection."""
+    for guard in _guards(world):
+        guard.agent.reconnect(held_up=world.random.uniform(4, 7))
+
+
 def preempt_allocation(world):
     for grant in _grants(world):
         grant.end("preempted", warning=world.chance(0.5))
@@ -161,6 +175,7 @@ FAULTS = (
     *(freeze_dispatcher, freeze_dispatcher_in_a_turn, lose_submit_host),
     *(kill_client, interrupt_client, reset_connection, swallow_packets),
     *(cut_off_node, cut_off_node, write_off_node, power_off_node, hang_worker, crash_worker),
+    *(suspend_allocation_unseen, hold_up_hello),
     *(suspend_allocation, preempt_allocation, stop_controller),
     *(refuse_submissions, time_out_submission, break_startup, edit_site_file, stop_dispatcher),
 )

@@ -130,6 +130,11 @@ class Agent(Process):
         self.world.say(self, f"hangs for {seconds:.1f} s")
         self.pause(seconds)
 
+    def reconnect(self, held_up):
+        if self._end and not self.paused:
+            self._hang_up()
+            self._dial(self.clock(), held_up)
+
     def die(self, why, quietly=False):
         self.world.say(self, why)
         self.alive = False
@@ -143,10 +148,7 @@ class Agent(Process):
     def tick(self, now):
         leases, world = self.leases, self.world
         if self._end is None and world.now >= self.cut_until:
-            holder = world.holder
-            if holder and holder.alive:
-                self._end = connect(self, holder)
-                self._end.send([leases.connected(now)])
+            self._dial(now)
         if not leases.welcomed and self._sees_files():
             leases.observe(world.look_at_hold(), now, now)
         due = leases.tick(now)
@@ -157,6 +159,12 @@ class Agent(Process):
         else:
             self._turn(now)
         return due
+
+    def _dial(self, now, held_up=0.0):
+        if self.world.holder.alive:
+            self._end = connect(self, self.world.holder)
+            self._end.due = self.world.now + held_up
+            self._end.send([self.leases.connected(now)])
 
     def _sees_files(self):
         return self._shared and self.world.now >= self.guard.files_cut_until

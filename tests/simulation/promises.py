@@ -54,9 +54,15 @@ class Promises:
         if not attempt.job.spec.reentrant:
             others = self._executing[number]
             require(not others, "overlap:", attempt, "executes beside", *others)
-            row = self.rows.get(number)
-            require(not row or row[2] not in _ENDS, "overlap:", attempt, "executes after its end")
+            self._check_lease(attempt)
         self._executing[number].append(attempt)
+
+    def _check_lease(self, attempt):
+        """An attempt that outlives its lease overlaps the next, even if that is yet to come."""
+        number, fence = attempt.job.key
+        row = self.rows.get(number)
+        leased = row and row[3] == fence and row[5]
+        require(leased or attempt.job.spec.reentrant, "overlap:", attempt, "has no lease:", row)
 
     def rests(self, attempt):
         self.world.say(attempt, "stops")
@@ -107,11 +113,11 @@ class Promises:
             self._counts[step, old[2]] -= 1
             require(fence >= old[3], "the fence of job", number, "fell")
             require(old[2] != m.DONE or redefined, "job", number, "has a second outcome")
+        for attempt in self._executing[number]:
+            self._check_lease(attempt)
         if state not in _ENDS:
             return
         task, outcome = self.tasks[number], self.outcomes[number]
-        for attempt in self._executing[number]:
-            require(task.spec.reentrant, "overlap: job", number, "is", state, "beside", attempt)
         complete = [attempt for attempt in self._by_job[number] if attempt.complete]
         if state == m.DONE:
             real = any(a.job.key[1] == fence and a.verdict == m.DONE for a in complete)

@@ -13,7 +13,7 @@ _MIB = 2**20
 _STORM = 8.0  # Seconds in which faults begin.
 _CALM = 900.0  # Seconds that the run then has to finish.
 _CRASHES = 3  # One more, and a job that is there each time is rightly blamed.
-_LONG = 14.0  # Longer than a lease, and shorter than any walltime.
+_LONG = 16.0  # Longer than a lease, and shorter than any walltime.
 _ENDS = (
     *[(m.DONE,)] * 14,
     *((m.FAILED,), (m.FAILED, m.DONE), (m.TEMPFAIL, m.DONE), (m.SUSPECT,)),

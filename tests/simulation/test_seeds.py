@@ -13,13 +13,12 @@ from tests.simulation.scenario import play, prepare
 from tests.simulation.timeline import Violation
 
 
-def first_violation(about=""):
+def first_violation():
     for seed in range(2000):
         try:
             play(prepare(seed))
         except Violation as violation:
-            if str(violation).startswith(about):
-                return seed, str(violation)
+            return seed, str(violation)
     pytest.fail("No seed noticed.")
 
 
@@ -75,13 +74,13 @@ def test_a_failing_seed_prints_its_story_and_how_to_replay_it(no_fence, capsys):
     assert f"--first {seed} --seeds 1" in printed
 
 
-def test_without_the_fence_a_stale_report_ends_a_live_attempt(no_fence):
-    _, violation = first_violation("overlap")
+def test_without_the_fence_a_stale_report_counts_for_a_later_attempt(no_fence):
+    _, violation = first_violation()
 
-    assert "beside" in violation
+    assert violation.startswith(("overlap", "stale"))
 
 
-def test_without_the_guard_a_hung_worker_runs_a_job_beside_its_replacement(monkeypatch):
+def test_without_the_guard_a_hung_worker_runs_a_job_past_its_lease(monkeypatch):
     class Asleep(node.Deadline):
         def check(self, now, margin=0.0):
             return "run"

@@ -109,7 +109,7 @@ class End:
         self.is_worker = False
         self.open = True
         self.swallows = False  # It drops every packet, and never says so.
-        self._due = 0.0
+        self.due = 0.0  # When the last packet arrives.
 
     def send(self, messages):
         if not self.open or self.swallows:
@@ -119,8 +119,8 @@ class End:
         delay = world.random.uniform(0.05, 4) if luck < world.slow else 0.001 + luck / 1000
         if luck > 1 - world.repeats and messages:
             messages = [x for x in messages for _ in range(1 if isinstance(x, _ONCE) else 2)]
-        self._due = max(self._due, world.now + delay, self.owner.cut_until, other.owner.cut_until)
-        world.at(self._due, other.owner.do, other.arrive, messages)
+        self.due = max(self.due, world.now + delay, self.owner.cut_until, other.owner.cut_until)
+        world.at(self.due, other.owner.do, other.arrive, messages)
 
     def arrive(self, messages):
         if self.open:

@@ -115,7 +115,7 @@ class Core:
         if client := state.clients.get(peer):
             clients.on_disconnect(state, client)
         elif (worker := state.workers.get(peer)) and worker.connected:
-            workers.on_disconnect(state, worker, why)
+            workers.on_hung_up(state, worker, why)
 
     def submitted(self, name: str, outcome: Submitted) -> None:
         allocations.on_submitted(self.state, name, outcome)

@@ -255,14 +255,14 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     for worker in allocation.workers.values():
         if _short(worker.hello.node) in dead and not worker.connected:
             worker.deadline = min(worker.deadline, state.now)
-            if ended.reason == "failed" and not worker.dead:
-                worker.suspects = frozenset(worker.leases)
+        if not worker.dead and not worker.connected:
+            worker.suspects = frozenset(worker.leases if ended.reason == "failed" else ())
 
 
 def _on_unlisted(state: State, allocation: Allocation) -> None:
     site = allocation.site
-    if any(worker.connected for worker in allocation.workers.values()):
-        return  # Its workers know better.
+    if not allocation.suspended and any(w.connected for w in allocation.workers.values()):
+        return  # Its workers know better, unless they are excused from their heartbeats.
     if allocation.handle:
         _on_ended(state, allocation, o.Ended("finished", "the scheduler no longer lists it"))
         return

@@ -46,6 +46,7 @@ def on_hello(state: State, hello: m.WorkerHello) -> bool:
     stored = hello._replace(jobs=[], fences=[], time_left=time_left)
     worker = worker or enrol(state, stored)
     worker.hello, worker.connected, worker.stalled = stored, True, False
+    worker.suspects = frozenset()
     if hello.time_left is not None:
         worker.ends = state.now + hello.time_left
     renew(state, worker)
@@ -175,6 +176,14 @@ def bury(state: State, worker: Worker, why: str) -> None:
     if worker.allocation:
         del worker.allocation.workers[worker.id]
     state.review = True
+
+
+def on_hung_up(state: State, worker: Worker, why: str) -> None:
+    # Its allocation's end tells whether it was killed, unless other nodes keep that going.
+    # Then the only sign is that it hung up and never came back, which a lost node does not do.
+    if worker.allocation and (worker.allocation.config.allocation.nodes or 1) > 1:
+        worker.suspects = frozenset(worker.leases)
+    on_disconnect(state, worker, why)
 
 
 def on_disconnect(state: State, worker: Worker, why: str) -> None:
