@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
-from pilotage.ledger.queries.shapes import Usage
+from pilotage import site
+from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures, timeline, views
 from pilotage.web.document import document
@@ -60,7 +61,27 @@ def html(reader: Reader, root: str) -> str:
         _resources(usage),
         views.failures(reader),
         views.allocations(allocations),
+        _provenance(reader, workers),
     )
+
+
+def _provenance(reader: Reader, workers: list[Worker]) -> Element:
+    facts = reader.query("facts")
+    settings = [site.decode(row["site"]).worker for row in reader.query("sites")]
+    known = {
+        "Pilotage": [facts.get("pilotage")],
+        "Python": [facts.get("python")],
+        "Python on nodes": [worker["python"] for worker in workers],
+        "Git commit": [facts.get("git")],
+        "Image": [setting.container for setting in settings],
+        "Environment": [setting.environment for setting in settings],
+    }
+    lines = [
+        [name, ", ".join(sorted(set(filter(None, values))))]
+        for name, values in known.items()
+        if any(values)
+    ]
+    return section("Made with", table(["What", "Version"], lines, "Nothing was recorded."))
 
 
 def _resources(usage: list[Usage]) -> Element:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import platform
 
 from pilotage.web import figures
 
@@ -38,6 +39,7 @@ def test_the_report_and_the_exports_keep_users_text_as_text(finished):
     assert "<script" not in page
     assert page.count("data-job=") == 4
     assert "core-hours granted" in page
+    assert f"<td>Python on nodes</td><td>{platform.python_version()}</td>" in page
 
     jobs = json.loads(finished.pilotage("report", "run", "--json", check=True).stdout)
     assert sorted(job["state"] for job in jobs) == ["done", "done", "done", "failed"]
