@@ -1,0 +1,1 @@
+"""Measures Pilotage against its peers and its targets. See docs/performance.md."""
