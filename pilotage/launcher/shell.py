@@ -93,7 +93,10 @@ def _spread(site: Site) -> list[str]:
     if site.provider == "slurm" and site.slurm.submit != "inside":
         nodes = f'"${{SLURM_JOB_NUM_NODES:-{nodes}}}"'
     if name(site) == "srun":
-        before, command = [], " ".join([*srun(nodes), '"$@"'])
+        # Where a site sets OOMKillStep, one job out of memory would end every worker. The option
+        # for this is unknown before 24.11.
+        before = ["export SLURM_OOM_KILL_STEP=0"]
+        command = " ".join([*srun(nodes), '"$@"'])
     else:
         before = [
             _SNAPSHOT,

@@ -280,3 +280,11 @@ def test_a_damaged_reply_is_read_without_an_exception(name, cut, noise):
     assert isinstance(replies.ads(text), list | Unknown)
     assert "\n" not in replies.analysis(text)
     assert (replies.accepted(text) or "0").isdigit()
+
+
+def test_an_analysis_that_counts_slots_by_name_is_read_too():
+    text = (
+        "     12 slots are rejected by your job's requirements\n      0 slots match and are idle\n"
+    )
+
+    assert replies.analysis(text) == "machines: 12 slots are rejected by your job's requirements"

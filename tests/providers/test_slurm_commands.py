@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pilotage import providers, site
+from pilotage import launcher, providers, site
 from pilotage.providers import Handle, Rejected, Request, Running, Unknown
 from pilotage.providers.commands import Commands
 from pilotage.providers.slurm import asking
@@ -120,3 +120,36 @@ def test_a_command_past_its_time_limit_is_killed_with_its_children(local):
 
     assert reply.exit is None and "no answer within 0.2 s" in reply.said
     wait_until(lambda: not local.processes())
+
+
+@pytest.mark.parametrize(
+    ("options", "ours"),
+    [
+        ("--gres=gpumem:20g", True),
+        ("--gres-flags=enforce-binding", True),
+        ("--gres=lscratch:10,gpu:a100:1", False),
+        ("--gres gpu", False),
+        ("-G1", False),
+    ],
+)
+def test_only_another_request_for_gpus_replaces_ours(options, ours):
+    described = Site(allocation=Allocation(gpus=1), slurm=Slurm(options=tuple(options.split())))
+
+    assert ("--gpus-per-node=1" in asking.sbatch(described, REQUEST)) == ours
+
+
+def test_a_federations_revoked_copy_does_not_hide_the_real_job(fake, local):
+    rows = ["7|REVOKED|", "7|SUSPENDED|far1", "7|REVOKED|"]
+    fake("squeue", "\n".join(f"echo 'pilotage|{row}||run-1|None'" for row in rows))
+
+    found = providers.load(Site(provider="slurm"), local.folder).poll("run-", [])
+
+    assert found == {Handle("run-1", "7"): Running(("far1",), suspended=True)}
+
+
+def test_one_job_out_of_memory_is_not_to_end_the_workers_step(fake, local):
+    fake("srun", 'echo "$SLURM_OOM_KILL_STEP"')
+    script = launcher.write(Site(provider="slurm"), local.folder)
+    site_default = {**os.environ, "SLURM_OOM_KILL_STEP": "1"}
+
+    assert Commands(site_default).run([str(script)]).stdout == "0\n"

@@ -1,7 +1,9 @@
 """Replies that real clusters gave, replayed through the parsers."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 from pilotage.providers import Busy, Ended, Granted, Handle, Rejected, Running, Unknown, Waiting
 from pilotage.providers.commands import Reply
-from pilotage.providers.slurm import hostlist, replies
+from pilotage.providers.slurm import hostlist, native, replies
 from pilotage.providers.slurm.evidence import SETTLE, Evidence
 
 RECORDED = [
@@ -199,3 +201,39 @@ def test_whatever_follows_a_grant_or_fills_a_running_row_changes_nothing(output,
 
     assert replies.salloc("a", log, 1, True) == Granted(Handle("a", "7"))
     assert isinstance(replies.status(replies.Row("7", "RUNNING", nodes, "", "a", reason)), Running)
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [
+        (1013, "Unexpected missing socket error"),
+        (1803, "Unable to contact slurm controller (shutdown failure)"),
+        (1804, "Rate limit exceeded, please retry momentarily"),
+        (1805, "Rate limit exceeded, please retry later"),
+        (2004, "Requested nodes not in this partition"),
+        (2007, "Unable to create job record, try again"),
+        (2044, "Memory required by task is not available"),
+        (2056, "Requested reservation not usable now"),
+        (2105, "System submissions disabled"),
+        (2115, "Invalid Trackable RESource (TRES) specification"),
+        (2118, "Job can not start due to maintenance reservation."),
+        (2122, "Requested GRES option unsupported by configured SelectType plugin"),
+        (6000, "Invalid authentication credential"),
+    ],
+)
+def test_an_error_means_the_same_by_its_words_as_by_its_number(number, words):
+    by_words = replies.refusal(Reply(1, stderr=f"Batch job submission failed: {words}"))
+    by_number = native.refusal(SimpleNamespace(errno=number, said=words))
+
+    assert replace(by_words, said="") == replace(by_number, said="")
+    assert not getattr(by_words, "ambiguous", False)
+
+
+def test_a_job_queued_as_invalid_account_may_yet_start():
+    row = replies.Row("1", "PENDING", "", "N/A", "a", "InvalidAccount")
+
+    assert replies.status(row) == Waiting("InvalidAccount")
+
+
+def test_a_healthy_namesake_on_another_cluster_does_not_vouch_for_a_node():
+    assert replies.healthy(Reply(0, "pilotage|n1|idle\npilotage|n1|down*\n")) == set()

@@ -131,7 +131,7 @@ def status(ad: Ad, released: int = 0) -> Status | Release:
 
 def analysis(stdout: str) -> str:
     """The gist of `condor_q -better-analyze`, or "" if it has none."""
-    counts = re.findall(r"^\s+([1-9]\d* (?:are|reject|match|would) .*?)\s*$", stdout, re.MULTILINE)
+    counts = re.findall(r"^\s+([1-9]\d* (?:slots|are|reject|match|would) .*?)\s*$", stdout, re.M)
     if not re.search(r"No machines matched|did not match any machines", stdout):
         return f"machines: {', '.join(counts)}" if counts else ""
     # Combined steps, such as `[0] && [1]`, mean nothing without the whole table.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from pilotage import launcher
@@ -102,22 +103,34 @@ def excluded(site: Site, request: Request) -> list[str]:
     return own + [node for node in request.exclude if node not in required]
 
 
-def _allocation(site: Site, request: Request) -> list[str]:
-    asked, slurm = site.allocation, site.slurm
-    _, options = _take(slurm.options, "-x", "--exclude")
-    omit = set(slurm.omit)
-    # SLURM refuses two ways of asking for one thing, so the user's own way wins.
-    if any(word.startswith(("--gres=gpu", "--gpus", "-G", "gpu:")) for word in options):
+def omitted(site: Site) -> set[str]:
+    """Keys to make no flag of. SLURM refuses two ways of asking, so the user's own way wins."""
+    omit = set(site.slurm.omit)
+    resources, options = _take(site.slurm.options, "--gres=", "--gres")
+    # Other resources have names such as gpumem, and ask for no GPU.
+    by_name = re.search(r"(^|,)(gres[:/])?gpu($|[:,])", ",".join(resources))
+    if by_name or any(word.startswith(("--gpus", "-G")) for word in options):
         omit.add("gpus")
     if any(word.startswith("--mem-per-") for word in options):
         omit.add("memory")
+    return omit
+
+
+def megabytes(size: int | None) -> int | None:
+    return size and math.ceil(size / 2**20)
+
+
+def _allocation(site: Site, request: Request) -> list[str]:
+    asked, slurm = site.allocation, site.slurm
+    _, options = _take(slurm.options, "-x", "--exclude")
+    omit = omitted(site)
     values = {
         "job-name": request.name,
         "nodes": asked.nodes,
         "cpus-per-task": "cores" not in omit and asked.cores,
-        "mem": "memory" not in omit and _megabytes(asked.memory),
+        "mem": "memory" not in omit and asked.memory and f"{megabytes(asked.memory)}M",
         "gpus-per-node": "gpus" not in omit and asked.gpus,
-        "tmp": "disk" not in omit and _megabytes(asked.disk),
+        "tmp": "disk" not in omit and asked.disk and f"{megabytes(asked.disk)}M",
         "time": asked.walltime and _clock(asked.walltime),
         "partition": slurm.partition,
         "account": slurm.account,
@@ -160,10 +173,6 @@ def _take(options: Sequence[str], short: str, *long: str) -> tuple[list[str], li
 
 def _on(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
-
-
-def _megabytes(size: int | None) -> str | None:
-    return f"{math.ceil(size / 2**20)}M" if size else None
 
 
 def _clock(seconds: float) -> str:

@@ -17,9 +17,9 @@ from pilotage.site import Site
 from pilotage.wire.errors import SiteError
 
 # The numbers are those of slurm_errno.h.
-_LOST = {1002, 1003, 1004, 1801, 1802, 1803, 5004, 5005}  # It may have reached the controller.
+_LOST = {1002, 1003, 1004, 1013, 1801, 1802, 1803, 5004, 5005}  # It may have been accepted.
 _TEMPORARY = {
-    *(11, 1001, 1007, 1800, 1804, 2007, 2013, 2016, 2027, 2040),
+    *(11, 1001, 1007, 1800, 1804, 1805, 2007, 2013, 2016, 2027, 2040),
     *(2055, 2056, 2068, 2070, 2101, 2105, 2118, 2131, 6000),
 }
 _WRONG = {
@@ -71,11 +71,7 @@ def wanted(site: Site) -> bool:
 def describe(site: Site, request: Request) -> dict[str, object]:
     """The arguments of pyslurm's JobSubmitDescription."""
     asked, slurm, options = site.allocation, site.slurm, _options(site)
-    omit = set(slurm.omit)
-    if "gpus" in options or "gpu" in options.get("gres_per_node", ""):
-        omit.add("gpus")
-    if "memory_per_cpu" in options:
-        omit.add("memory")
+    omit = asking.omitted(site)
     gres = [options.get("gres_per_node"), "gpus" not in omit and asked.gpus and f"gpu:{asked.gpus}"]
     values = options | {
         "name": request.name,
@@ -86,9 +82,9 @@ def describe(site: Site, request: Request) -> dict[str, object]:
         "nodes": asked.nodes,
         "ntasks": asked.nodes,
         "cpus_per_task": "cores" not in omit and asked.cores,
-        "memory_per_node": "memory" not in omit and _megabytes(asked.memory),
+        "memory_per_node": "memory" not in omit and asking.megabytes(asked.memory),
         "gres_per_node": ",".join(part for part in gres if part),
-        "temporary_disk_per_node": "disk" not in omit and _megabytes(asked.disk),
+        "temporary_disk_per_node": "disk" not in omit and asking.megabytes(asked.disk),
         "time_limit": asked.walltime and math.ceil(asked.walltime / 60),
         "partitions": slurm.partition,
         "account": slurm.account,
@@ -192,10 +188,6 @@ def _options(site: Site) -> dict[str, str]:
 def _release(text: str) -> str:
     found = re.search(r"(\d+)\.(\d+)\.\d", text)
     return f"{found[1]}.{found[2]:0>2}" if found else ""
-
-
-def _megabytes(size: int | None) -> int | None:
-    return size and math.ceil(size / 2**20)
 
 
 def _date(seconds: int | None) -> str:

@@ -79,6 +79,8 @@ class SlurmProvider(Provider):
                     handle = as_known.setdefault(
                         (row.name, row.id), Handle(row.name, row.id, cluster)
                     )
+                    if row.state == "REVOKED" and handle in found:
+                        continue  # A federation's copy of a job that another cluster took.
                     status = replies.status(row, partitions)
                     found[handle] = (
                         self._sharpen(status) if isinstance(status, Rejected) else status

@@ -35,7 +35,8 @@ class Row:
 
 # The request reached the controller, or may have, and no answer came back.
 _LOST = (
-    "Socket timed out|Zero Bytes were|Connection reset|Unexpected message|(send|receive) failure"
+    "Socket timed out|Zero Bytes were|Connection reset|Unexpected (message|missing socket)"
+    "|(send|receive|shutdown) failure"
 )
 _AT_LIMIT = r"(QOS|Assoc)(Max|Grp)SubmitJob|MaxSubmitJobsPerAccount"
 _TEMPORARY = (
@@ -43,6 +44,9 @@ _TEMPORARY = (
     "|Required node not available|Partition in DOWN state|Required partition not available"
     "|Requested reservation is in use|Unable to contact slurm controller|in standby mode"
     "|Protocol authentication error|Resource temporarily unavailable|MaxJobCount limit reached"
+    "|Rate limit exceeded|Invalid authentication credential|Communication connection failure"
+    "|Unable to create job record|Licenses currently unavailable|reservation not usable now"
+    "|System submissions disabled|due to maintenance reservation"
 )
 
 # Limits on a single job, which no wait will lift. They appear as refusals and as queue reasons.
@@ -61,10 +65,10 @@ _WRONG = (
     ("Invalid partition|No partition specified|group not permitted", "slurm.partition"),
     ("Invalid qos", "slurm.qos"),
     ("Invalid feature", "slurm.constraint"),
-    ("Invalid generic resource", "allocation.gpus"),
-    ("Invalid node name", "slurm.nodelist"),
+    ("Invalid (generic resource|GRES|Trackable RES)|GRES option unsupported", "allocation.gpus"),
+    ("Invalid node name|nodes not in this partition", "slurm.nodelist"),
     ("reservation is invalid|Access denied to requested reservation", "slurm.reservation"),
-    ("Memory specification", "allocation.memory"),
+    ("Memory (specification|required by task)", "allocation.memory"),
     ("Temporary disk specification", "allocation.disk"),
     ("time limit is invalid|Invalid --time|Time limit specification", "allocation.walltime"),
     ("Node count specification", "allocation.nodes"),
@@ -80,7 +84,8 @@ _NEVER_STARTS = (
     ("^PartitionNodeLimit", "allocation.nodes"),
     ("^PartitionConfig", "allocation"),
     ("^BadConstraints", "slurm.constraint"),
-    ("^InvalidAccount|^AccountNotAllowed|account not permitted", "slurm.account"),
+    # Not InvalidAccount: 23.11 without accounting shows that for jobs that then start.
+    ("^AccountNotAllowed|account not permitted", "slurm.account"),
     ("^InvalidQOS|^QOSNotAllowed|QOS not permitted", "slurm.qos"),
     ("not in group permitted", "slurm.partition"),
     ("^DependencyNeverSatisfied", "slurm.options"),
@@ -174,7 +179,9 @@ def healthy(reply: Reply) -> set[str] | Unknown:
     """The nodes in sinfo's reply that respond and are in service."""
     if reply.exit != 0:
         return Unknown(reply.said)
-    return {node for node, state in marked(reply.stdout, 2) if in_service(state)}
+    # The clusters of a federation can each have a node of one name.
+    rows = marked(reply.stdout, 2)
+    return {node for node, _ in rows} - {node for node, state in rows if not in_service(state)}
 
 
 def in_service(state: str) -> bool:
