@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Optional
 
 _SCHEDULER = re.compile(
     "(?!SLURM_MPI_TYPE)(SLURMD?|SRUN|SBATCH|SALLOC|_?CONDOR|PMIX?|OMPI_COMM_WORLD)_|BATCH_SYSTEM$"
-    "|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$"
+    "|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$|GPU_DEVICE_ORDINAL$|ZE_AFFINITY_MASK$"
 )
 _NODE = ("HOSTNAME", "TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR")
 _BEFORE_INIT = "PILOTAGE_BEFORE_INIT"
@@ -18,6 +19,7 @@ _THREADS = (
 # These describe the workers' own step. An `srun` or `mpiexec` in a job would take them as orders.
 _STEP = re.compile(
     "SLURM_(STEP|CPU_BIND|MEM_BIND|NTASKS|NPROCS|PROCID|LOCALID|GTIDS|DISTRIBUTION|SRUN_COMM"
+    "|GPUS$|GPUS_PER_TASK|CPUS_PER_GPU|GPU_BIND|TRES_BIND|OOM_KILL_STEP"
     "|CPUS_PER_TASK|TRES_PER_TASK|TASK_PID|EXPORT_ENV|PMI)|SRUN_CPUS_PER_TASK|PMIX?_|OMPI_COMM_"
     "|OMPI_(MCA_(ess|orte|pmix|mpi_oversubscribe|initial_wdir|shmem)|APP_|ARGV|COMMAND|FI|NUM|UNIV)"
     "|OMPI_MCA_(rmaps_base_mapping|hwloc_base_binding)_policy"
@@ -56,13 +58,20 @@ def for_slot(cores: int, gpus: Sequence[str], node_has_gpus: bool) -> dict[str, 
     return variables
 
 
-def for_nodes(nodes: Sequence[str], cores: int, launcher: str, slurm: bool) -> dict[str, str]:
-    """The job's nodes, and a prefix that starts one task on each of its cores on each of them."""
+def for_nodes(
+    nodes: Sequence[str], cores: int, launcher: str, slurm: bool, gpus: Optional[str] = None
+) -> dict[str, str]:
+    """The job's nodes, and a prefix that starts one task on each of its cores on each of them.
+
+    `gpus` is the CUDA_VISIBLE_DEVICES of a job on one node.
+    """
     tasks = str(len(nodes) * cores)
     if slurm and launcher != "mpiexec":
         launch = ["srun", *_BESIDE, f"--nodes={len(nodes)}", f"--ntasks={tasks}"]
         launch += [f"--ntasks-per-node={cores}", "--cpus-per-task=1", "--cpu-bind=none"]
         launch += [f"--nodelist={','.join(nodes)}"]
+        if gpus is not None:  # SLURM points each step at all of the allocation's GPUs.
+            launch += ["env", f"CUDA_VISIBLE_DEVICES={gpus}"]
     else:
         hosts = ",".join(f"{node}:{cores}" for node in nodes)
         launch = ["mpiexec", "-n", tasks, "-host", hosts]

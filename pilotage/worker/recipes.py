@@ -36,7 +36,7 @@ class Recipes:
         variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
         gpus = [grant.gpus[index] for index in slot.gpus]
         variables.update(environment.for_slot(cores, gpus, bool(grant.gpus)))
-        variables.update(self._nodes([grant.node], cores))
+        variables.update(self._nodes([grant.node], cores, ",".join(gpus) if grant.gpus else None))
         return Brief(
             context=job.context,
             shell=job.spec.shell,
@@ -75,7 +75,7 @@ class Recipes:
             more["variables"] = self._nodes(extra["nodes"], job.spec.cores)
         return job.key[0], job.attempt, job.payload, more
 
-    def _nodes(self, nodes: list[str], cores: int) -> dict[str, str]:
+    def _nodes(self, nodes: list[str], cores: int, gpus: Optional[str] = None) -> dict[str, str]:
         ticket = self._post.ticket
         slurm = "SLURM_JOB_ID" in os.environ and not ticket.local
-        return environment.for_nodes(nodes, cores, ticket.launcher, slurm)
+        return environment.for_nodes(nodes, cores, ticket.launcher, slurm, gpus)
