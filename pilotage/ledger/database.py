@@ -4,10 +4,11 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import chain
 from typing import Any
 
-from pilotage.wire.errors import DataError
+from pilotage.wire.errors import DataError, SiteError
 
 MIGRATIONS: list[str] = []
 """Scripts that lead from format 1 to 2, 2 to 3, and so on. `schema.sql` is the newest format."""
@@ -32,7 +33,20 @@ def newest_format() -> int:
     return len(MIGRATIONS) + 1
 
 
+def _check_library() -> None:
+    """Upserts came in 3.24. Before 3.38, a build has JSON only if it asked for it."""
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(":memory:")) as db:
+        db.execute("SELECT json('1')")
+        if sqlite3.sqlite_version_info >= (3, 24):
+            return
+    raise SiteError(
+        f"This Python has SQLite {sqlite3.sqlite_version}, and Pilotage needs 3.24 or later with "
+        "its JSON functions. Use another Python, such as one from conda, uv or a module."
+    )
+
+
 def _connect(path: str, options: str) -> sqlite3.Connection:
+    _check_library()
     quoted = "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in os.fsencode(path))
     return sqlite3.connect(
         f"file://{quoted}?vfs=unix-none&{options}",

@@ -9,7 +9,7 @@ import pytest
 from pilotage.ledger import copies, database, hold, keys, output
 from pilotage.ledger.reader import Reader
 from pilotage.ledger.records import AllocationRow, Changes, SiteRow, WorkerRow
-from pilotage.wire.errors import DataError
+from pilotage.wire.errors import DataError, SiteError
 from pilotage.wire.messages import Context, Output, Spec
 from tests.ledger.helpers import hello, jobs, key
 
@@ -185,3 +185,10 @@ def test_a_lost_ledger_is_reported_and_never_taken_for_an_empty_one(
         for attempt in (lambda: reader.query("status"), reopen):
             with pytest.raises(DataError, match=damage):
                 attempt()
+
+
+def test_an_sqlite_without_upserts_is_named_as_the_trouble(held, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+
+    with pytest.raises(SiteError, match=r"needs 3\.24 or later"):
+        held.open_ledger()
