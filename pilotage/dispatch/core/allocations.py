@@ -233,8 +233,9 @@ def _on_status(state: State, allocation: Allocation, status: o.Status) -> None:
             record(state, allocation)
 
 
-def _short(node: str) -> str:
-    return node.partition(".")[0]
+def same_node(one: str, other: str) -> bool:
+    """Either may lack its domain. But c1.rack1 is not c1.rack2."""
+    return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")
 
 
 def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
@@ -251,9 +252,8 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
             if job := state.jobs.get(number):
                 verdicts.cut_by_walltime(state, job, seconds, span)
         allocation.cut.clear()
-    dead = set(map(_short, ended.dead))
     for worker in allocation.workers.values():
-        if _short(worker.hello.node) in dead and not worker.connected:
+        if not worker.connected and any(same_node(worker.hello.node, n) for n in ended.dead):
             worker.deadline = min(worker.deadline, state.now)
         if not worker.dead and not worker.connected:
             worker.suspects = frozenset(worker.leases if ended.reason == "failed" else ())
