@@ -176,7 +176,8 @@ class _Agent:
     def _lose_guard(self) -> None:
         self._events.forget(self._post.renewals)
         self._leases.leave("its guard died")
-        self._leases.kill_all()
+        # A job that kills the guard each time must not use up allocations for ever.
+        self._leases.kill_all(m.INTERRUPTED if self._signalled else m.SUSPECT)
 
     def _hear_signals(self) -> None:
         heard = set(system.read_ready(self._signals))

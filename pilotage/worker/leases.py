@@ -128,7 +128,8 @@ class Leases:
             needs.results.extend(message.results)
             needs.blobs.extend(message.blobs)
         elif isinstance(message, (m.Recall, m.Kill)):
-            self._withdraw(list(zip(message.jobs, message.fences)), isinstance(message, m.Kill))
+            doom = m.INTERRUPTED if isinstance(message, m.Kill) else ""
+            self._withdraw(list(zip(message.jobs, message.fences)), doom)
 
     def _welcome(self, epoch: int, now: float) -> None:
         if epoch < self.epoch:
@@ -255,14 +256,15 @@ class Leases:
             self._settled_before, self._settled = self._settled, set()
         self._settled.update(keys)
 
-    def _withdraw(self, keys: list[Key], kill: bool) -> None:
+    def _withdraw(self, keys: list[Key], doom: str) -> None:
+        """With a `doom`, those that have started are killed, and get it as their verdict."""
         for key in keys:
             if key in self._settled or key in self._settled_before:
                 continue
             job = self.held.setdefault(key, Job(key, 0, _NO_SPEC, _NO_CONTEXT, b"", None))
             if key in self.live:
                 job.recalled = True
-                job.doom = job.doom or (m.INTERRUPTED if kill else "")
+                job.doom = job.doom or doom
                 self.disturbed.append(job)
             elif job.outcome is None:
                 self.finish(job, _UNSTARTED)
@@ -271,13 +273,13 @@ class Leases:
         queue.clear()
         queue.extend(waiting)
 
-    def kill_all(self) -> None:
-        self._withdraw([key for key, job in self.held.items() if not job.outcome], kill=True)
+    def kill_all(self, verdict: str = m.INTERRUPTED) -> None:
+        self._withdraw([key for key, job in self.held.items() if not job.outcome], verdict)
 
     def leave(self, reason: str) -> None:
         """Start nothing more, and give back what has not started."""
         self.leaving = self.leaving or reason
-        self._withdraw([key for key, job in self.held.items() if not job.outcome], kill=False)
+        self._withdraw([key for key, job in self.held.items() if not job.outcome], doom="")
 
     def goodbye(self) -> Optional[m.Goodbye]:
         return m.Goodbye(self.leaving) if self.leaving and not self.live else None

@@ -50,7 +50,7 @@ def test_when_the_guard_dies_the_agent_kills_its_jobs_and_leaves(node):
     pid, agent = node.pid_in("pid"), node.agent()
     node.guard.kill()
     assert node.next(m.Goodbye).reason == "its guard died"
-    assert node.result(job).verdict == m.INTERRUPTED and not alive(pid)
+    assert node.result(job).verdict == m.SUSPECT and not alive(pid)
     wait_for(lambda: not alive(agent))
 
 
