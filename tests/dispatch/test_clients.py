@@ -9,8 +9,9 @@ from tests.dispatch.stories import Story, job, many
 from tests.simulation.script import Script
 
 
-@pytest.mark.parametrize("seconds", [1.0, 0.01])
-def test_a_client_that_comes_later_gets_an_equal_share(seconds):
+# Tiny jobs are prefetched, 44 at a time, so either end of the count may be off by that many.
+@pytest.mark.parametrize(("seconds", "slack"), [(1.0, 4), (0.01, 88)])
+def test_a_client_that_comes_later_gets_an_equal_share(seconds, slack):
     story = Story(cores=4)
     story.submit(*many(400, "early", seconds))
     story.run(0.3 + 5 * seconds)
@@ -19,7 +20,7 @@ def test_a_client_that_comes_later_gets_an_equal_share(seconds):
     story.finish(*many(200, "late", seconds), client=Script(story))
 
     steps = [a.task.spec.step for a in story.promises.attempts if a.began >= start]
-    assert steps.count("early") == pytest.approx(200, rel=0.3)
+    assert steps.count("early") == pytest.approx(200, abs=slack)
 
 
 def test_max_workers_caps_one_client_and_its_allocations():

@@ -105,7 +105,7 @@ class _Intake:
 
     def link(self, job: Job, extra: m.Extra | None) -> None:
         """Have the job wait for its dependencies, and the client for the job."""
-        state, keys = self.state, extra and dependency_keys(extra)
+        state, keys = self.state, dependency_keys(extra) if extra else None
         if not keys:
             job.blockers = None
             jobs.watch_alone(state, job, self.client)
