@@ -11,7 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from pilotage import site
-from pilotage.cli import progress, recorded
+from pilotage.cli import BEGAN, progress, recorded
 from pilotage.cli.terminal import command, tell
 from pilotage.client import explain
 from pilotage.client.pipeline import source
@@ -52,7 +52,7 @@ def attend(work: Work, *, last: bool = True) -> int:
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()
     session = Session(work.run, events.put, sites=work.sites, values=False)
     driver = (
-        Driver(work.planner, session, retry=work.retry)
+        Driver(work.planner, session, retry=work.retry, began=BEGAN)
         if work.planner
         else Resumption(session, failed=work.retry)
     )

@@ -40,6 +40,7 @@ class Extra(TypedDict, total=False):
     outputs: list[str]
     stamp: str  # The job's version. A known key with another stamp supersedes that job.
     redo: int  # Run it again if it is done and this is still its latest attempt.
+    seen: int  # Limits `Submit.retry` to the end of this attempt; -1 for none. Not recorded.
     # The dispatcher adds these to a lease:
     memory: int  # Replaces the spec's, after a doubling.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.

@@ -179,6 +179,32 @@ def test_eight_racing_drivers_run_each_job_once(local):
 
 
 @pytest.mark.slow
+def test_eight_racing_drivers_give_a_failed_job_one_more_attempt(local):
+    # `late` is submitted as each driver hears of `gate`, which is after all eight have begun.
+    local.write(
+        "p.toml",
+        f"""
+        steps.early.run = "{UNTIL_GO}; echo early >> ran; exit 1"
+        steps.gate.run = "{UNTIL_GO}; test -e fixed"
+        steps.late = {{after = "gate", run = "echo late >> ran; exit 1"}}
+        """,
+    )
+    local.write("go", "")
+    assert local.pilotage("run", "p.toml").returncode == 1
+    assert ran(local) == ["early"]
+    (local.folder / "go").rename(local.folder / "fixed")
+    drivers = [local.popen("pilotage", "run", "p.toml") for _ in range(8)]
+    for driver in drivers:
+        assert "done" in driver.stderr.readline()
+    drivers[0].send_signal(signal.SIGSTOP)
+    local.write("go", "")
+    assert [driver.wait() for driver in drivers[1:]] == [1] * 7
+    drivers[0].send_signal(signal.SIGCONT)
+    assert drivers[0].wait() == 1
+    assert ran(local) == ["early", "late"]
+
+
+@pytest.mark.slow
 def test_an_edit_stops_the_stale_job_that_fills_the_node(local):
     text = """
         steps.a = {run = "echo %s > value"}

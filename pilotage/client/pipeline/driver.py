@@ -37,10 +37,11 @@ class _Done(NamedTuple):
 class Driver:
     """Call `start`, then `hear` for each of the session's events and `advance`, until `over`."""
 
-    def __init__(self, planner: Planner, session: Session, *, retry: bool) -> None:
+    def __init__(self, planner: Planner, session: Session, *, retry: bool, began: float) -> None:
         self.tally = Tally()
         self.remembered = False  # Whether the run has been told of the pipeline.
         self._planner, self._session, self._retry = planner, session, retry
+        self._began = began
         self._pipeline = planner.pipeline
         self._frontier = Frontier(planner.pipeline)
         self._history = History([])
@@ -64,9 +65,8 @@ class Driver:
 
     def start(self) -> None:
         session = self._session
-        self._history = History(past_jobs(session.query))
-        # A job that fails under a driver that races this one has had its attempt.
-        session.retry = self._retry and self._history.has_unsuccessful
+        self._history = History(list(past_jobs(session.query)), self._began, time.time())
+        session.retry = self._retry and bool(self._history.unsuccessful)
         session.home = self._planner.directory
         session.remember(source.FACT, source.as_fact(self._pipeline))
         self.remembered = True
@@ -136,6 +136,8 @@ class Driver:
             extra["after"] = ready.after
         if redo:
             extra["redo"] = redo
+        if self._session.retry:
+            extra["seen"] = self._history.unsuccessful.get((step.name, item.name), -1)
         self._history.taken_up(step.name, item.name)
         key, token = job_key(step.name, item.name), _Submitted(ready, bool(redo))
         self._session.submit(key, self._specs[step.name], payload, extra, token)

@@ -15,6 +15,7 @@ class Past(NamedTuple):
     name: str
     state: str
     attempt: int
+    changed: float
 
 
 def past_jobs(query: Query) -> Iterator[Past]:
@@ -22,19 +23,24 @@ def past_jobs(query: Query) -> Iterator[Past]:
     for job in every(query, "jobs"):
         name = job["name"] or ""
         if job["key"] == job_key(job["step"], name).hex():
-            yield Past(job["id"], job["step"], name, job["state"], job["attempt"])
+            yield Past(job["id"], job["step"], name, job["state"], job["attempt"], job["changed"])
 
 
 class History:
-    """Each `drop_` method gives the ids of jobs to cancel, and gives each once."""
+    """Each `drop_` method gives the ids of jobs to cancel, and gives each once.
 
-    def __init__(self, jobs: Iterable[Past]) -> None:
-        self.has_unsuccessful = False
+    What failed between `began` and `now` did so under a racing driver, while this one was starting.
+    """
+
+    def __init__(self, jobs: Iterable[Past], began: float = 0.0, now: float = 0.0) -> None:
+        self.unsuccessful: dict[tuple[str, str], int] = {}  # The attempt that ended so.
         self._done: dict[int, int] = {}
         # Those that are waiting, running or failed, and that this driver has not submitted.
         self._open: defaultdict[str, dict[str, Past]] = defaultdict(dict)
         for job in jobs:
-            self.has_unsuccessful |= job.state in (FAILED, CANCELLED)
+            # A time after `now` only shows that another host's clock is ahead.
+            if job.state in (FAILED, CANCELLED) and not began < job.changed <= now:
+                self.unsuccessful[job.step, job.name] = job.attempt
             if job.state == DONE:
                 self._done[job.id] = job.attempt
             elif job.state != CANCELLED:

@@ -50,7 +50,11 @@ class _Intake:
         state.out.send(client.id, m.Accepted(message.batch, ids, reused or 0))
         columns = message.keys, message.specs, message.payloads, message.extras
         for key, spec_id, payload, extra in zip(*columns, strict=True):
-            spec = self.specs[spec_id]
+            spec, retry = self.specs[spec_id], message.retry
+            if extra and "seen" in extra:
+                extra = extra.copy()
+                seen = extra.pop("seen")
+                retry = retry and not (key in known and _ended_unseen(known[key], seen))
             if key in self.taken:
                 job = self.taken[key]
                 if job.id not in state.jobs:
@@ -60,7 +64,7 @@ class _Intake:
                 self._define(job, key, payload, extra)
             else:
                 job = state.jobs.get(known[key].row[0]) or _recreate(known[key], self.specs)
-                if repeated or not self._renew(job, key, spec, payload, extra, message.retry):
+                if repeated or not self._renew(job, key, spec, payload, extra, retry):
                     self._join(job)
             self.taken[key] = job
             ids.append(job.id)
@@ -154,6 +158,11 @@ def _is_stale(recorded: Recorded, extra: m.Extra | None) -> bool:
     # `redo` names the attempt that the client saw, so of eight racing clients only one succeeds.
     redo = recorded.row[2] == m.DONE and extra.get("redo") == recorded.row[4]
     return redo or extra.get("stamp") != (recorded.extra or {}).get("stamp")
+
+
+def _ended_unseen(recorded: Recorded, seen: int) -> bool:
+    """Whether it ended under a racing client, and so has had the attempt that this one wants."""
+    return recorded.row[2] in (m.FAILED, m.CANCELLED) and recorded.row[4] != seen
 
 
 def _mark_stale(job: Job, recorded: Recorded) -> None:
