@@ -113,8 +113,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if self._state != FINISHED:
             self._wait(timeout)
-        packed = self._packed
-        if packed is not None and (self._failure or values.is_inline(packed)):
+        # Callers such as asyncio take None as a promise that `result` will not raise.
+        if self._packed is not None:
             self._load()
         return self._exception
 

@@ -150,6 +150,15 @@ def test_what_cannot_be_pickled_or_unpickled_fails_that_job_alone(pool):
     assert pool.submit(abs, -1).result() == 1
 
 
+def test_a_large_result_that_cannot_be_unpickled_is_the_futures_exception(pool):
+    async def awaited():
+        job = pool.submit(lambda: (Unloadable(), os.urandom(200_000)))
+        return await asyncio.wait_for(asyncio.wrap_future(job), 60)
+
+    with pytest.raises(pilotage.JobError, match="cannot be unpickled"):
+        asyncio.run(awaited())
+
+
 def test_cancel_is_true_only_for_a_job_that_never_starts(pool, gate, tmp_path):
     running, path = gate
     waiting = pool.options(after=running).submit((tmp_path / "ran").touch)
