@@ -30,14 +30,28 @@ pilotage_unpack() (
 )
 [[ -f $pilotage_archive && -r $pilotage_archive ]] ||
     pilotage_fail "worker.environment cannot be read at $pilotage_archive. Correct its path."
-pilotage_cache=${TMPDIR:-/tmp}/pilotage-environments-$UID
-mkdir -p -m 700 -- "$pilotage_cache"
-[[ -O $pilotage_cache && ! -L $pilotage_cache ]] ||
-    pilotage_fail "$pilotage_cache is not a folder of yours. Set TMPDIR in worker.init."
-pilotage_environment=$pilotage_cache/$(sha256sum <"$pilotage_archive" | head -c 16)
-pilotage_unpack "$pilotage_archive" "$pilotage_environment" ||
-    pilotage_fail "worker.environment could not be unpacked in $pilotage_cache." \\
-        "Pack it with conda-pack or venv-pack, and see that there is room."
+pilotage_digest=$(sha256sum <"$pilotage_archive" | head -c 16)
+pilotage_place() {
+    pilotage_cache=$1/pilotage-environments-$UID
+    pilotage_environment=$pilotage_cache/$pilotage_digest
+    mkdir -p -m 700 -- "$pilotage_cache" && [[ -O $pilotage_cache && ! -L $pilotage_cache ]]
+}
+# HTCondor's TMPDIR ends with the job. /var/tmp may outlive it, but is safe only if the job runs
+# as its owner: under a slot's account, other people's jobs could put programs there.
+pilotage_unpack_lastingly() {
+    [[ ${_CONDOR_SCRATCH_DIR-} && ${TMPDIR-}/ == "$_CONDOR_SCRATCH_DIR"/* ]] &&
+        grep -qsxF "Owner = \\"$(id -un 2>/dev/null)\\"" "${_CONDOR_JOB_AD-}" &&
+        pilotage_place /var/tmp 2>/dev/null &&
+        pilotage_unpack "$pilotage_archive" "$pilotage_environment" 2>/dev/null &&
+        [[ -x $pilotage_environment/bin/python ]]
+}
+if ! pilotage_unpack_lastingly; then
+    pilotage_place "${TMPDIR:-/tmp}" ||
+        pilotage_fail "$pilotage_cache is not a folder of yours. Set TMPDIR in worker.init."
+    pilotage_unpack "$pilotage_archive" "$pilotage_environment" ||
+        pilotage_fail "worker.environment could not be unpacked in $pilotage_cache." \\
+            "Pack it with conda-pack or venv-pack, and see that there is room."
+fi
 pilotage_environment=$(readlink -- "$pilotage_environment")
 [[ ! -e $pilotage_environment/bin/activate ]] || source "$pilotage_environment/bin/activate"
 export PATH=$pilotage_environment/bin:$PATH"""

@@ -1,6 +1,7 @@
 """`[worker] environment`: an archive is unpacked once per node, and its Python runs the worker."""
 
 import os
+import pwd
 import shutil
 import sys
 
@@ -28,7 +29,7 @@ def start(local, archive, **variables):
     folder = local.write("allocation/worker.zip", WORKER).parent
     site = Site(worker=Worker(environment=archive))
     (local.folder / "tmp dir").mkdir(exist_ok=True)
-    script = launcher.script(site, folder)
+    script = launcher.script(site, folder).replace("place /var/tmp", f"place {local.folder}/var")
     return local.popen("bash", "-c", script, env={"TMPDIR": local.folder / "tmp dir", **variables})
 
 
@@ -50,6 +51,17 @@ def test_racing_workers_unpack_it_once_and_use_it_where_it_was_unpacked(local, f
     seen = [finish(racer) for racer in [start(local, archive) for _ in range(4)]]
     [place] = unpacked(local)
     assert seen == [["yes", f"{place}/bin"]] * 4
+
+
+@pytest.mark.parametrize(("owner", "copies"), [(pwd.getpwuid(os.getuid()).pw_name, 1), ("ann", 2)])
+def test_htcondor_jobs_share_a_copy_only_under_their_owners_account(local, owner, copies):
+    archive, ad = pack(local), local.write("job.ad", f'Owner = "{owner}"\n')
+    for slot in "ab":
+        scratch = local.write(f"{slot}/file", "").parent
+        job = start(local, archive, TMPDIR=scratch, _CONDOR_SCRATCH_DIR=scratch, _CONDOR_JOB_AD=ad)
+        assert finish(job)[0] == "yes"
+        shutil.rmtree(scratch)
+    assert len(unpacked(local)) == copies
 
 
 def test_without_locks_racers_still_end_up_sharing_one_whole_copy(local):
