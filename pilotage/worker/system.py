@@ -24,6 +24,9 @@ clock: Callable[[], float] = functools.partial(
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _PR_SET_CHILD_SUBREAPER = 36
 _F_SETSIG = 10
+_SRUN_PATIENCE = 10.0  # For an srun to have its tasks killed.
+
+_warned: dict[tuple[int, float], float] = {}  # When each srun got SIGTERM, by pid and start.
 
 
 class Process(NamedTuple):
@@ -156,8 +159,20 @@ def send(pids: Iterable[int], number: int) -> None:
 def kill_below(spare: Collection[int] = ()) -> bool:
     """Kill this process's descendants, and say whether all of them were dead already."""
     found = Table().below(os.getpid(), spare)
-    send((process.pid for process in found), signal.SIGKILL)
+    send((process.pid for process in found if not _ends_its_step(process)), signal.SIGKILL)
     return all(process.state == "Z" for process in found)
+
+
+def _ends_its_step(process: Process) -> bool:
+    """An srun's tasks are not our descendants. They outlive its SIGKILL, and not its SIGTERM."""
+    if _read(f"/proc/{process.pid}/comm") != b"srun\n":
+        return False
+    identity = process.pid, process.started
+    if identity not in _warned:
+        _warned[identity] = clock()
+        send([process.pid], signal.SIGTERM)
+        send([process.pid], signal.SIGCONT)
+    return clock() - _warned[identity] < _SRUN_PATIENCE
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -42,3 +42,22 @@ def test_an_mpi_program_spans_two_nodes(slurm):
     slurm.write("sum.c", PROGRAM)
     command = "mpicc sum.c -o sum; $PILOTAGE_LAUNCH ./sum"
     assert launch(slurm, "mpiexec", command) == ["6"] * 4
+
+
+def test_the_tasks_of_a_jobs_srun_end_with_the_job(slurm):
+    script = """
+import os, pathlib, sys, time, pilotage
+def alive():
+    return [p for p in pathlib.Path().glob("lock.*") if os.system(f"flock -n {p} true")]
+with pilotage.Executor("site.toml") as pool:
+    task = "$PILOTAGE_LAUNCH bash -c 'exec flock lock.$SLURM_PROCID sleep 600'"
+    job = pool.options(nodes=2).shell(task)
+    while len(alive()) < 2:
+        time.sleep(0.2)
+    os.system(f"{sys.executable} -m pilotage cancel {pool.run} {job.id}")
+    while not job.done():
+        time.sleep(0.2)
+    print(len(alive()))
+"""
+    slurm.write("site.toml", 'provider = "slurm"\n[allocation]\nnodes = 2\ncores = 2')
+    assert slurm.python(script).stdout == "0\n"
