@@ -102,7 +102,7 @@ def detect(ticket: Ticket, environment: Mapping[str, str], cgroup: Cgroup, born:
     granted = _number(scheduler.get("SLURM_MEM_PER_NODE") or ad.get("memory"), _MIB) or per_core
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory = _least(ticket.memory, granted or physical, cgroup.memory())
-    if ticket.local:
+    if ticket.local or not ticket.allocation:  # The user stated them, not a scheduler.
         cores, memory = ticket.cores or cores, ticket.memory or memory
     node = environment.get("PILOTAGE_NODE") or scheduler.get("SLURMD_NODENAME") or ad.get("machine")
     gpus = _gpus(ticket, environment, ad)
