@@ -104,12 +104,14 @@ class HTCondorScene(Scene):
     def prepare(self):
         # The nodes share no folder, but hard links give them one file of records.
         self.executions.path.chmod(0o666)
+        program = (self.cluster.folder / "executions.py").read_text()
+        program = program.replace(str(self.cluster.folder), "/var/shelf")
         for node in self.cluster.nodes:
             shelf = self.cluster.on_node(node, "/var/shelf")
             shelf.mkdir()
             shelf.chmod(0o755)
-            for path in (self.executions.path, self.cluster.folder / "executions.py"):
-                os.link(path, shelf / path.name)
+            os.link(self.executions.path, shelf / self.executions.path.name)
+            (shelf / "executions.py").write_text(program)
             self.shelves.append(shelf)
         self.cluster.write("site.toml", _SITE.format(provider="htcondor") + "max = 2\n")
         return {"shelf": "/var/shelf", "sites": ["site.toml"]}

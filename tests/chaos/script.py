@@ -18,7 +18,7 @@ HELD = 4  # Jobs in each round that run until its faults are over.
 
 
 def load(shelf):
-    # Not an import: a copy that travelled to the node would write its records in a sandbox.
+    # Not an import: a copy that travelled to the node would not find the records.
     spec = importlib.util.spec_from_file_location("executions", f"{shelf}/executions.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -44,7 +44,7 @@ def held(name, gate):
 
 
 def submit_round(pool, names, gate, shelf, chance):
-    program = shlex.join([sys.executable, "-S", f"{shelf}/executions.py"])
+    program = shlex.join(["/usr/bin/python3", "-S", f"{shelf}/executions.py"])
     command = f'{program} "$job" "$gate"; printf %s "$job/$PILOTAGE_ATTEMPT"'
     holding = chance.sample(names[: max(HELD, len(names) // 10)], min(HELD, len(names)))
     future = None
