@@ -22,6 +22,7 @@ from pilotage.worker.recipes import Recipes
 _FIRST_CONNECTION = 20.0
 _SIGNAL_GRACE = 10.0  # Well inside the 30 s for which SLURM waits by default.
 _CLEANUP = 5.0  # For the code after a setup function's `yield`.
+_GATHER = 0.025  # For short jobs' results to share a message, and so a commit.
 _PARTING = 1.0  # For the dispatcher to acknowledge the last results,
 _PARTING_UPLOADS = 10.0  # or those whose files are still on their way.
 
@@ -69,7 +70,7 @@ class _Agent:
         recipes = Recipes(post, grant, shared, self._files.blobs if self._files else layout.blobs)
         finish = leases.finish if shared else self._delivery.finish
         self._pool = Pool(leases, recipes, events, cgroup, finish)
-        self._told = 0.0
+        self._told = self._drained = 0.0
         self._signalled = self._terminated = False
         self._parting: Optional[float] = None
         self._said_goodbye = False
@@ -142,7 +143,12 @@ class _Agent:
         pool.tick(now)
         pool.start(now)
         self._delivery.tick(now)
-        messages = self._delivery.drain() + leases.drain()
+        messages = self._delivery.drain()
+        if now < self._drained + _GATHER and leases.can_wait():
+            due = min(due, self._drained + _GATHER)
+        elif news := leases.drain():
+            messages += news
+            self._drained = now
         if leases.leaving:
             due = min(due, now + 0.02)
             if self._part(messages, now):

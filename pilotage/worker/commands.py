@@ -7,6 +7,7 @@ That process adopts orphans and runs one command at a time, so "it has no childr
 import errno
 import json
 import os
+import pickle
 import resource
 import select
 import signal
@@ -142,8 +143,11 @@ class Commands:
         from subprocess import CompletedProcess
 
         stdout, stderr = (self._printed.pop(number).decode(errors="replace") for number in (1, 2))
+        completed = CompletedProcess(command, code, stdout, stderr)
+        if len(command) + len(stdout) + len(stderr) < _TAIL:
+            return verdict, pickle.dumps(completed, 5), detail
         try:
-            result, blobs = values.pack(CompletedProcess(command, code, stdout, stderr), store)
+            result, blobs = values.pack(completed, store)
         except OSError as error:
             return failures.not_pickled(error, "the command's output cannot be stored: ")
         if blobs:

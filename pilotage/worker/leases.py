@@ -25,6 +25,7 @@ CONTEXTS_KEPT = 256
 _SETTLED_KEPT = 20_000
 _UNANSWERED = 3
 _RESULTS_BYTES = 2**20  # Small frames let heartbeats pass between them.
+_TINY = 5000  # Microseconds. Such a job takes about as long as telling of it.
 _UNSTARTED = Outcome(m.UNSTARTED)
 _NO_SPEC, _NO_CONTEXT = m.Spec("", "", ""), m.Context("", "", {})
 
@@ -147,6 +148,14 @@ class Leases:
         self._outbox += (output for outputs in self._outputs.values() for output in outputs)
         self._started = [job for job in self.held.values() if job.announced and not job.outcome]
         self._over = [job for job in self.held.values() if job.outcome and not job.withheld]
+
+    def can_wait(self) -> bool:
+        """Whether all the news is of tiny jobs, with so many more queued that no core waits."""
+        over = self._over
+        if not 0 < 2 * len(over) < len(self.slots.queue) or self._outbox or self._started:
+            return False
+        outcomes = (job.outcome for job in over if job.outcome)
+        return all(each.verdict == m.DONE and each.duration < _TINY for each in outcomes)
 
     def drain(self) -> list[m.Message]:
         """What to send now. Heartbeats among it should overtake everything that is queued."""

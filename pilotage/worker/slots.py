@@ -7,7 +7,7 @@ from pilotage.wire.messages import Context, Detail, Extra, Needs, Spec
 
 Key = tuple[int, int]  # A job and its fence.
 
-_BATCH_MICROSECONDS = 4000  # Tiny jobs go to a process this much work at a time,
+_BATCH_MICROSECONDS = 24_000  # Short jobs go to a process this much work at a time,
 _BATCH_JOBS = 256  # within what a pipe takes in one atomic write of their claims.
 _STEPS_KEPT = 1024
 
@@ -84,20 +84,20 @@ class Slots:
         cores, memory, gpus = map(min, asked, self._whole)
         if cores > len(self._cores) or memory > self._memory or gpus > len(self._gpus):
             return None
-        jobs = self._batch(len(self._cores) // max(cores, 1))
+        jobs = self._batch(max(1, self._whole[0] // max(cores, 1)))
         slot = Slot(tuple(self._cores[:cores]), tuple(self._gpus[:gpus]), memory)
         del self._cores[:cores], self._gpus[:gpus]
         self._memory -= memory
         return slot, jobs
 
-    def _batch(self, free: int) -> list[Job]:
+    def _batch(self, slots: int) -> list[Job]:
         queue = self.queue
         first = queue.popleft()
         jobs, spec, memory = [first], first.spec, first.memory
         duration = self._durations.get(spec.step)
         if duration is not None:
             limit = min(_BATCH_JOBS, int(_BATCH_MICROSECONDS / (duration + 1)))
-            for _ in range(min(limit - 1, len(queue) // free)):
+            for _ in range(min(limit - 1, len(queue) // slots)):
                 job = queue[0]
                 if job.spec is not spec or ((job.extra or first.extra) and job.memory != memory):
                     break
