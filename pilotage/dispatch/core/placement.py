@@ -16,6 +16,10 @@ from pilotage.wire.messages import Recall
 _SHORT = 0.05  # Seconds. A round trip with its commit takes a few thousandths.
 _AHEAD = 0.1  # Seconds of work that each core may have waiting,
 _MAX_DEPTH = 256  # or this many jobs.
+# A message and its commit take longer than a tiny job. So while many of those wait, an idle
+# worker gets this many seconds of them before the next gets any.
+_WORTH_A_MESSAGE = 0.002
+_MANY = 64
 _TURN = 32  # Jobs prefetched for one client before another has its turn.
 _STALL = 0.25  # Prefetched jobs come back from a worker that finishes nothing for this long.
 # Draining a worker for a wide job idles about half its cores for one job's length. Letting
@@ -98,7 +102,20 @@ class _Pass:
             if worker in self.kept:
                 self.kept[worker][0].overtaken += shape.cores
             fit.refile(state, worker)
+        if lane.count >= _MANY and state.free and not (self.heap or self.blocked):
+            self._top_up(lane, group[0])
         return True
+
+    def _top_up(self, lane: Lane, worker: Worker) -> None:
+        state = self.state
+        depth = _depth(state, lane)
+        if not depth or worker in state.free or worker not in state.roomy:
+            return
+        level = lanes.level(lanes.first(state, lane))
+        seconds = max(state.timings[lane.shape.step].mean, 1e-6)
+        slots = worker.hello.cores // lane.shape.cores
+        if room := min(lane.count, slots * min(depth, int(_WORTH_A_MESSAGE / seconds))):
+            self._lease_ahead(lane, level, worker, room, (level + 1) << ID_BITS)
 
     def _may_pass(self, worker: Worker, shape: Shape, level: int) -> bool:
         wide, wide_level, patience = self.kept[worker]
@@ -128,6 +145,12 @@ class _Pass:
             until = rival[0][3]
         elif rival:
             room = min(room, _TURN)
+        self._lease_ahead(lane, level, worker, room, until)
+        return True
+
+    def _lease_ahead(self, lane: Lane, level: int, worker: Worker, room: int, until: int) -> None:
+        """Prefetch the lane's first job, and more while their order is below `until`."""
+        state = self.state
         jobs.lease(state, lanes.first(state, lane), worker)
         for _ in range(room - 1):
             job = lanes.first(state, lane)
@@ -141,7 +164,6 @@ class _Pass:
         state.prefetching[worker] = None
         del state.roomy[worker]  # Filed again below, at the back.
         fit.refile(state, worker)
-        return True
 
     def _find_room(self, shape: Shape, depth: int) -> tuple[Worker, int] | None:
         state, full, found = self.state, [], None
