@@ -67,6 +67,8 @@ class Bench:
 
     def _measure(self, group: str, start: str, command: list[str]) -> None:
         environment = os.environ | {"TMPDIR": os.path.abspath(self.options.scratch)}
+        # Or a peer that was installed without bytecode would compile itself at every start.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **pipes) as process:
             try:
