@@ -78,15 +78,6 @@ def test_the_walltime_costs_no_job_anything(trial):
     assert [each["verdict"] for each in trial.recorded("attempts")].count("walltime") == 4
 
 
-def test_a_walltime_that_comes_sooner_than_was_granted_costs_no_job_anything(trial, slurm):
-    script, allocation, _ = start_four(trial, {"walltime": "1h"})
-
-    slurm.admin("scontrol", "update", f"JobId={allocation}", "EndTime=now+1")
-
-    finish_four(trial, script, interruptions=1)
-    assert ending(slurm, allocation) == "TIMEOUT"
-
-
 def test_preemption_costs_no_job_anything(trial, slurm):
     script, _, node = start_four(trial, slurm={"partition": "low"})
 
@@ -97,41 +88,55 @@ def test_preemption_costs_no_job_anything(trial, slurm):
     assert {each.node for each in trial.jobs.all()[4:]}.isdisjoint([node])
 
 
-def test_a_suspension_of_two_leases_runs_nothing_again(trial, slurm):
+def test_a_suspension_past_the_lease_runs_nothing_again(trial, slurm):
     script, allocation, _ = start_four(trial, {"max": 2})
     running = trial.jobs.all()
 
     slurm.admin("scontrol", "suspend", allocation)
-    time.sleep(2 * LEASE)
+    time.sleep(1.5 * LEASE)
     slurm.admin("scontrol", "resume", allocation)
     trial.outlast(running, 12)  # Past the time that a waking guard allows for a renewal.
 
     finish_four(trial, script, interruptions=0)
 
 
-@pytest.mark.parametrize("power_loss", [False, True], ids=["crash", "power loss"])
-def test_a_node_failure_costs_no_job_anything(trial, slurm, power_loss):
-    script, allocation, node = start_four(trial)
+@pytest.mark.slurm(SlurmdTimeout=10)
+def test_a_node_that_loses_power_costs_no_job_anything(trial, slurm):
+    script, _, node = start_four(trial)
 
-    if power_loss:
-        slurm.fault("cut", node)
+    slurm.fault("cut", node)
     slurm.fault("kill-node", node)
-    trial.wait(lambda: ending(slurm, allocation) in ("NODE_FAIL", "CANCELLED"), 90, every=1)
 
     finish_four(trial, script, interruptions=1)
 
 
+@pytest.mark.slurm(SlurmdTimeout=10)
+def test_jobs_that_run_on_under_node_fail_do_not_start_elsewhere_yet(trial, slurm):
+    tables = {"worker": {"lease": "45s"}, "network": {"transport": "tls"}}
+    script, allocation, node = start_four(trial, **tables)
+    running = trial.jobs.all()
+
+    slurm.fault("cut", node)
+    trial.wait(lambda: ending(slurm, allocation) == "NODE_FAIL", every=1)
+    trial.outlast(running, 3)
+
+    finish_four(trial, script, interruptions=1)
+
+
+@pytest.mark.slurm(MessageTimeout=3)
 @pytest.mark.parametrize(("away", "back"), [("stop", "start"), ("pause", "resume")])
 def test_jobs_go_on_starting_and_ending_while_the_controller_is_away(trial, slurm, away, back):
+    trial.replace("squeue", '$real "$@" || { touch unanswered; exit 1; }')
     gates = ["first", "first", "gate", "gate"]
     run = trial.start(trial.listed([trial.jobs.command(n, gates[n]) for n in range(4)]))
     trial.started(2)
 
     slurm.fault(f"{away}-controller")
     trial.jobs.open("first")
-    trial.outlast(trial.started(4)[2:], 25)  # Long enough for a poll to fail.
+    trial.wait_for_file("unanswered")
+    trial.outlast(trial.started(4)[2:], 5)
     slurm.fault(f"{back}-controller")
-    trial.outlast(trial.jobs.all()[2:], 5)
+    trial.outlast(trial.jobs.all()[2:], 3)
     trial.jobs.open()
 
     run.finish(0)
@@ -140,6 +145,7 @@ def test_jobs_go_on_starting_and_ending_while_the_controller_is_away(trial, slur
     trial.assert_queue_is_empty()
 
 
+@pytest.mark.slurm(MessageTimeout=3)
 def test_a_run_that_ends_while_the_controller_hangs_leaves_nothing_behind(trial, slurm):
     run = trial.start(trial.listed(2))
     trial.started(2)

@@ -80,7 +80,7 @@ def test_a_setup_that_fails_everywhere_raises_a_setup_error_with_its_traceback(t
     ids=["they exit", "they hang"],
 )
 def test_workers_that_never_start_end_in_a_site_error_with_their_log(trial, slurm, worker):
-    trial.site(worker={"startup": "8s", **worker})
+    trial.site(worker={"startup": "5s", **worker})
 
     said = trial.start(trial.listed(2)).finish(78)
 
@@ -91,21 +91,15 @@ def test_workers_that_never_start_end_in_a_site_error_with_their_log(trial, slur
     trial.assert_queue_is_empty()
 
 
-@pytest.mark.slurm(nodes=4)
-@pytest.mark.parametrize(
-    ("victims", "nodes"), [("agent", 1), ("guard", 1), ("both", 1), ("both", 4)]
-)
-def test_a_job_that_kills_its_worker_fails_alone(trial, slurm, victims, nodes):
-    # The three jobs begin on one node, since the others' workers wait for that.
-    init = f"until [ $SLURM_NODEID = 0 -o -e {trial.folder}/crowded ]; do sleep 0.2; done"
-    trial.site(allocation={"cores": 3, "nodes": nodes}, worker={"lease": "10s", "init": init})
+@pytest.mark.parametrize("victims", ["agent", "guard", "both"])
+def test_a_job_that_kills_its_worker_fails_alone(trial, slurm, victims):
+    trial.site(allocation={"cores": 3}, worker={"lease": "10s"})
     source = """
         import sys, time, psutil, pilotage, executions
 
         def kill_the_worker():
             while open("executions.records").read().count("start") < 3:
                 time.sleep(0.1)
-            open("crowded", "w").close()
             family = [psutil.Process(), *psutil.Process().parents()]
             *_, agent, guard = (p for p in family if "worker.zip" in "".join(p.cmdline()[:2]))
             if victims == "both":

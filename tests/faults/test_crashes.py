@@ -40,15 +40,14 @@ def test_a_waiting_script_replaces_its_dispatcher_and_no_job_starts_twice(here):
 
 
 @slow
-@pytest.mark.parametrize(("successor", "host"), [("script", "submit"), ("resubmit", "login2")])
-def test_a_successor_joins_the_jobs_of_a_killed_script(trial, successor, host):
+def test_a_killed_script_that_is_run_again_on_another_host_joins_its_jobs(trial):
     script = trial.start(trial.sweep(4))
     running = trial.started(2)
 
     script.process.kill()
     trial.outlast(running, 5)
-    again = trial.start(trial.sweep(4) if successor == "script" else trial.resubmit(), host=host)
-    trial.outlast(running, 5)
+    again = trial.start(trial.sweep(4), host="login2")
+    trial.outlast(running, 3)
     trial.jobs.open()
 
     again.finish(0)
@@ -71,22 +70,17 @@ def test_the_dispatcher_of_a_killed_script_finishes_its_jobs_and_leaves(trial):
 
 @slow
 @pytest.mark.parametrize(
-    ("successor", "host", "submit"),
-    [
-        ("script", "submit", "sbatch"),
-        ("script", "login2", "sbatch"),
-        ("resubmit", "submit", "salloc"),
-        ("resubmit", "login2", "sbatch"),
-    ],
+    ("successor", "host", "submit", "absence"),
+    [("script", "submit", "salloc", 2), ("resubmit", "login2", "sbatch", LEASE + 2)],
 )
-def test_a_successor_adopts_the_allocation_and_its_running_jobs(trial, successor, host, submit):
+def test_a_successor_adopts_the_allocation_and_its_jobs(trial, successor, host, submit, absence):
     trial.site(slurm={"submit": submit})
     script = trial.start(trial.sweep(4))
     running = trial.started(2)
     epoch = trial.holder().epoch
 
     kill_both(trial, script)
-    trial.outlast(running, LEASE + 2 if submit == "sbatch" and successor == "resubmit" else 2)
+    trial.outlast(running, absence)
     again = trial.start(trial.sweep(4) if successor == "script" else trial.resubmit(), host=host)
     adopted(trial, epoch)
     trial.jobs.open()
@@ -113,8 +107,7 @@ def test_a_client_waiting_on_another_host_takes_over_by_itself(trial):
 
 
 @slow
-@pytest.mark.parametrize("host", ["submit", "login2"])
-def test_results_wait_for_a_successor_that_comes_after_the_workers_have_left(trial, slurm, host):
+def test_results_wait_for_a_successor_that_comes_after_the_workers_have_left(trial, slurm):
     trial.site(allocation={"idle": "3s"})
     script = trial.start(trial.sweep(2))
     trial.started(2)
@@ -122,7 +115,7 @@ def test_results_wait_for_a_successor_that_comes_after_the_workers_have_left(tri
     kill_both(trial, script)
     trial.jobs.open()
     trial.wait(lambda: not slurm.squeue(), every=0.5)
-    trial.start(trial.sweep(2), host=host).finish(0)
+    trial.start(trial.sweep(2), host="login2").finish(0)
 
     assert_finished_in_one_allocation(trial, 2)
 

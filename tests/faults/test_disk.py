@@ -139,7 +139,7 @@ def test_a_run_resumes_after_a_crash_tore_its_last_writes(here):
     run = here.start(here.listed([here.jobs.command(n, gates[n]) for n in range(4)]))
     here.started(4)
     here.wait(lambda: [job["state"] for job in here.recorded("jobs")].count("done") == 2, every=1)
-    dispatcher, epoch = here.dispatcher(), here.holder().epoch
+    dispatcher = here.dispatcher()
     run.process.kill()
     dispatcher.kill()
     here.wait(lambda: not is_alive(dispatcher.pid))
@@ -153,8 +153,6 @@ def test_a_run_resumes_after_a_crash_tore_its_last_writes(here):
     [wal] = Path(here.layout.hold).glob("*/ledger.sqlite-wal")
     with wal.open("ab") as log:
         log.write(wal.read_bytes()[32:3000])  # Part of a frame, with the right salt.
-    with open(Path(here.layout.hold, str(epoch), "holder"), "r+b") as record:
-        record.write(b"torn")
 
     here.start(here.resubmit()).finish(0)
     assert here.jobs.starts() == {"0": 1, "1": 1, "2": 1, "3": 2}

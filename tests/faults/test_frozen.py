@@ -70,7 +70,7 @@ def test_a_holder_that_wakes_after_the_run_is_over_leaves_it_as_it_is(here):
     script.finish(0)
 
     frozen.resume()
-    here.wait(lambda: not here.runner.processes(), every=0.5)
+    here.wait(lambda: "lapsed" in Path(here.layout.log).read_text())
 
     here.start(here.sweep(4)).finish(0)
     here.jobs.assert_ran_once(range(4))

@@ -10,6 +10,8 @@ from tests.faults.trial import is_alive
 pytestmark = pytest.mark.slow
 
 INT, TERM = signal.SIGINT, signal.SIGTERM
+SLOW = 'touch called; sleep 3; exec $real "$@"'
+NO_REPLY = '$real "$@" >id; touch called; sleep 999'
 
 
 def start(trial, client):
@@ -53,18 +55,19 @@ def test_running_and_queued_allocations_go_back_and_the_run_resumes(
 
 
 @pytest.mark.parametrize(
-    ("client", "number", "call"),
+    ("client", "number", "submit", "call"),
     [
-        ("script", INT, 'touch called; sleep 3; exec $real "$@"'),
-        ("command", TERM, 'touch called; sleep 3; exec $real "$@"'),
-        ("script", TERM, '$real "$@" >id; touch called; sleep 999'),
-        ("command", INT, '$real "$@" >id; touch called; sleep 999'),
+        ("script", INT, "sbatch", SLOW),
+        ("command", TERM, "salloc", SLOW),
+        ("script", TERM, "sbatch", NO_REPLY),
+        ("command", INT, "sbatch", NO_REPLY),
     ],
-    ids=["script, slow", "command, slow", "script, no reply", "command, no reply"],
+    ids=["script, slow", "command, slow salloc", "script, no reply", "command, no reply"],
 )
-def test_an_allocation_that_is_still_being_submitted_goes_back(trial, slurm, client, number, call):
+def test_an_allocation_still_being_submitted_goes_back(trial, slurm, client, number, submit, call):
     slurm.occupy()  # It would stay queued for ever.
-    trial.replace("sbatch", call)
+    trial.site(slurm={"submit": submit})
+    trial.replace(submit, call)
     command = start(trial, client)
     trial.wait_for_file("called")
 

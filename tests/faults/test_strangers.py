@@ -87,20 +87,11 @@ def test_scans_garbage_wrong_keys_and_huge_frames_get_nothing(here, busy):
 
 
 @pytest.mark.slow
-def test_silent_callers_are_hung_up_on(here, busy):
+def test_silent_callers_and_the_worker_of_another_run_are_turned_away(here, busy):
     connect, finish = busy
-    halfway = connect()
+    mute, halfway = connect(), connect()
     halfway.sendall(b"\x16\x03\x01\x02\x00\x01")
     nameless = tls.peer_context(here.layout.peer_key).wrap_socket(connect())
-
-    assert [answer(each) for each in (connect(), halfway, nameless)] == [b""] * 3
-
-    finish()
-
-
-@pytest.mark.slow
-def test_the_worker_of_another_run_gets_no_job(here, busy):
-    _, finish = busy
     other = directory.create(here.folder / "other")
     folder = here.folder / "stray"
     terms = ticket.Ticket(
@@ -114,5 +105,6 @@ def test_the_worker_of_another_run_gets_no_job(here, busy):
     said = here.start(command).finish(69)
 
     assert "cannot reach the dispatcher" in said and "not this run's" in said
+    assert [answer(each) for each in (mute, halfway, nameless)] == [b""] * 3
     assert len(here.jobs.all()) == 2
     finish()

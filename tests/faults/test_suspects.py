@@ -1,0 +1,34 @@
+"""A whole worker that vanishes while other nodes keep its allocation going."""
+
+from pilotage.wire import messages as m
+from tests.dispatch.stories import Story, job
+
+
+def lose_its_worker(story, task, times, quietly):
+    for lost in range(times):
+        story.wait_for(lambda lost=lost: len(story.attempts(task)) > lost)
+        story.run(1)
+        [guard] = (guard for guard in story.guards() if guard.agent.attempts)
+        # A killer has done what it does, which the world's checker wants to see before a failure.
+        story.attempts(task)[-1].complete = not quietly
+        guard.end(quietly=quietly)
+    story.finish()
+
+
+def test_a_job_whose_workers_are_all_killed_fails():
+    story, task = Story(nodes=6), job("killer", 10, ends=(m.SUSPECT,))
+    story.submit(task)
+
+    lose_its_worker(story, task, 4, quietly=False)
+
+    state, detail = story.client.end_of(task)
+    assert (state, detail["cause"]) == (m.FAILED, "workers")
+
+
+def test_a_job_whose_nodes_all_lose_power_is_not_blamed():
+    story, task = Story(nodes=6), job("unlucky", 10)
+    story.submit(task)
+
+    lose_its_worker(story, task, 5, quietly=True)
+
+    assert story.state(task) == m.DONE
