@@ -1,10 +1,13 @@
 """What `run --dry-run` shows."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from pilotage import providers
+from pilotage.client.explain import count
+from pilotage.client import explain
 from pilotage.client.pipeline.model import Step
 from pilotage.client.pipeline.plan import Planner
 from pilotage.providers.base import Request
@@ -12,7 +15,7 @@ from pilotage.site import Site
 from pilotage.wire.layout import Layout
 
 _ITEMS_SHOWN = 10
-_UNITS = {"memory": " bytes", "time": " s"}
+_UNITS: dict[str, Callable[[Any], str]] = {"memory": explain.size, "time": explain.span}
 
 
 def describe(planner: Planner, sites: list[Site], run: str) -> Iterator[str]:
@@ -30,12 +33,12 @@ def _step(planner: Planner, step: Step) -> Iterator[str]:
     items = planner.known.get(step.name)
     facts = ["its jobs are not known yet"]
     if items:
-        facts = [f"{len(items):,} job{'s' if len(items) > 1 else ''}"]
+        facts = [count(len(items), "job")]
     if step.after:
         facts.append(f"after {', '.join(step.after)}")
     if step.follows:
         facts.append(f"following {step.follows} item by item")
-    facts += [f"{key} = {value}{_UNITS.get(key, '')}" for key, value in step.options.items()]
+    facts += [f"{key} = {_UNITS.get(key, str)(value)}" for key, value in step.options.items()]
     yield f"{step.name}: {'; '.join(facts)}"
     if step.run:
         yield textwrap.indent(step.run.strip(), "  | ")

@@ -46,7 +46,7 @@ def worker(
         root,
         opened.id,
         allocation="",
-        addresses=["127.0.0.1"] if found.here else list(found.addresses),
+        addresses=found.routes,
         port=found.port,
         lease=min(each.worker.lease for each in sites),
         idle=seconds,

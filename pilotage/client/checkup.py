@@ -131,7 +131,7 @@ def _visit(config: Site, patience: float) -> Iterator[Finding]:
             worker = yield from _await_worker(pool, reader, patience)
         record = holder.read(run.layout)
         assert record is not None
-        addresses = ["127.0.0.1"] if config.provider == "local" else list(record.addresses)
+        addresses = [holder.LOOPBACK] if config.provider == "local" else list(record.addresses)
         yield _network(pool, config, worker, addresses, record.port)
         yield _files(config, worker, run.layout.root)
         if config.worker.container:

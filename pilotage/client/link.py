@@ -105,13 +105,11 @@ class Link:
 
     def _open(self, found: holder.Holder, alive: bool) -> Channel | None:
         if found.port:
-            addresses = ["127.0.0.1"] if found.here else list(found.addresses)
             context = tls.peer_context(self._layout.peer_key)
             try:
-                return tls.dial(addresses, found.port, context, _DIAL)[0]
+                return tls.dial(found.routes, found.port, context, _DIAL)[0]
             except tls.Unreachable as error:
-                tried = "; ".join(f"{address}: {why}" for address, why in error.errors.items())
-                self._trouble = f"port {found.port} of {found.host} is out of reach ({tried})."
+                self._trouble = f"port {found.port} of {found.host} is out of reach ({error})."
         if (alive or self._hello.observer) and not (found.here and found.port):
             from pilotage.wire import mailbox
 

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from pilotage import units
 from pilotage.client.future import Future
+from pilotage.text import nearest
 
 Path = str | os.PathLike[str]
 
@@ -116,14 +117,15 @@ class Settings:
         self.outputs: list[str] = chosen.get("outputs", [])
         self.ordinary = not (self.key or self.after or self.inputs or self.outputs)
 
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value!r:.80}" for name, value in self._chosen.items())
+
     def updated(self, options: Options) -> "Settings":
         chosen = dict(self._chosen)
         for name, value in options.items():
             if name not in _CHECKS:
-                import difflib
-
-                near = difflib.get_close_matches(name, _CHECKS, n=1)
-                hint = f"Did you mean {near[0]!r}?" if near else f"Use {', '.join(_CHECKS)}."
+                near = nearest(name, _CHECKS)
+                hint = f"Did you mean {near!r}?" if near else f"Use {', '.join(_CHECKS)}."
                 raise TypeError(f"There is no option {name!r}. {hint}")
             chosen.pop(name, None)
             if value is not None:

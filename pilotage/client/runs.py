@@ -43,12 +43,7 @@ def capacity(sites: Sequence[site.Site]) -> int:
 
 
 def _cores(config: site.Site) -> int:
-    if config.allocation.cores:
-        return config.allocation.cores
-    if config.provider != "local":
-        return _NODE_CORES
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    return config.allocation.cores or _NODE_CORES
 
 
 def open_run(path: Path | None) -> Run:

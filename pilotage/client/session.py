@@ -82,7 +82,6 @@ class Session:
         self.ended = threading.Event()
         self.forked = False
         self._on_message = on_message
-        self._observer = observer
         hello = m.ClientHello(
             m.PROTOCOL, os.urandom(8).hex(), list(sites), max_workers, observer, values
         )

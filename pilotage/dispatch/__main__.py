@@ -27,7 +27,6 @@ from pilotage.wire import holder
 from pilotage.wire.errors import PilotageError
 from pilotage.wire.messages import Halt
 
-_LONGEST_PERIOD = 30.0
 _SHORTEST_PERIOD = 2.0
 _MAX_FILES = 2**16
 
@@ -50,9 +49,9 @@ def _period(run: Run, sites: list[Site]) -> float:
     """A takeover must fit well inside a lease, or running jobs would not survive it."""
     if not sites:
         previous = holder.read(run.layout)
-        return previous.period if previous else _LONGEST_PERIOD
+        return previous.period if previous else holder.LONGEST_PERIOD
     lease = min(config.worker.lease for config in sites)
-    return max(_SHORTEST_PERIOD, min(_LONGEST_PERIOD, lease / 3))
+    return max(_SHORTEST_PERIOD, min(holder.LONGEST_PERIOD, lease / 3))
 
 
 def _previous_port(run: Run, epoch: int) -> int:

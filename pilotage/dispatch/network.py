@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from pilotage.site import Site
 from pilotage.wire.errors import SiteError
+from pilotage.wire.holder import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 _BACKLOG = 4096
 
 

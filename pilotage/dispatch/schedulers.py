@@ -21,6 +21,7 @@ from pilotage.providers.outcomes import Busy, Handle, Rejected, Status, Submitte
 from pilotage.site import Site
 from pilotage.wire import ticket
 from pilotage.wire.errors import SiteError
+from pilotage.wire.holder import LOOPBACK
 from pilotage.worker import bundle
 
 _T = TypeVar("_T")
@@ -94,7 +95,7 @@ class Schedulers:
             run=self._run.layout.root,
             run_id=self._run.id,
             allocation=name,
-            addresses=[network.LOOPBACK] if local else network.addresses([config]),
+            addresses=[LOOPBACK] if local else network.addresses([config]),
             port=self.port,
             lease=config.worker.lease,
             idle=asked.idle,

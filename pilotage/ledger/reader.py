@@ -105,10 +105,9 @@ class Reader:
         same = called is not None and called.epoch == record.epoch
         if record == called or (same and timing.now() < self._called_at + _RETRY):
             return False
-        addresses = ["127.0.0.1"] if record.here else record.addresses
         context = tls.peer_context(self._layout.peer_key)
         with suppress(tls.Unreachable):
-            self._channel, _ = tls.dial(addresses, record.port, context, _PATIENCE)
+            self._channel, _ = tls.dial(record.routes, record.port, context, _PATIENCE)
             self._exchange(ClientHello(PROTOCOL, os.urandom(8).hex(), observer=True), Welcome)
         self._called, self._called_at = record, timing.now()
         return self._channel is not None

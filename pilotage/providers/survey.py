@@ -6,9 +6,9 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from pilotage import units
 from pilotage.providers.commands import Commands
-from pilotage.providers.slurm import asking
+from pilotage.providers.slurm import asking, replies
+from pilotage.providers.slurm.asking import MARK
 from pilotage.wire.errors import SiteError, Tempfail
 
 PROGRAMS = {
@@ -16,7 +16,6 @@ PROGRAMS = {
     "htcondor": ("condor_submit", "condor_q", "condor_rm", "condor_history", "condor_status"),
 }
 _LIMIT = 30.0
-_MARK = "pilotage|"
 
 
 @dataclass
@@ -47,7 +46,7 @@ def take(provider: str) -> Survey:
             parse_slots(_ask(commands, "condor_status", "-json", "-attributes", attributes))
         )
     listing = _ask(
-        commands, "sinfo", "--noheader", "--exact", f"--format={_MARK}%P|%a|%l|%D|%c|%m|%G"
+        commands, "sinfo", "--noheader", "--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%G"
     )
     # Without accounting this fails, and any account or none is accepted.
     user = ["show", "user", getpass.getuser(), "withassoc", "format=DefaultAccount,Account"]
@@ -70,24 +69,17 @@ def _ask(commands: Commands, *command: str) -> str:
 
 def parse_partitions(listing: str) -> list[Partition]:
     found: dict[str, Partition] = {}
-    pattern = rf"^{re.escape(_MARK)}([^|*]+)(\*?)\|(\w+)\|([^|]*)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$"
+    pattern = rf"^{re.escape(MARK)}([^|*]+)(\*?)\|(\w+)\|([^|]*)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$"
     for name, star, state, limit, nodes, cores, memory, gres in re.findall(pattern, listing, re.M):
         gpus = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)(?=$|[,(])", gres.strip())))
         sizes = int(cores), int(memory) * 2**20, gpus
-        known = found.setdefault(name, Partition(name, *sizes, 0, _limit(limit), state, bool(star)))
+        first = Partition(name, *sizes, 0, replies.time_limit(limit), state, bool(star))
+        known = found.setdefault(name, first)
         known.nodes += int(nodes)
         known.cores, known.memory, known.gpus = map(
             min, sizes, (known.cores, known.memory, known.gpus)
         )
     return list(found.values())
-
-
-def _limit(text: str) -> float | None:
-    """sinfo leaves out the hours of a limit under one, and writes `infinite` for none."""
-    try:
-        return units.duration(f"0:{text}" if text.count(":") == 1 else text)
-    except ValueError:
-        return None
 
 
 def parse_slots(listing: str) -> list[Partition]:

@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
 from pilotage import site
+from pilotage.client.explain import count
 from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures, timeline, views
@@ -114,7 +115,7 @@ def _resources(usage: list[Usage]) -> Element:
 
 
 def _asked(step: Usage) -> tuple[str, str, str]:
-    cores = f"{step['cores']} core{'s' * (step['cores'] != 1)}"
+    cores = count(step["cores"], "core")
     return cores, figures.size(step["memory"]), figures.seconds(step["time"] or None)
 
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
-from typing import BinaryIO, Optional, Union
+from typing import BinaryIO, Union
 
 Bytes = Union[bytes, bytearray, memoryview]
 
@@ -33,14 +33,10 @@ def digest_file(path: str) -> str:
 
 
 class BlobStore:
-    """A folder of blobs that many processes, on many hosts, may use at once.
+    """A folder of blobs that many processes, on many hosts, may use at once."""
 
-    A cache, whose loss costs nothing, may do without syncing: `durable=False`.
-    """
-
-    def __init__(self, folder: str, *, durable: bool = True) -> None:
+    def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.durable = durable
 
     def path(self, digest: str) -> str:
         """Raises ValueError for anything but a digest, since digests come from other processes."""
@@ -74,12 +70,6 @@ class BlobStore:
                 writer.write(piece)
             return writer.commit()
 
-    def put_file(self, path: str) -> str:
-        with open(path, "rb") as file, self.writer() as writer:
-            while chunk := file.read(CHUNK):
-                writer.write(chunk)
-            return writer.commit()
-
     def writer(self) -> "BlobWriter":
         return BlobWriter(self)
 
@@ -88,7 +78,6 @@ class BlobWriter:
     """One blob, written piece by piece. Closed without `commit`, it leaves nothing behind."""
 
     def __init__(self, store: BlobStore) -> None:
-        self.size = 0
         self._store = store
         self._hash = hashlib.sha256()
         self._draft = os.path.join(store.folder, f".draft-{os.urandom(8).hex()}")
@@ -97,14 +86,12 @@ class BlobWriter:
 
     def write(self, data: Bytes) -> None:
         self._hash.update(data)
-        self.size += self._file.write(data)
+        self._file.write(data)
 
-    def commit(self, expected: Optional[str] = None) -> str:
-        """Give the blob its name. Raises ValueError if its digest is not the `expected` one."""
+    def commit(self) -> str:
+        """Give the blob its name."""
         try:
             digest = self._hash.hexdigest()
-            if expected not in (None, digest):
-                raise ValueError(f"the content of blob {expected} does not match its digest")
             if not self._store.has(digest):
                 self._publish(self._store.path(digest))
             return digest
@@ -113,15 +100,13 @@ class BlobWriter:
 
     def _publish(self, path: str) -> None:
         self._file.flush()
-        if self._store.durable:
-            os.fsync(self._file.fileno())
+        os.fsync(self._file.fileno())
         self._file.close()
         os.replace(self._draft, path)
-        if self._store.durable:
-            folder = os.open(self._store.folder, os.O_RDONLY)
-            with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
-                os.fsync(folder)
-            os.close(folder)
+        folder = os.open(self._store.folder, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
+            os.fsync(folder)
+        os.close(folder)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # On a full disk, closing fails as writing did.

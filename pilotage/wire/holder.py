@@ -13,6 +13,7 @@ RECORD_SIZE = 4096
 """A record never changes size, so that a renewal needs no new block on a full disk."""
 
 LONGEST_PERIOD = 30.0
+LOOPBACK = "127.0.0.1"  # A holder always listens here too.
 
 
 class Holder(NamedTuple):
@@ -34,6 +35,11 @@ class Holder(NamedTuple):
         """Whether its loopback address is ours."""
         ours = socket.gethostname(), _boot(), _link("/proc/self/ns/net")
         return (self.host, self.boot, self.network) == ours
+
+    @property
+    def routes(self) -> list[str]:
+        """The addresses at which to call it from here."""
+        return [LOOPBACK] if self.here else list(self.addresses)
 
     @property
     def dead(self) -> bool:

@@ -16,10 +16,10 @@ _TRACEBACK = 2**15
 
 
 def one_line(text: str) -> str:
-    return clean(text.strip().partition("\n")[0][:_SUMMARY])
+    return _storable(text.strip().partition("\n")[0][:_SUMMARY])
 
 
-def clean(text: str) -> str:
+def _storable(text: str) -> str:
     """Without lone surrogates, which the ledger cannot store."""
     return text.encode(errors="backslashreplace").decode()
 
@@ -41,7 +41,7 @@ def describe(error: BaseException, cause: str, lead: str = "") -> m.Detail:
     text = "".join(traceback.format_exception(type(error), error, frames))
     if len(text) > _TRACEBACK:
         text = f"{text[: _TRACEBACK // 2]}\n...\n{text[-_TRACEBACK // 2 :]}"
-    return m.Detail(cause=cause, summary=lead + name_of(error), traceback=clean(text))
+    return m.Detail(cause=cause, summary=lead + name_of(error), traceback=_storable(text))
 
 
 def raised(error: BaseException, verdict: str, cause: str, store: BlobStore) -> Ending:

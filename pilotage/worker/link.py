@@ -17,7 +17,6 @@ from pilotage.worker import system
 from pilotage.worker.events import Events
 from pilotage.worker.leases import Leases
 
-_LOOPBACK = "127.0.0.1"
 _FILES = "files"
 _MAIL_POLL = 0.02
 _BACKLOG = 2**22  # Beyond this, progress reports are dropped.
@@ -109,7 +108,7 @@ class Link:
         if found is not None and found.port:
             addresses, port, here = list(found.addresses), found.port, found.here
         if here:
-            addresses = [_LOOPBACK]
+            addresses = [holder.LOOPBACK]
         if ticket.transport == _FILES:
             addresses = []
         listening = found is not None and not self._ended and (found.port or not addresses)

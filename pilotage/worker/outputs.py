@@ -3,20 +3,16 @@
 import contextlib
 import glob
 import os
-import re
 import time
 
 from pilotage.wire.messages import DONE, FAILED, Detail
+from pilotage.wire.sandbox import is_wild
 from pilotage.worker.failures import Ending, one_line
 
 # A file that another host wrote for the job may take this long to show.
 _PAUSES = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
 
 Stamps = dict[str, tuple[int, ...]]
-
-
-def _is_glob(pattern: str) -> bool:
-    return glob.has_magic(re.sub(r"\[[*?[]\]", "", pattern))
 
 
 def _stamps(pattern: str, directory: str) -> Stamps:
@@ -32,7 +28,7 @@ def _stamps(pattern: str, directory: str) -> Stamps:
 
 def before(patterns: list[str], directory: str) -> Stamps:
     """What the globs match already, which is not the job's work unless it changes."""
-    globs = filter(_is_glob, patterns)
+    globs = filter(is_wild, patterns)
     return {path: stamp for each in globs for path, stamp in _stamps(each, directory).items()}
 
 
@@ -53,7 +49,7 @@ def check(patterns: list[str], directory: str, earlier: Stamps, ending: Ending) 
             time.sleep(pause)
             with contextlib.suppress(OSError, ValueError):  # Makes NFS forget an absent name.
                 os.close(os.open(os.path.dirname(os.path.join(directory, pattern)), os.O_RDONLY))
-        literal = not _is_glob(pattern)
+        literal = not is_wild(pattern)
         written += (path for path in found if literal or found[path] != earlier.get(path))
     detail["outputs"] = list(dict.fromkeys(written))
     return verdict, result, detail

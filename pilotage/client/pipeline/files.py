@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_ESCAPED = re.compile(r"\[([*?[])\]")
+from pilotage.wire.sandbox import unescape
+
 _TOKEN = re.compile(r"\[([*?[])\]|(\*|\?|\[!?+.[^]]{0,200}\])|([^*?[]+|\[)", re.DOTALL)
 
 
@@ -17,14 +18,14 @@ def literal(pattern: str) -> str | None:
     """The one path that the pattern spells out, or None if it has wildcards."""
     if any(token[2] for token in _TOKEN.finditer(pattern)):
         return None
-    return _ESCAPED.sub(r"\1", pattern)
+    return unescape(pattern)
 
 
 def _fixed_ends(pattern: str) -> tuple[str, str]:
     """What every match starts with, and what it ends with."""
     wild = [token.span() for token in _TOKEN.finditer(pattern) if token[2]]
     start, end = pattern[: wild[0][0]], pattern[wild[-1][1] :]
-    return _ESCAPED.sub(r"\1", start), _ESCAPED.sub(r"\1", end)
+    return unescape(start), unescape(end)
 
 
 def natural(path: str) -> tuple[list[str | tuple[int, str]], str]:

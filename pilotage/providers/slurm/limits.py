@@ -3,9 +3,6 @@
 Too long a walltime is queued as PartitionConfig until the scheduler's next pass has seen it.
 """
 
-import re
-
-from pilotage import units
 from pilotage.providers.commands import Reply
 from pilotage.providers.outcomes import Rejected
 from pilotage.providers.slurm import replies
@@ -29,17 +26,10 @@ def blame(site: Site, rejected: Rejected, partitions: Reply) -> Rejected:
     name, time = rows[0][0].removesuffix("*"), rows[0][1]
     cores, nodes = max(int(row[2]) for row in rows), sum(int(row[3]) for row in rows)
     for key, wanted, limit, fact in (
-        ("walltime", asked.walltime, _seconds(time), f"allows {time} at most"),
+        ("walltime", asked.walltime, replies.time_limit(time), f"allows {time} at most"),
         ("cores", asked.cores, cores, f"has at most {cores} cores on a node"),
         ("nodes", asked.nodes, nodes, f"has {nodes} nodes"),
     ):
         if wanted and limit and wanted > limit:
             return Rejected(f'{rejected.said}: partition "{name}" {fact}', f"allocation.{key}")
     return rejected
-
-
-def _seconds(limit: str) -> float | None:
-    try:
-        return units.duration(f"0:{limit}" if re.fullmatch(r"\d+:\d+", limit) else limit)
-    except ValueError:  # "infinite"
-        return None

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from pilotage import units
 from pilotage.providers.commands import Reply
 from pilotage.providers.outcomes import (
     Busy,
@@ -198,6 +199,14 @@ def cancelled(reply: Reply) -> Unknown | None:
     if explained and all(re.search(over, line) for line in complaints):
         return None
     return Unknown(reply.said)
+
+
+def time_limit(text: str) -> float | None:
+    """sinfo leaves out the hours of a limit under one, and writes `infinite` for none."""
+    try:
+        return units.duration(f"0:{text}" if text.count(":") == 1 else text)
+    except ValueError:
+        return None
 
 
 def marked(output: str, count: int) -> list[list[str]]:
