@@ -6,7 +6,7 @@ from base64 import b64decode
 
 from pilotage.cli.terminal import plain
 from pilotage.client import explain
-from pilotage.client.paging import Query
+from pilotage.ledger.pages import Query
 from pilotage.ledger.queries.shapes import Job, Printed
 
 

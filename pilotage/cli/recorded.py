@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pilotage import site
-from pilotage.client.paging import Query, every
 from pilotage.client.pipeline.model import nearest
 from pilotage.ledger import directory
+from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Counts, Job
 from pilotage.ledger.reader import Reader
 from pilotage.wire.errors import DataError, SiteError

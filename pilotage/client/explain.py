@@ -1,15 +1,18 @@
 """Says in plain lines why jobs wait and why they failed. It only reads the answers to queries."""
 
+import re
 import time
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from pilotage.client.paging import Query, every
+from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, Status, Story
 
 _GROUPS = 5
 _TAIL_LINES = 5
+# What differs between failures of one cause: quoted text, paths, and words with digits.
+_PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[\d/]\S*""")
 
 # What to do about the reasons that schedulers give, by a part of the reason in lower case.
 _ADVICE = {
@@ -137,20 +140,24 @@ def _allocations(allocations: list[Allocation], staffed: set[str]) -> list[str]:
 def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> list[str]:
     """Failed jobs by cause. `among` limits them to some jobs, listed by their summary."""
     groups: dict[tuple[str, str], Failure] = {}
+    varied: set[int] = set()  # The examples of groups whose summaries differ.
     skipped: Counter[str] = Counter()
     wanted = {job for jobs in (among or {}).values() for job in jobs}
     for found in every(query, "failures"):
         if found["state"] != "failed":
             skipped[found["step"]] += found["count"]
         elif among is None or wanted.intersection(found["jobs"]):
-            group = groups.setdefault((found["step"], found["summary"]), found)
+            group = groups.setdefault((found["step"], _likeness(found)), found)
+            if group["summary"] != found["summary"]:
+                varied.add(group["jobs"][0])
             group["count"] += found["count"] if group is not found else 0
     ranked = sorted(groups.values(), key=lambda group: -group["count"])
     lines = []
     for group in ranked[:_GROUPS]:
         example: Story = query("job", id=group["jobs"][0])
+        failed = "failed like this" if example["id"] in varied else "failed"
         lines.append(
-            f"{count(group['count'], 'job')} of {group['step']} failed: {group['summary']}"
+            f"{count(group['count'], 'job')} of {group['step']} {failed}: {group['summary']}"
         )
         lines.append(f"  {'For example' if group['count'] > 1 else 'It is'} {label(example)}.")
         lines += _tail(query, example["attempts"][-1], "  | ") if example["attempts"] else []
@@ -163,6 +170,18 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
             "since a job before them failed or was cancelled."
         )
     return lines
+
+
+def _likeness(failure: Failure) -> str:
+    summary = failure["summary"]
+    # In these, the number is the cause.
+    exact = failure["cause"] in ("exit", "signal")
+    return summary if exact else _PARTICULARS.sub("_", summary)
+
+
+def gist(lines: Sequence[str]) -> str:
+    """Equal for two explanations that differ only in counts and times."""
+    return re.sub(r"\d[\d,.]*( (s|min|h)\b)?", "", "\n".join(lines))
 
 
 def story(query: Query, number: int, *, dispatched: bool = True) -> list[str]:
@@ -227,6 +246,14 @@ def span(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(amount: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if amount < 1024:
+            return f"{amount:.4g} {unit}"
+        amount /= 1024
+    return f"{amount:.4g} TiB"
 
 
 def _clock(moment: float) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from pilotage.ledger import timing
+from pilotage.ledger.pages import every
 from pilotage.wire import holder, tls
 from pilotage.wire.channel import Closed, TlsChannel
 from pilotage.wire.holder import Holder
@@ -61,12 +62,7 @@ class Reader:
 
     def items(self, name: str, /, **arguments: Any) -> Iterator[Any]:
         """The items of all pages of a paged query, fetched as they are wanted."""
-        while True:
-            page = self.query(name, **arguments)
-            yield from page["items"]
-            if page["next"] is None:
-                return
-            arguments["after"] = page["next"]
+        return every(self.query, name, **arguments)
 
     def dispatcher(self) -> Dispatcher | None:
         """The holder, if it answers or is seen to renew its hold."""

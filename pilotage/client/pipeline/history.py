@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from pilotage.client.paging import Query, every
 from pilotage.client.pipeline.model import job_key
+from pilotage.ledger.pages import Query, every
 from pilotage.wire.messages import CANCELLED, DONE, FAILED
 
 
