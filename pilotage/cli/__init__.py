@@ -1,7 +1,9 @@
 """The `pilotage` command."""
 
+import codecs
 import contextlib
 import io
+import locale
 import os
 import signal
 import sys
@@ -14,13 +16,23 @@ from pilotage.wire.errors import PilotageError
 BEGAN = time.time()
 
 
-def main() -> NoReturn:
-    from pilotage.cli.app import app
-    from pilotage.cli.terminal import tell
+def _insist_on_utf8() -> None:
+    """Pipelines name files in any alphabet. The dispatcher and the workers inherit the setting."""
+    if sys.getfilesystemencoding() != "utf-8" and os.environ.get("PYTHONUTF8") != "1":
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, {**os.environ, "PYTHONUTF8": "1"})
 
+
+def main() -> NoReturn:
+    _insist_on_utf8()
+    from pilotage.cli.app import app
+    from pilotage.cli.terminal import spell_out, tell
+
+    codecs.register_error("pilotage", spell_out)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            encoding = locale.getencoding() if stream.isatty() else None
+            stream.reconfigure(encoding=encoding, errors="pilotage")
     try:
         app(prog_name="pilotage")
     except PilotageError as error:

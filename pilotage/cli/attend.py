@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import re
 import signal
 import time
 from collections.abc import Iterator
@@ -137,9 +136,9 @@ def _follow(
                 display.tell(mistake)
             mistakes_told = len(tally.mistakes)
         if time.monotonic() >= explain_at:
-            reasons = "\n".join(explain.waiting(session.query, only_if_stalled=True))
-            if reasons and (gist := re.sub(r"\d+", "", reasons)) != explained:
-                display.tell(reasons)
+            reasons = explain.waiting(session.query, only_if_stalled=True)
+            if reasons and (gist := explain.gist(reasons)) != explained:
+                display.tell("\n".join(reasons))
                 explained = gist
             gap = min(2 * gap, 60.0)
             explain_at = time.monotonic() + gap

@@ -9,6 +9,14 @@ from collections.abc import Iterable, Sequence
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_IN_ASCII = {"…": "...", "━": "#", "·": "."}
+
+
+def spell_out(error: UnicodeError) -> tuple[str, int]:
+    """An encoding error handler, for terminals that lack some characters."""
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
 
 
 def plain(text: str) -> str:

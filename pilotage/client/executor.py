@@ -35,10 +35,14 @@ class Shared(values.Share, Marked):
 
     def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
         super().__init__(value, classes.packer(store, lasting))
+        self._kind = type(value).__name__
         self._fingerprint = fingerprint(value) if lasting else b""
 
     def _mark(self) -> bytes:
         return self._fingerprint
+
+    def __repr__(self) -> str:
+        return f"<pilotage share of a {self._kind}: pass it to jobs in place of the value>"
 
 
 class Submitter(concurrent.futures.Executor):
@@ -129,6 +133,9 @@ class Submitter(concurrent.futures.Executor):
             self._intake.steward.stop()
         else:
             self.shutdown()
+
+    def __repr__(self) -> str:
+        return f"{self._owner!r}.options({self._settings})"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an executor cannot be sent to a job")

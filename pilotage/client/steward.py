@@ -28,7 +28,7 @@ class Steward:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._interrupted = False
         self._reused_seen = self._reused_said = 0
-        self._explained: list[str] = []
+        self._explained = ""
         self._explained_at = 0.0
         self.tracker = Tracker(run, sites, max_workers, self._on_idle)
 
@@ -114,8 +114,9 @@ class Steward:
         self._explained_at = now
         # A reader answers even when the dispatcher is what the jobs wait for.
         with contextlib.suppress(PilotageError, OSError), Reader(self.run.layout) as reader:
-            if (lines := explain.why(reader.query)) != self._explained:
-                self._explained = lines
+            lines = explain.why(reader.query)
+            if (gist := explain.gist(lines)) != self._explained:
+                self._explained = gist
                 say("\n  ".join(lines))
 
     def _close(self) -> None:

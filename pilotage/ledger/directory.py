@@ -24,6 +24,7 @@ def find(path: str | os.PathLike[str]) -> Run:
         return Run(layout, identity["id"], identity["temporary"])
     except (FileNotFoundError, NotADirectoryError) as error:
         why = "it has no run.json" if os.path.isdir(layout.root) else "there is no such directory"
+        why = "it is a file" if os.path.isfile(layout.root) else why
         raise DataError(
             f"{layout.root} is not a Pilotage run: {why}. Name the directory that `--run` or "
             "`run=` was given; a pipeline's default is .pilotage/<name of its file>."

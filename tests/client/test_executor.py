@@ -269,6 +269,16 @@ def test_a_temporary_run_goes_away_and_its_results_stay(tmp_path, monkeypatch):
     assert (large.result(), running.result()) == (bytes(10**6), None)
 
 
+def test_a_notebook_shows_summaries_with_users_text_as_text(pool):
+    job = pool.options(key="<b>").submit(fail, "<i>")
+    job.exception()
+    assert "&lt;b&gt;" in job._repr_html_() and "<i>" not in job._repr_html_()
+    assert "failed: KeyError: '<i>'" in repr(job)
+    assert pool.run in pool._repr_html_()
+    assert repr(pool.options(cores=2)).endswith(">.options(cores=2)")
+    assert "share of a list" in repr(pool.share([1]))
+
+
 def test_a_long_wait_is_explained_on_stderr(pool, gate, monkeypatch):
     said = queue.SimpleQueue()
     monkeypatch.setattr("pilotage.client.steward.say", said.put)

@@ -1,0 +1,143 @@
+"""What the commands that look at a run show, and where they work."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+
+import pytest
+
+from pilotage.client import explain
+from tests.support.waiting import wait_until
+
+RUN = ".pilotage/p"
+ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+
+def on_a_terminal(runner, *arguments, **variables):
+    ours, theirs = pty.openpty()
+    variables["TERM"] = "xterm-256color"
+    process = runner.popen("pilotage", *arguments, env=variables, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while data := terminal.read(4096):
+            shown += data
+    assert process.wait() == 0, shown
+    return shown
+
+
+@pytest.mark.slow
+def test_failures_that_differ_only_in_particulars_are_one_group(local):
+    local.python(
+        """
+        import pilotage
+        def work(n):
+            if n % 3:
+                raise ValueError(f"{n * 0.37} can't be in row {n}")
+            open(f"/absent/{'x' * n}.txt")
+        with pilotage.Executor(run="run") as pool:
+            jobs = [pool.submit(work, n) for n in range(60)]
+            jobs += [pool.shell(f"exit {n}") for n in "23"]
+        """,
+        check=True,
+    )
+    said = local.pilotage("why", "run", check=True).stdout
+    assert sorted(re.findall(r"(?m)^(\d+) jobs? of \w+ (failed.*?: \w+)", said)) == [
+        ("1", "failed: exited"),
+        ("1", "failed: exited"),
+        ("20", "failed like this: FileNotFoundError"),
+        ("40", "failed like this: ValueError"),
+    ]
+
+
+def test_a_longer_wait_for_the_same_reason_is_no_news():
+    assert explain.gist(["queued for 9.5 s"]) == explain.gist(["queued for 12 min"])
+    assert explain.gist(["queued: Priority"]) != explain.gist(["queued: Resources"])
+
+
+def test_an_ascii_locale_runs_any_text_and_draws_in_ascii(local):
+    local.write("données.csv", "sample\nBé\n")
+    local.write("é.in", "1")
+    local.write(
+        "p.toml",
+        """
+        [steps."étape"]
+        foreach = {csv = "données.csv"}
+        run = 'echo "à $item" | tee "$item.txt"'
+        inputs = ["é.in"]
+        outputs = ["$item.txt"]
+        """,
+    )
+    local.pilotage("run", "p.toml", env=ASCII, check=True)
+    assert (local.folder / "Bé.txt").read_text() == "à Bé\n"
+    assert "1 reused" in local.pilotage("run", "p.toml", check=True).stderr
+    assert "à Bé\n" in local.pilotage("logs", RUN, "étape", env=ASCII, check=True).stdout
+    shown = on_a_terminal(local, "watch", RUN, **ASCII)
+    assert shown.isascii() and b"#" * 20 in shown
+
+
+@pytest.mark.slow
+def test_no_color_leaves_the_bar_without_colour(local):
+    local.write("list", "sleep 1")
+    colour = re.compile(rb"\x1b\[[0-9;]*[349][0-9;]+m")
+    local.environment.pop("NO_COLOR", None)
+    assert colour.search(on_a_terminal(local, "run", "list", "--run", "a"))
+    assert not colour.search(on_a_terminal(local, "run", "list", "--run", "b", NO_COLOR="1"))
+
+
+@pytest.mark.slow
+def test_an_output_that_shows_late_is_waited_for(local):
+    local.write("p.toml", 'steps.a = {run = "touch ended", outputs = ["late"]}')
+    driver = local.popen("pilotage", "run", "p.toml")
+    wait_until((local.folder / "ended").exists)
+    local.run("sh", "-c", "sleep 0.5; touch late")
+    assert driver.wait() == 0
+
+
+@pytest.mark.slow
+def test_another_login_node_can_look_and_cancel_with_and_without_a_dispatcher(slurm):
+    def there(*arguments):
+        done = slurm.pilotage(*arguments, host="login2", check=True)
+        return done.stdout + done.stderr
+
+    def status():
+        return json.loads(there("status", RUN, "--json"))
+
+    slurm.write("site.toml", 'provider = "slurm"\n[allocation]\ncores = 1')
+    slurm.write("p.toml", "steps.a = {foreach = ['x', 'y', 'z'], run = 'touch up; sleep 999'}")
+    driver = slurm.popen("pilotage", "run", "p.toml", "--site", "site.toml")
+    wait_until((slurm.folder / "up").exists, explain=slurm.logs)
+    wait_until(lambda: status()["jobs"]["running"] == 1)
+    holder = status()["dispatcher"]
+    assert "2 jobs waiting, 1 running" in there("why", RUN)
+    watch = slurm.popen("pilotage", "watch", RUN, host="login2")
+    assert watch.stdout.readline().startswith("2 waiting, 1 running")
+    assert "Cancelled 1 job." in there("cancel", RUN, "z")
+    assert status()["dispatcher"] == holder
+
+    driver.terminate()
+    assert (driver.wait(), watch.wait()) == (143, 0)
+    wait_until(lambda: status()["dispatcher"] is None)
+    assert "has no dispatcher" in there("why", RUN)
+    assert "no dispatcher" in there("watch", RUN)
+    assert "Cancelled 2 jobs." in there("cancel", RUN, "a")
+    assert status()["jobs"]["cancelled"] == 3
+    wait_until(lambda: not slurm.squeue())
+
+
+@pytest.mark.slow
+@pytest.mark.htcondor(nodes=1)
+def test_logs_follow_a_job_on_a_node_that_shares_no_files(htcondor):
+    htcondor.write("p.toml", "steps.a.run = 'echo first; sleep 999'")
+    assert "transfer_input_files" in (
+        htcondor.pilotage("run", "p.toml", "--site", "htcondor", "--dry-run", check=True).stdout
+    )
+    assert htcondor.queue() == []
+    htcondor.write("site.toml", 'provider = "htcondor"')
+    htcondor.pilotage("run", "p.toml", "--site", "site.toml", "--detach", check=True)
+    logs = htcondor.popen("pilotage", "logs", "-f", RUN)
+    assert [logs.stdout.readline() for _ in range(2)] == ["==> job 1 (a) <==\n", "first\n"]
+    htcondor.pilotage("cancel", RUN, check=True)
+    assert logs.wait() == 0
