@@ -105,7 +105,7 @@ def excluded(site: Site, request: Request) -> list[str]:
 
 def omitted(site: Site) -> set[str]:
     """Keys to make no flag of. SLURM refuses two ways of asking, so the user's own way wins."""
-    omit = set(site.slurm.omit)
+    omit: set[str] = set(site.slurm.omit)
     resources, options = _take(site.slurm.options, "--gres=", "--gres")
     # Other resources have names such as gpumem, and ask for no GPU.
     by_name = re.search(r"(^|,)(gres[:/])?gpu($|[:,])", ",".join(resources))
