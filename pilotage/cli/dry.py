@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pilotage import providers
-from pilotage.client.explain import count
 from pilotage.client import explain
+from pilotage.client.explain import count
 from pilotage.client.pipeline.model import Step
 from pilotage.client.pipeline.plan import Planner
 from pilotage.providers.base import Request
