@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from pilotage import site as sites
-from pilotage.client import classes, display, endings, failures, mapping, runs
+from pilotage.client import classes, display, endings, failures, mapping, runs, starter
 from pilotage.client.definitions import make_context
 from pilotage.client.fingerprint import Marked, fingerprint
 from pilotage.client.functions import step_name
@@ -21,8 +21,10 @@ from pilotage.client.intake import Intake
 from pilotage.client.options import Options, Settings, checked, command_text, variable_texts, whole
 from pilotage.client.runs import Path
 from pilotage.client.steward import Steward
+from pilotage.ledger import directory
 from pilotage.wire import values
 from pilotage.wire.blobs import BlobStore
+from pilotage.wire.messages import Context
 
 T = TypeVar("T")
 
@@ -146,6 +148,22 @@ class Submitter(concurrent.futures.Executor):
             raise ValueError(f"`key` names one job, so it cannot be used with `{method}`.")
 
 
+def _context(opened: directory.Run, setup: Callable[[], object] | None) -> tuple[Context, bytes]:
+    """Where an executor's jobs run, and the fingerprint of its `setup`."""
+    packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
+    try:
+        packed = packer.pack(setup) if setup else b""
+        if packer.needs:
+            raise TypeError("it holds a future")
+        mark = fingerprint(setup) if setup and not opened.temporary else b""
+    except Exception as error:
+        if opened.temporary:
+            runs.remove(opened)
+        failures.check_room(error, opened.layout.root)
+        raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
+    return make_context(None, packed, packer.blobs), mark
+
+
 class Executor(Submitter):
     """Runs functions and commands on the nodes of one or more sites.
 
@@ -170,25 +188,17 @@ class Executor(Submitter):
             raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")
         cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
         self._sites = runs.choose_sites(site, run, cap)
-        opened = runs.open_run(run)
-        packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
-        try:
-            packed = packer.pack(setup) if setup else b""
-            if packer.needs:
-                raise TypeError("it holds a future")
-            mark = fingerprint(setup) if setup and not opened.temporary else b""
-        except Exception as error:
-            if opened.temporary:
-                runs.remove(opened)
-            failures.check_room(error, opened.layout.root)
-            raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
+        layout = runs.place(run)
+        with starter.head_start(layout) as contender:
+            opened = directory.create(layout.root, temporary=run is None)
+            context, mark = _context(opened, setup)
         steward = Steward(opened, list(map(sites.encode, self._sites)), cap)
         self._owner = None
-        self._intake = Intake(steward, make_context(None, packed, packer.blobs), mark)
+        self._intake = Intake(steward, context, mark)
         self._settings = Settings({})
         self._max_workers = cap or runs.capacity(self._sites)
         weakref.finalize(self, steward.release).atexit = False
-        steward.start()
+        steward.start(contender)
 
     @property
     def run(self) -> str:

@@ -44,6 +44,11 @@ class Link:
         self._unanswered: float | None = None
         self._trouble = ""
 
+    def adopt(self, contender: Contender) -> None:
+        """Take over a dispatcher that was started before its run existed."""
+        self.contender = contender
+        contender.begin(self._hello.sites)
+
     def connect(self) -> list[Message]:
         """Reach a dispatcher, starting one if need be, and return what followed its welcome."""
         if self._connected and time.monotonic() - self._connected > _STEADY:

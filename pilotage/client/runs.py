@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from pilotage import site
-from pilotage.ledger import directory
 from pilotage.ledger.directory import Run
 from pilotage.wire.layout import Layout
 
@@ -46,12 +45,10 @@ def _cores(config: site.Site) -> int:
     return config.allocation.cores or _NODE_CORES
 
 
-def open_run(path: Path | None) -> Run:
-    if path is not None:
-        if not os.fspath(path):
-            raise ValueError("run='': name a directory, or leave `run` out.")
-        return directory.create(path)
-    return directory.create(_temporary_folder(), temporary=True)
+def place(path: Path | None) -> Layout:
+    if path is not None and not os.fspath(path):
+        raise ValueError("run='': name a directory, or leave `run` out.")
+    return Layout(_temporary_folder() if path is None else os.fspath(path))
 
 
 def _temporary_folder() -> str:

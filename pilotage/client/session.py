@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from pilotage.client.definitions import make_context, make_spec, script_folder
 from pilotage.client.link import GaveUp, Link
 from pilotage.client.outbox import Outbox
+from pilotage.client.starter import Contender
 from pilotage.ledger.directory import Run
 from pilotage.wire import messages as m
 from pilotage.wire.channel import Channel, Closed
@@ -105,8 +106,10 @@ class Session:
         self._ringer.setblocking(False)
         _sessions.add(self)
 
-    def start(self) -> None:
+    def start(self, contender: Contender | None = None) -> None:
         """Returns at once. Whatever is said before a dispatcher answers waits for it."""
+        if contender is not None:
+            self._link.adopt(contender)
         threading.Thread(target=self._main, name="pilotage-session", daemon=True).start()
 
     def define(self, definition: m.Context | m.Spec) -> None:
@@ -143,7 +146,7 @@ class Session:
         """How many jobs were cancelled. Their `Finished` has been delivered by then."""
         parts = _parts(list(jobs)) or [[]]
         asked = [m.Cancel(next(self._numbers), part, step, everything, force) for part in parts]
-        return sum(self._ask(message, timeout).count for message in asked)
+        return sum(self._ask(message, timeout).total for message in asked)
 
     def cancel_soon(self, jobs: Sequence[int]) -> None:
         """Ask once, and wait for no answer. Takes no lock, so a finalizer may call it."""

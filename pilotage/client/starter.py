@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pilotage.wire.layout import Layout
 
@@ -19,26 +19,34 @@ os.register_at_fork(
 
 
 class Contender:
-    """A dispatcher process. Once `answered` is set, `answer` is holding, lost, error or crashed."""
+    """A dispatcher process. Once `answered` is set, `answer` is holding, lost, error or crashed.
 
-    def __init__(self, layout: Layout, sites: Sequence[str], *, stay: bool = False) -> None:
+    Without `sites` it only loads, until `begin`. Its run need not exist before then.
+    """
+
+    def __init__(self, layout: Layout, sites: Sequence[str] | None, *, stay: bool = False) -> None:
         self.answered = threading.Event()
         self.answer = "crashed"
         self.exit_code = 0
         self.error = ""
         # -P keeps a user's own `random.py` from hiding the standard library's.
         command = [sys.executable, "-P", "-m", "pilotage.dispatch", layout.root]
-        with no_fork, open(layout.log, "ab") as log:
+        command += ["--stay"] * stay + ["--open-log"] * (sites is None)
+        with no_fork, open(os.devnull if sites is None else layout.log, "ab") as log:
             self.process = subprocess.Popen(
-                [*command, "--stay"] if stay else command,
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 start_new_session=True,  # Out of reach of the terminal's Ctrl-C and hang-up.
             )
-            assert self.process.stdin is not None
-            with contextlib.suppress(BrokenPipeError), self.process.stdin as stdin:
-                stdin.write(json.dumps(list(sites)).encode())
+        if sites is not None:
+            self.begin(sites)
+
+    def begin(self, sites: Sequence[str]) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), self.process.stdin as stdin:
+            stdin.write(json.dumps(list(sites)).encode() + b"\n")
         threading.Thread(target=self._listen, name="pilotage-starter", daemon=True).start()
 
     def _listen(self) -> None:
@@ -57,6 +65,22 @@ class Contender:
                         break
         self.answered.set()
         self.process.wait()
+
+
+@contextlib.contextmanager
+def head_start(layout: Layout) -> Iterator[Contender | None]:
+    """For a new run, a dispatcher that loads while the block makes the run's certificates."""
+    contender = None
+    if not os.path.exists(layout.identity):
+        with contextlib.suppress(OSError):  # The session tries again, and says why it cannot.
+            contender = Contender(layout, None)
+    try:
+        yield contender
+    except BaseException:
+        if contender:
+            with contender.process as process:
+                process.kill()
+        raise
 
 
 def log_tail(layout: Layout, lines: int = 15) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pilotage.client import endings, runs
 from pilotage.client.session import resubmit_command
+from pilotage.client.starter import Contender
 from pilotage.client.tracker import Tracker, say
 from pilotage.ledger.directory import Run
 from pilotage.wire.errors import PilotageError, Tempfail
@@ -32,9 +33,9 @@ class Steward:
         self._explained_at = 0.0
         self.tracker = Tracker(run, sites, max_workers, self._on_idle)
 
-    def start(self) -> None:
+    def start(self, contender: Contender | None) -> None:
         endings.opened(self)
-        self.tracker.session.start()
+        self.tracker.session.start(contender)
         threading.Thread(target=self._main, name="pilotage-steward", daemon=True).start()
 
     def release(self) -> None:

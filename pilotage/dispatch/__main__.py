@@ -1,7 +1,7 @@
 """The dispatcher's process: `python -m pilotage.dispatch RUN [--stay]`, started by a client.
 
-Its standard input is a JSON list of encoded sites. It answers with one line on standard output:
-`holding`, `lost`, or `error <exit code> <JSON text>`.
+Its standard input is one line, a JSON list of encoded sites. It answers with one line on standard
+output: `holding`, `lost`, or `error <exit code> <JSON text>`.
 """
 
 import contextlib
@@ -111,8 +111,12 @@ def main(arguments: list[str]) -> int:
         most = _MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
     try:
-        sites = [site.decode(text) for text in json.load(sys.stdin)]
-        _compete(directory.find(arguments[0]), sites, "--stay" in arguments[1:])
+        sites = [site.decode(text) for text in json.loads(sys.stdin.readline())]
+        run = directory.find(arguments[0])
+        if "--open-log" in arguments[1:]:
+            with open(run.layout.log, "ab") as log:
+                os.dup2(log.fileno(), 2)
+        _compete(run, sites, "--stay" in arguments[1:])
     except PilotageError as error:
         _log(str(error))
         _answer(f"error {error.exit_code} {json.dumps(str(error))}")
