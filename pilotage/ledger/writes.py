@@ -5,24 +5,24 @@ storing the row. So rows written for every job bind a bytearray, and '' for NULL
 """
 
 import sqlite3
+from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 
 from pilotage.ledger.database import insert_many, storable, to_json
-from pilotage.ledger.records import Changes, Definition
+from pilotage.ledger.records import Changes, Definition, JobRow
 from pilotage.wire.frames import encode
+
+_JOB = "?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?"
+_ALL_BUT_ID = itemgetter(slice(1, None))
+_HERD = 16
 
 
 def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
     if changes.definitions:
         _define(db, changes.definitions)
     if changes.jobs:
-        insert_many(
-            db,
-            "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
-            [
-                (job, spec, state, fence, attempt, worker or "", _json(tally), now)
-                for job, spec, state, fence, attempt, worker, tally in changes.jobs.values()
-            ],
-        )
+        _record(db, changes.jobs.values(), now)
     if changes.outcomes:
         insert_many(
             db,
@@ -47,6 +47,21 @@ def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
 
 def _json(value: object) -> str:
     return "" if value is None else to_json(value)
+
+
+def _record(db: sqlite3.Connection, jobs: Iterable[JobRow], now: int) -> None:
+    """Short jobs move in herds. Rows that differ only in their ids are bound once."""
+    rows: list[tuple[object, ...]] = []
+    for (spec, state, fence, attempt, worker, tally), herd in groupby(jobs, _ALL_BUT_ID):
+        ids = [row[0] for row in herd]
+        rest = spec, state, fence, attempt, worker or "", _json(tally), now
+        if len(ids) < _HERD:
+            rows += [(job, *rest) for job in ids]
+        else:
+            sql = f"INSERT OR REPLACE INTO jobs SELECT value, {_JOB} FROM json_each(?)"
+            db.execute(sql, (*rest, to_json(ids)))
+    if rows:
+        insert_many(db, f"INSERT OR REPLACE INTO jobs VALUES (?, {_JOB})", rows)
 
 
 def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
