@@ -91,9 +91,8 @@ class Desk:
 
     def _current(self) -> Ledger:
         """The ledger, with all that the core has decided so far written to it."""
-        changes = self.core.take_changes()
-        if changes:
-            self.ledger.write(changes)
+        if self.core.state.changes:
+            self.ledger.write(self.core.take_changes())
         return self.ledger
 
     def _answer(self, query: m.Query) -> m.Answer:

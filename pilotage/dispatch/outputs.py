@@ -6,16 +6,17 @@ import os
 import shutil
 from typing import Any
 
-from pilotage.dispatch.uploads import Uploads, is_output, sync
+from pilotage.dispatch.uploads import Uploads, is_output
 from pilotage.wire import sandbox
 from pilotage.wire.blobs import digest_file, is_full
 from pilotage.wire.layout import Layout
 from pilotage.wire.sandbox import Refused
+from pilotage.wire.syncing import sync
 
 log = logging.getLogger(__name__)
 
 
-class Delivery:
+class Drafts:
     """One result's files, ready under temporary names. Call `install` or `discard`."""
 
     def __init__(self, uploads: Uploads) -> None:
@@ -26,7 +27,7 @@ class Delivery:
         self._moves: list[tuple[str, str]] = []
         self._folders: list[str] = []  # Those that have to exist afterwards.
 
-    def prepare(self, run: str, directory: str, patterns: list[str], rows: Any) -> "Delivery":
+    def prepare(self, run: str, directory: str, patterns: list[str], rows: Any) -> "Drafts":
         """Blocks and never raises. Nothing in `rows` is trusted: they are a worker's word."""
         try:
             root, run = os.path.realpath(directory), os.path.realpath(run)

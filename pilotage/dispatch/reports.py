@@ -14,7 +14,7 @@ from pilotage.dispatch.core import workers
 from pilotage.dispatch.core.instructions import ReadSpool
 from pilotage.dispatch.desk import Desk
 from pilotage.dispatch.loop import Loop
-from pilotage.dispatch.transfers import Delivery, Transfers
+from pilotage.dispatch.transfers import Drafts, Transfers
 from pilotage.wire import messages as m
 from pilotage.wire import ticket
 from pilotage.wire.frames import Decoder, FrameError
@@ -84,18 +84,18 @@ class Reports:
             self._transfers.drop(detail)
         desk.from_worker(worker, result)
 
-    def _install(self, worker: str, result: m.Results, delivery: Delivery) -> None:
+    def _install(self, worker: str, result: m.Results, drafts: Drafts) -> None:
         desk, lease = self._desk, (result.jobs[0], result.fences[0])
         self._copying.remove(lease)
         self._copies[worker] -= 1
         if workers.would_accept(desk.core.state, worker, *lease):
             desk.check_hold()
-            if error := delivery.install():
-                verdict, cause = (m.TEMPFAIL, "storage") if delivery.full else (m.FAILED, "outputs")
+            if error := drafts.install():
+                verdict, cause = (m.TEMPFAIL, "storage") if drafts.full else (m.FAILED, "outputs")
                 detail = m.Detail(cause=cause, summary=error)
                 result = result._replace(verdicts=[verdict], results=[b""], details=[detail])
         else:
-            delivery.discard()
+            drafts.discard()
         desk.from_worker(worker, result)
         if not self._copies[worker]:
             for call in self._held.pop(worker, ()):

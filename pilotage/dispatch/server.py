@@ -23,6 +23,7 @@ from pilotage.wire.channel import Channel, Closed
 _HELLO_TIME = 30.0
 _MAILBOX_SILENCE = 300.0  # No kernel hangs up for a peer that was killed while it used files.
 _FAREWELL_TIME = 2.0
+_LINGER = 0.005  # How long a receipt waits for news to travel with, sparing its peer a wake-up.
 _NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its spool.
 
 
@@ -48,6 +49,8 @@ class Server:
         self._nameless: dict[_Link, float] = {}
         self._polled: set[_Link] = set()
         self._unflushed: set[_Link] = set()
+        self._lingering: set[_Link] = set()
+        self._linger_until = 0.0
         self._hang_ups: list[_Link] = []
         self._next_sweep = 0.0
 
@@ -66,6 +69,8 @@ class Server:
             timeout = self._core.next_wake() - time.monotonic()
             if self._polled:
                 timeout = min(timeout, mailbox.POLL)
+            if self._lingering:
+                timeout = min(timeout, self._linger_until - time.monotonic())
             ready = self.loop.wait(0 if state.review else max(0.0, timeout))
             # A process that was frozen must not act on what has queued up meanwhile.
             self._desk.check_hold()
@@ -144,6 +149,7 @@ class Server:
         self._nameless.pop(link, None)
         self._polled.discard(link)
         self._unflushed.discard(link)
+        self._lingering.discard(link)
         self.loop.unwatch(link.channel.fileno())
         link.channel.close()
 
@@ -156,11 +162,23 @@ class Server:
             self._desk.disconnected(link.peer, why)
 
     def _queue(self, link: _Link, message: m.Message) -> None:
-        if not link.closed:
-            link.channel.send(message, urgent=isinstance(message, m.Heartbeat))
+        if link.closed:
+            return
+        kind = type(message)
+        link.channel.send(message, urgent=kind is m.Heartbeat)
+        if not (
+            kind is m.Acknowledge or (isinstance(message, m.Accepted) and len(message.jobs) == 1)
+        ):
             self._unflushed.add(link)
+            return
+        if not self._lingering:
+            self._linger_until = time.monotonic() + _LINGER
+        self._lingering.add(link)
 
     def _flush(self) -> None:
+        if self._hang_ups or time.monotonic() >= self._linger_until:
+            self._unflushed |= self._lingering
+        self._lingering -= self._unflushed
         # Workers first: they have cores waiting.
         links, self._unflushed = sorted(self._unflushed, key=lambda link: not link.is_worker), set()
         for link in links:
@@ -207,6 +225,7 @@ class Server:
     def farewell(self) -> None:
         """Send what is queued, for as long as the peers take it."""
         limit = time.monotonic() + _FAREWELL_TIME
+        self._linger_until = 0.0
         self._flush()
         while time.monotonic() < limit and (
             slow := {link for link in self._links.values() if link.writing}

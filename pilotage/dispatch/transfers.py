@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from pilotage.dispatch.manifests import Catalogue
-from pilotage.dispatch.outputs import Delivery, move_aside
+from pilotage.dispatch.outputs import Drafts, move_aside
 from pilotage.dispatch.uploads import REFUSED, Uploads
 from pilotage.wire.blobs import CHUNK, BlobStore
 from pilotage.wire.layout import Layout
@@ -27,7 +27,7 @@ from pilotage.wire.messages import (
 )
 from pilotage.wire.sandbox import Refused
 
-__all__ = ["Delivery", "Transfers", "move_aside"]
+__all__ = ["Drafts", "Transfers", "move_aside"]
 
 _MODULES_FRESH = 10.0  # Seconds for which a listing of a script's modules is used again.
 
@@ -75,14 +75,12 @@ class Transfers:
         return self._uploads.write(worker, message) != REFUSED
 
     def prepare(
-        self, directory: str, extra: Extra | None, detail: Detail, then: Callable[[Delivery], None]
+        self, directory: str, extra: Extra | None, detail: Detail, then: Callable[[Drafts], None]
     ) -> None:
         """Put a result's files beside their destinations, under temporary names."""
         outputs, rows = (extra or {}).get("outputs", []), detail.get("files", [])
-        delivery = Delivery(self._uploads)
-        self._background(
-            partial(delivery.prepare, self._layout.root, directory, outputs, rows), then
-        )
+        drafts = Drafts(self._uploads)
+        self._background(partial(drafts.prepare, self._layout.root, directory, outputs, rows), then)
 
     def drop(self, detail: Detail) -> None:
         """Free the uploads of a result that will not be prepared."""

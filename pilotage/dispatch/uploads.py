@@ -15,6 +15,7 @@ from threading import Lock
 from pilotage.wire.blobs import CHUNK, BlobStore, is_digest
 from pilotage.wire.layout import Layout
 from pilotage.wire.messages import Upload
+from pilotage.wire.syncing import sync
 
 REFUSED = -1
 _OUTPUT = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}")
@@ -25,17 +26,6 @@ log = logging.getLogger(__name__)
 
 def is_output(name: object) -> bool:
     return isinstance(name, str) and _OUTPUT.fullmatch(name) is not None
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError:
-        if not os.path.isdir(path):  # Some file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
 
 
 class Uploads:

@@ -13,6 +13,7 @@ from pilotage.ledger import files
 from pilotage.wire import holder
 from pilotage.wire.errors import DataError
 from pilotage.wire.layout import Layout
+from pilotage.wire.syncing import sync
 
 WAL = "-wal"
 _BLOCK = 2**20
@@ -68,7 +69,7 @@ def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
         # First, since copies that were abandoned midway may be what fills the disk.
         _discard(layout, range(seal.epoch + 1, epoch), only_ended=True)
         _copy_until_still(path(layout, seal.home), path(layout, home), check_hold)
-    files.sync_folder(holder.folder(layout, epoch))
+    sync(holder.folder(layout, epoch))
     check_hold()
     files.replace(_seal_path(layout, epoch), b"%d\n" % home)
     # Still held after the seal, so every successor will see it and need no older copy.

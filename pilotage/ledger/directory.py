@@ -8,6 +8,7 @@ from pilotage.ledger import files
 from pilotage.ledger.errors import storage_error
 from pilotage.wire.errors import DataError
 from pilotage.wire.layout import Layout
+from pilotage.wire.syncing import sync
 
 
 class Run(NamedTuple):
@@ -81,7 +82,7 @@ def _offer_credentials(layout: Layout, chosen: str, temporary: bool) -> None:
     try:
         for path, data in contents.items():
             files.write_new(os.path.join(staged, os.path.basename(path)), data)
-        files.sync_folder(staged)
+        sync(staged)
         os.rename(staged, os.path.dirname(chosen))
     except OSError:
         import shutil

@@ -1,8 +1,9 @@
 """Small files that are whole or absent after a crash."""
 
-import errno
 import os
 from contextlib import suppress
+
+from pilotage.wire.syncing import sync
 
 STAGING = ".new-"
 
@@ -32,7 +33,7 @@ def replace(path: str, data: bytes) -> None:
         os.replace(staged, path)
     finally:
         remove(staged)
-    sync_folder(folder)
+    sync(folder)
 
 
 def remove(path: str) -> None:
@@ -42,14 +43,3 @@ def remove(path: str) -> None:
 
 def sync_data(descriptor: int) -> None:
     getattr(os, "fdatasync", os.fsync)(descriptor)
-
-
-def sync_folder(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems have no need.
-            raise
-    finally:
-        os.close(descriptor)

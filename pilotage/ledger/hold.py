@@ -16,6 +16,7 @@ from pilotage.ledger.store import Ledger
 from pilotage.wire import holder
 from pilotage.wire.holder import Holder
 from pilotage.wire.layout import Layout
+from pilotage.wire.syncing import sync
 
 
 class Hold:
@@ -135,7 +136,7 @@ def _take(layout: Layout, epoch: int, period: float) -> Hold | None:
     staged = files.staging_path(folder)
     try:
         files.write_new(staged, holder.encode(record))
-        files.sync_folder(layout.hold)
+        sync(layout.hold)
         began = timing.now()
         try:
             os.link(staged, path)

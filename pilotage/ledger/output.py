@@ -8,6 +8,7 @@ from pilotage.ledger import files
 from pilotage.wire import holder
 from pilotage.wire.layout import Layout
 from pilotage.wire.messages import Output
+from pilotage.wire.syncing import sync
 
 _INLINE = 128  # A line or two costs the ledger little, and saves the commit a second sync.
 
@@ -53,7 +54,7 @@ class Pack:
         if self._descriptor is None:
             self._descriptor = files.open_private(self._path, os.O_WRONLY | os.O_CREAT)
             self._size = self._synced = os.fstat(self._descriptor).st_size
-            files.sync_folder(os.path.dirname(self._path))
+            sync(os.path.dirname(self._path))
         position = self._size
         while written := os.pwrite(self._descriptor, data[self._size - position :], self._size):
             self._size += written

@@ -10,14 +10,14 @@ CREATE TABLE specs (
     gpus INTEGER NOT NULL, nodes INTEGER NOT NULL, time REAL NOT NULL, frame BLOB NOT NULL
 );
 
--- What a job is. Kept apart from its state, so that a lease rewrites no payload. `dependent` is 1 if
+-- What a job is. Kept apart from its state, so that a lease rewrites no payload. `dependant` is 1 if
 -- `extra`, which is JSON, names jobs that it waits for.
 CREATE TABLE definitions (
-    id INTEGER PRIMARY KEY, key BLOB NOT NULL, name TEXT, dependent INTEGER, extra TEXT,
+    id INTEGER PRIMARY KEY, key BLOB NOT NULL, name TEXT, dependant INTEGER, extra TEXT,
     payload BLOB NOT NULL
 );
 CREATE INDEX definitions_by_name ON definitions (name) WHERE name IS NOT NULL;
-CREATE INDEX dependents ON definitions (dependent) WHERE dependent IS NOT NULL;
+CREATE INDEX dependants ON definitions (dependant) WHERE dependant IS NOT NULL;
 
 -- An index of definitions by key, brought up to date in bulk.
 CREATE TABLE keys (key BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;

@@ -53,11 +53,11 @@ def _unfinished(db: sqlite3.Connection, last_job: int) -> Iterator[JobRow]:
 
 def _blockers(db: sqlite3.Connection, keys: KeyIndex) -> dict[int, list[int]]:
     blockers = {}
-    dependents = db.execute(
+    dependants = db.execute(
         "SELECT id, extra FROM definitions CROSS JOIN jobs USING (id) "
-        f"WHERE dependent = 1 AND {_UNFINISHED} ORDER BY id"
+        f"WHERE dependant = 1 AND {_UNFINISHED} ORDER BY id"
     )
-    while rows := dependents.fetchmany(1000):
+    while rows := dependants.fetchmany(1000):
         wanted = {job: dependencies(extra) for job, extra in rows}
         ids = keys.find(list({key for some in wanted.values() for key in some}))
         sql = "SELECT id FROM jobs WHERE id IN ({}) AND state != 'done'"

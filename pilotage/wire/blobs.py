@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import BinaryIO, Union
 
+from pilotage.wire.syncing import sync
+
 Bytes = Union[bytes, bytearray, memoryview]
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -103,10 +105,7 @@ class BlobWriter:
         os.fsync(self._file.fileno())
         self._file.close()
         os.replace(self._draft, path)
-        folder = os.open(self._store.folder, os.O_RDONLY)
-        with contextlib.suppress(OSError):  # Some file systems cannot sync a folder.
-            os.fsync(folder)
-        os.close(folder)
+        sync(self._store.folder)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # On a full disk, closing fails as writing did.

@@ -6,7 +6,6 @@ its fields; a field that holds bytes stands there as a length, and its content g
 
 import json
 import struct
-from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, Optional, Union, get_args, get_origin
 
@@ -22,6 +21,8 @@ _COLUMNS = {
     *("jobs", "keys", "fences", "attempts", "specs", "payloads", "extras"),
     *("verdicts", "states", "starts", "durations", "peaks", "results", "details"),
 }
+_ANY = {dict, list, str, int, float, bool, type(None)}
+_from_json = json.JSONDecoder().raw_decode
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -30,6 +31,8 @@ class FrameError(Exception):
 
 
 def _json_types(annotation: Any) -> set[type]:
+    if annotation is Any:
+        return _ANY
     origin = get_origin(annotation) or annotation
     if origin is Union:
         return {kind for option in get_args(annotation) for kind in _json_types(option)}
@@ -40,24 +43,29 @@ def _json_types(annotation: Any) -> set[type]:
     return {dict} if issubclass(origin, dict) else {origin}
 
 
-def _checker(annotation: Any) -> Callable[[Any], bool]:
-    if annotation is Any:
-        return lambda value: True
-    if get_origin(annotation) is list:
-        items = _json_types(get_args(annotation)[0])
-        return lambda value: type(value) is list and items.issuperset(map(type, value))
-    allowed = _json_types(annotation)
-    return lambda value: type(value) in allowed
-
-
 class _Layout:
     """Where one kind of message has bytes and columns, and what its fields must hold."""
 
     def __init__(self, kind: Any) -> None:
         fields = list(kind.__annotations__.items())
-        self.checks = [_checker(annotation) for _, annotation in fields]
+        self.types = [_json_types(held) for _, held in fields]
+        self.lists = [
+            (i, _json_types(get_args(held)[0]))
+            for i, (_, held) in enumerate(fields)
+            if get_origin(held) is list
+        ]
         self.binary = [i for i, (_, held) in enumerate(fields) if held in (bytes, list[bytes])]
         self.columns = [i for i, (name, _) in enumerate(fields) if name in _COLUMNS]
+
+    def admits(self, fields: Any) -> bool:
+        if type(fields) is not list or len(fields) != len(self.types):
+            return False
+        if not all(map(set.__contains__, self.types, map(type, fields))):
+            return False
+        for index, items in self.lists:
+            if not items.issuperset(map(type, fields[index])):
+                return False
+        return len(set(map(len, map(fields.__getitem__, self.columns)))) <= 1
 
 
 _layouts: dict[type, _Layout] = {}
@@ -87,17 +95,13 @@ def encode(message: Message) -> bytes:
 
 def _decode(head: bytes, tail: bytes) -> Message:
     try:
-        name, fields = json.loads(head.decode())
+        text = head.decode()
+        (name, fields), end = _from_json(text)
         kind = _KINDS[name]
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise FrameError("not a Pilotage message") from error
     layout = _layout(kind)
-    if (
-        type(fields) is not list
-        or len(fields) != len(layout.checks)
-        or not all(check(value) for check, value in zip(layout.checks, fields))
-        or len({len(fields[index]) for index in layout.columns}) > 1
-    ):
+    if end != len(text) or not layout.admits(fields):
         raise FrameError(f"a malformed {name} message")
     offset = 0
     for index in layout.binary:
@@ -106,7 +110,7 @@ def _decode(head: bytes, tail: bytes) -> Message:
         if min(sizes, default=0) < 0:
             raise FrameError(f"a {name} message with a negative length")
         cuts = list(accumulate(sizes, initial=offset))
-        parts = [tail[start:end] for start, end in zip(cuts, cuts[1:])]
+        parts = [tail[start:stop] for start, stop in zip(cuts, cuts[1:])]
         fields[index], offset = parts if many else parts[0], cuts[-1]
     if offset != len(tail):
         raise FrameError(f"a {name} message whose lengths do not add up")

@@ -375,7 +375,7 @@ class Accepted(NamedTuple):
 class Resumed(NamedTuple):
     """Answers `Resume` with the number of jobs for which a `Finished` will come."""
 
-    count: int
+    total: int
 
 
 class Started(NamedTuple):
@@ -396,7 +396,7 @@ class Cancelled(NamedTuple):
     """Answers `Cancel` within seconds, after a `Finished` for each job that it could end."""
 
     request: int
-    count: int  # With `force`, this includes attempts that are still being killed.
+    total: int  # With `force`, this includes attempts that are still being killed.
 
 
 class Answer(NamedTuple):

@@ -76,7 +76,7 @@ class _Agent:
         self._said_goodbye = False
         self._code = 0
 
-    def _hello(self, grant: resources.Grant, shared: bool) -> m.WorkerHello:
+    def _hello(self, grant: resources.Resources, shared: bool) -> m.WorkerHello:
         post, left = self._post, grant.walltime
         if left is not None:
             left = max(0.0, left - self._grace)

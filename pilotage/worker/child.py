@@ -15,7 +15,7 @@ from pilotage.wire import messages as m
 from pilotage.wire.blobs import BlobStore
 from pilotage.worker import current, environment, failures, outputs, pipes, system
 from pilotage.worker.calls import Calls, open_streams
-from pilotage.worker.commands import Commands
+from pilotage.worker.commands import Shell
 from pilotage.worker.failures import Ending
 from pilotage.worker.pipes import Ends, Line, Task
 
@@ -103,9 +103,9 @@ class _Child:
         self._began = self._spent = 0.0
         self._function, self._capture = b"", False
         self._cpus: Optional[list[int]] = None
-        self._runner: Union[Calls, Commands]
+        self._runner: Union[Calls, Shell]
         if brief.shell:
-            self._runner = Commands(ends.lifeline, self._tie)
+            self._runner = Shell(ends.lifeline, self._tie)
         else:
             self._runner = Calls(brief.context.setup, self._store, self._prepared)
             self._tie(self._pid)

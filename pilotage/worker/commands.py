@@ -29,7 +29,7 @@ _CANNOT_RUN = (126, 127)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
-class Commands:
+class Shell:
     def __init__(self, lifeline: int, started: Callable[[int], None]) -> None:
         """`started` is told each command's process group."""
         self._started = started

@@ -15,6 +15,7 @@ _BEFORE_INIT = "PILOTAGE_BEFORE_INIT"
 _THREADS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
     *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS"),
+    *("GOMAXPROCS", "JULIA_NUM_THREADS"),  # HTCondor sets these to the whole allocation's cores.
 )
 # These describe the workers' own step. An `srun` or `mpiexec` in a job would take them as orders.
 _STEP = re.compile(

@@ -31,8 +31,8 @@ from pilotage.wire.messages import (
 from pilotage.wire.sandbox import Refused
 from pilotage.worker import scratch
 from pilotage.worker.cache import Cache, remove_tree
-from pilotage.worker.courier import Abandoned, Courier, Switchboard, Unavailable, uploads
 from pilotage.worker.scratch import Parcel
+from pilotage.worker.transfer import Abandoned, Switchboard, Transfer, Unavailable, uploads
 
 _THREADS = 4  # For each direction, so that results never wait behind inputs.
 # Seconds before each try. A new dispatcher knows no input until it is asked for a manifest, and
@@ -108,7 +108,7 @@ class _Lease:
         self.busy = False
         self.released = False
         self.again = False  # The connection changed while it was uploading.
-        self.courier: Optional[Courier] = None
+        self.transfer: Optional[Transfer] = None
         self.pins: list[str] = []
         self.inputs: dict[str, scratch.Stamp] = {}
         self.ended: Optional[Collected] = None
@@ -214,8 +214,8 @@ class Files:
         if lease is None:
             return
         lease.released = True
-        if lease.busy and lease.courier is not None:
-            lease.courier.abandon()
+        if lease.busy and lease.transfer is not None:
+            lease.transfer.abandon()
         else:
             self._clear(lease)
 
@@ -232,8 +232,8 @@ class Files:
 
     def close(self) -> None:
         for lease in self._leases.values():
-            if lease.courier is not None:
-                lease.courier.abandon()
+            if lease.transfer is not None:
+                lease.transfer.abandon()
         for pool in (self._inward, self._outward, self._chores):
             pool.close()
         self._cache.close()
@@ -242,15 +242,15 @@ class Files:
             os.close(self._waker)
             self._waker = -1
 
-    def _start(self, pool: _Pool, lease: _Lease, work: Callable[[Courier], Event]) -> None:
-        courier = lease.courier = Courier(self._switchboard, self._cache)
+    def _start(self, pool: _Pool, lease: _Lease, work: Callable[[Transfer], Event]) -> None:
+        transfer = lease.transfer = Transfer(self._switchboard, self._cache)
         lease.busy = True
 
         def task() -> None:
             event = None
             with contextlib.suppress(Abandoned):
-                courier.pause()
-                event = work(courier)
+                transfer.pause()
+                event = work(transfer)
             self._post(lease, event)
 
         pool.run(task)
@@ -306,7 +306,7 @@ class Files:
         inputs: list[str],
         home: str,
         own: bool,
-        courier: Courier,
+        transfer: Transfer,
     ) -> Staged:
         def refuse(verdict: str, cause: str, summary: str) -> Staged:
             return Staged(
@@ -326,9 +326,9 @@ class Files:
         try:
             self._place(lease, home, own)
             for delay in _TRIES:
-                courier.pause(delay)
+                transfer.pause(delay)
                 with contextlib.suppress(Unavailable):
-                    self._bring(lease, courier, blobs, bool(inputs), home)
+                    self._bring(lease, transfer, blobs, bool(inputs), home)
                     scratch.make_parents(lease.directory, lease.outputs)
                     return Staged(lease.job, lease.fence, self._place(lease, home, own), "", None)
         except (Refused, ValueError) as error:
@@ -340,20 +340,20 @@ class Files:
         return refuse(TEMPFAIL, "inputs", summary)
 
     def _bring(
-        self, lease: _Lease, courier: Courier, blobs: list[str], inputs: bool, home: str
+        self, lease: _Lease, transfer: Transfer, blobs: list[str], inputs: bool, home: str
     ) -> None:
         while blobs:
-            courier.fetch(blobs[-1])
+            transfer.fetch(blobs[-1])
             lease.pins.append(blobs.pop())
         if not inputs and (not home or home in self._modules):
             return
-        manifest = courier.manifest(lease.job, lease.fence)
+        manifest = transfer.manifest(lease.job, lease.fence)
         if manifest.error:
             raise Refused(manifest.error)
         if home and home not in self._modules:
             folder = tempfile.mkdtemp(prefix="modules-", dir=self._cache.folder)
             try:
-                self._copy(courier, manifest.modules, folder)
+                self._copy(transfer, manifest.modules, folder)
                 self._modules.setdefault(home, folder)
             finally:
                 if self._modules.get(home) != folder:
@@ -361,16 +361,18 @@ class Files:
         if inputs:
             remove_tree(lease.directory)  # An earlier try may have left part of another manifest.
             os.mkdir(lease.directory)
-            lease.inputs = self._copy(courier, manifest.files, lease.directory)
+            lease.inputs = self._copy(transfer, manifest.files, lease.directory)
 
-    def _copy(self, courier: Courier, rows: list[list[Any]], root: str) -> dict[str, scratch.Stamp]:
+    def _copy(
+        self, transfer: Transfer, rows: list[list[Any]], root: str
+    ) -> dict[str, scratch.Stamp]:
         stamps = {}
         for path, digest, size, mode in rows:
-            courier.pause()
+            transfer.pause()
             if digest == sandbox.FOLDER:
                 os.makedirs(sandbox.resolve(root, path), exist_ok=True)
                 continue
-            courier.fetch(digest)
+            transfer.fetch(digest)
             try:
                 self._cache.make_room(size)
                 target = scratch.place(root, path, self._cache.own.path(digest), mode)
@@ -399,14 +401,14 @@ class Files:
             parcels += files
         return result._replace(detail=detail), parcels
 
-    def _empty(self, lease: _Lease, courier: Courier) -> Collected:
+    def _empty(self, lease: _Lease, transfer: Transfer) -> Collected:
         result, parcels = lease.packed = lease.packed or self._pack(lease)
         waiting = deque(parcels)
         for delay in _TRIES:
-            courier.pause(delay)
+            transfer.pause(delay)
             with contextlib.suppress(Unavailable, OSError):
                 while waiting:
-                    courier.upload(*waiting[0])
+                    transfer.upload(*waiting[0])
                     waiting.popleft()
                 return result
         summary = "the job's results could not be stored: is the run directory's disk full?"

@@ -7,12 +7,12 @@ from typing import Any, Optional
 from pilotage.worker import environment
 from pilotage.worker.child import Brief
 from pilotage.worker.guard import Post
-from pilotage.worker.resources import Grant
+from pilotage.worker.resources import Resources
 from pilotage.worker.slots import Job, Slot
 
 
 class Recipes:
-    def __init__(self, post: Post, grant: Grant, shared: bool, blobs: str) -> None:
+    def __init__(self, post: Post, grant: Resources, shared: bool, blobs: str) -> None:
         self._post = post
         self._grant = grant
         self._shared = shared

@@ -13,7 +13,7 @@ from pilotage.wire.ticket import Ticket
 _MIB = 2**20
 
 
-class Grant(NamedTuple):
+class Resources(NamedTuple):
     node: str
     cores: int
     memory: int
@@ -86,7 +86,9 @@ def _gpus(ticket: Ticket, environment: Mapping[str, str], ad: Mapping[str, str])
     return names[: ticket.gpus]
 
 
-def detect(ticket: Ticket, environment: Mapping[str, str], cgroup: Cgroup, born: float) -> Grant:
+def detect(
+    ticket: Ticket, environment: Mapping[str, str], cgroup: Cgroup, born: float
+) -> Resources:
     if hasattr(os, "sched_getaffinity"):
         cpus = sorted(os.sched_getaffinity(0))
     else:
@@ -107,7 +109,7 @@ def detect(ticket: Ticket, environment: Mapping[str, str], cgroup: Cgroup, born:
     node = environment.get("PILOTAGE_NODE") or scheduler.get("SLURMD_NODENAME") or ad.get("machine")
     gpus = _gpus(ticket, environment, ad)
     walltime = _walltime(ticket, _number(environment.get("PILOTAGE_STARTED")), born, scheduler)
-    return Grant(node or socket.gethostname(), cores, memory, cpus, gpus, walltime)
+    return Resources(node or socket.gethostname(), cores, memory, cpus, gpus, walltime)
 
 
 def _walltime(

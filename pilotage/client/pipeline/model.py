@@ -41,13 +41,13 @@ class Follow:
 
 
 @dataclass(frozen=True)
-class Commands:
+class CommandList:
     """The lines of a command list. Each is its own job's command."""
 
     lines: tuple[str, ...]
 
 
-Foreach = Glob | Values | Range | Sheet | Follow | Commands
+Foreach = Glob | Values | Range | Sheet | Follow | CommandList
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pilotage.client.pipeline.model import (
     MAX_PIPELINE_BYTES,
     MAX_STEPS,
     MAX_TEXT_BYTES,
-    Commands,
+    CommandList,
     Follow,
     Foreach,
     Glob,
@@ -72,7 +72,7 @@ def _command_list(path: str, text: str) -> dict[str, Step]:
             raise DataError(f"{path} has more than {MAX_ITEMS:,} commands. Split it.")
     if not commands:
         raise DataError(f"{path} has no commands. Write one on each line.")
-    return {"commands": Step("commands", "", foreach=Commands(tuple(commands)))}
+    return {"commands": Step("commands", "", foreach=CommandList(tuple(commands)))}
 
 
 def _steps(path: str, text: str) -> dict[str, Step]:
@@ -104,7 +104,7 @@ def _step(path: str, name: str, table: Any) -> Step:
     for key, value in table.items():
         read = _FIELDS.get(key) or _OPTIONS.get(key)
         if read is None:
-            advice = nearest(_KNOWN_ELSEWHERE.get(key, key), [*_FIELDS, *_OPTIONS])
+            advice = nearest(_KNOWN_ELSEWHERE.get(key) or key, [*_FIELDS, *_OPTIONS])
             if isinstance(value, dict) and "run" in value:
                 advice = f'To put a dot in a name, quote it: [steps."{name}.{key}"].'
             raise mistake(path, name, key, f"unknown key. {advice}")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pilotage.client.pipeline import files, items, source, variables
 from pilotage.client.pipeline.model import (
     MAX_ITEMS,
-    Commands,
+    CommandList,
     Follow,
     Glob,
     Item,
@@ -119,7 +119,7 @@ class Planner:
                 return items.of_values(list(values))
             case Range(first, last):
                 return items.of_values([str(number) for number in range(first, last + 1)])
-            case Commands(lines):
+            case CommandList(lines):
                 return items.of_commands(lines)
             case Sheet(path):
                 path = self._finder.absolute(os.path.expanduser(path))

@@ -33,11 +33,11 @@ class _Restart(Exception):
 
 
 class Switchboard:
-    """Takes the dispatcher's answers from the loop to the couriers that wait for them."""
+    """Takes the dispatcher's answers from the loop to the transfers that wait for them."""
 
     def __init__(self, send: Callable[[Message], None]) -> None:
         self.send = send
-        self.waiting: dict[Courier, object] = {}
+        self.waiting: dict[Transfer, object] = {}
 
     def route(self, message: Message) -> None:
         if isinstance(message, Manifest):
@@ -46,16 +46,16 @@ class Switchboard:
             topic = (type(message), message.digest)
         else:
             return
-        for courier, wanted in self.waiting.copy().items():
+        for transfer, wanted in self.waiting.copy().items():
             if wanted == topic:
-                courier.inbox.put(message)
+                transfer.inbox.put(message)
 
     def restart(self) -> None:
-        for courier in self.waiting.copy():
-            courier.inbox.put(None)
+        for transfer in self.waiting.copy():
+            transfer.inbox.put(None)
 
 
-class Courier:
+class Transfer:
     """The transfers of one lease, one at a time. Each resumes by itself after a reconnection."""
 
     def __init__(self, switchboard: Switchboard, cache: Cache) -> None:

@@ -1,0 +1,15 @@
+"""Makes a file's content, or a folder's names, survive a crash."""
+
+import errno
+import os
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems have no need.
+            raise
+    finally:
+        os.close(descriptor)
