@@ -86,11 +86,24 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
         raise TextError(_explain(str(error), text, name)) from None
 
 
+# Other tools' words for our keys. By spelling alone, "cpus" would be taken for "gpus".
+_OTHER_WORDS = {
+    **dict.fromkeys(("cpu", "cpus", "ncpus", "threads", "cpus_per_task"), ("cores",)),
+    **dict.fromkeys(("time", "walltime", "timeout", "runtime"), ("walltime", "time")),
+    **dict.fromkeys(("command", "cmd", "shell", "script"), ("run",)),
+    **dict.fromkeys(("needs", "depends", "depends_on", "requires"), ("after",)),
+    "queue": ("partition",),
+    "ram": ("memory",),
+}
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` is most likely a misspelling of, if any is close."""
     import difflib
 
-    close = difflib.get_close_matches(word[:100].lower(), list(choices), n=1)
+    word, choices = word[:100].lower(), list(choices)
+    meant = [each for each in _OTHER_WORDS.get(word, ()) if each in choices]
+    close = meant or difflib.get_close_matches(word, choices, n=1)
     return close[0] if close else None
 
 

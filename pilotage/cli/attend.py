@@ -96,10 +96,15 @@ def check_owner(work: Work) -> None:
         return
     with recorded.reading(work.run.layout.root) as query:
         earlier = source.remembered_path(query("facts"))
-    if earlier and os.path.dirname(earlier) != work.planner.directory and os.path.exists(earlier):
+    path = work.planner.pipeline.path
+    if not earlier or earlier == path or not os.path.exists(earlier):
+        return
+    # With another stem in the same folder, it can only have come here by --run.
+    same_stem = os.path.splitext(earlier)[0] == os.path.splitext(path)[0]
+    if same_stem or os.path.dirname(earlier) != work.planner.directory:
         raise DataError(
             f"The run {work.run.layout.root} belongs to {earlier}. "
-            f"Give {work.planner.pipeline.path} a run of its own with --run."
+            f"Give {path} a run of its own with --run."
         )
 
 

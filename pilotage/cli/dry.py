@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pilotage import providers
-from pilotage.client import explain
-from pilotage.client.explain import count
+from pilotage.client.explain import count, size, span
 from pilotage.client.pipeline.model import Step
 from pilotage.client.pipeline.plan import Planner
 from pilotage.providers.base import Request
@@ -15,7 +14,7 @@ from pilotage.site import Site
 from pilotage.wire.layout import Layout
 
 _ITEMS_SHOWN = 10
-_UNITS: dict[str, Callable[[Any], str]] = {"memory": explain.size, "time": explain.span}
+_UNITS: dict[str, Callable[[Any], str]] = {"memory": size, "time": span}
 
 
 def describe(planner: Planner, sites: list[Site], run: str) -> Iterator[str]:

@@ -31,13 +31,17 @@ def run(
     from pilotage import site as site_files
     from pilotage.cli import attend, dry
     from pilotage.client.pipeline import source
+    from pilotage.client.pipeline.doubts import doubts
     from pilotage.client.pipeline.plan import Planner
     from pilotage.ledger import directory
+    from pilotage.wire.layout import Layout
 
     attend.catch_signals()
     pipeline = source.load(file)
+    for doubt in doubts(pipeline):
+        tell(doubt)
     stem = os.path.splitext(os.path.basename(file))[0]
-    path = os.path.abspath(run or os.path.join(".pilotage", stem))
+    path = Layout(run or os.path.join(".pilotage", stem)).root
     sites = site_files.load_all(site or [])
     planner = Planner(pipeline, path)
     planner.check()

@@ -4,7 +4,9 @@ cloudpickle sends a class of `__main__` by value under a random id, and a proces
 loads it as its own class. With the class's fingerprint as that id, the next process knows it too.
 """
 
+import functools
 import marshal
+import operator
 import weakref
 from types import CodeType
 from typing import Any
@@ -17,6 +19,7 @@ from pilotage.wire.blobs import BlobStore
 from pilotage.wire.values import Packer
 
 _named: weakref.WeakSet[type] = weakref.WeakSet()
+_CACHED = type(functools.cache(abs))
 
 
 def packer(store: BlobStore, lasting: bool) -> Packer:
@@ -24,10 +27,22 @@ def packer(store: BlobStore, lasting: bool) -> Packer:
     return Packer(store, _LastingPickler if lasting else _Pickler)
 
 
+class _Cache:
+    """Loads as the decorator that made a cached function."""
+
+    def __init__(self, cached: Any) -> None:
+        self._parameters = cached.cache_parameters()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(value, 2),)
+        if isinstance(value, _CACHED) and _is_local(value):  # It would be sent by its name alone.
+            return operator.call, (_Cache(value), value.__wrapped__)
         return super().reducer_override(value)
 
 
@@ -36,6 +51,10 @@ class _LastingPickler(_Pickler):
         if issubclass(type(value), type) and value.__module__ == "__main__":
             _name(value)
         return super().reducer_override(value)
+
+
+def _is_local(function: Any) -> bool:
+    return function.__module__ == "__main__" or "<" in getattr(function, "__qualname__", "<")
 
 
 def _name(kind: type) -> None:

@@ -64,7 +64,8 @@ class Submitter(concurrent.futures.Executor):
         self, command: str | Sequence[Any], /, **variables: Any
     ) -> Future[CompletedProcess[str]]:
         """Run a bash command, or a program and its arguments. `variables` join its environment."""
-        return self._intake.shell(self._settings, command_text(command), variable_texts(variables))
+        text = command_text(command)
+        return self._intake.shell(self._settings, text, variable_texts(variables, text))
 
     def options(self, **options: Unpack[Options]) -> "Submitter":
         """The same executor, with these options for every job submitted through the result."""

@@ -103,12 +103,25 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
             f"The run has {count(status['cores'], 'core')} on {count(status['workers'], 'worker')}"
             ". If jobs wait for room, raise allocation.max or allocation.cores."
         )
+    elif status["jobs"]["waiting"] and not lines and (pausing := _pausing(query)):
+        lines.append(pausing)
     elif status["jobs"]["waiting"] and not lines:
         lines.append(
             "No scheduler holds them up. They are about to start, are pausing before a retry, "
             "or belong to a script that has left: `resubmit` takes those up."
         )
     return lines
+
+
+def _pausing(query: Query) -> str | None:
+    for job in query("jobs", state="waiting", limit=_GROUPS)["items"]:
+        attempts = query("job", id=job["id"])["attempts"]
+        if attempts and attempts[-1]["verdict"] == "tempfail":
+            return (
+                f"J{label(job)[1:]} exited 75, which asks for another try. It runs again after a "
+                "pause of up to a minute, and fails after ten such tries."
+            )
+    return None
 
 
 def _allocations(allocations: list[Allocation], staffed: set[str]) -> list[str]:

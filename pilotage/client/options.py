@@ -13,6 +13,11 @@ from pilotage.text import nearest
 
 Path = str | os.PathLike[str]
 
+_FROM_SUBPROCESS = {
+    "cwd": 'To run it elsewhere, start it with `cd "$cwd" &&`.',
+    "timeout": "For a time limit, use options(time=...).",
+    "check": "A command that fails always raises. To allow that, end it with `|| true`.",
+}
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _LONGEST = 2**17 - 2**10  # Linux refuses one argument or variable of 128 KiB.
 
@@ -143,8 +148,13 @@ def command_text(command: str | Sequence[Any]) -> str:
     return _text("A command", command)
 
 
-def variable_texts(variables: dict[str, Any]) -> dict[str, str]:
+def variable_texts(variables: dict[str, Any], command: str) -> dict[str, str]:
     for name in variables:
+        if name in _FROM_SUBPROCESS and not re.search(rf"\$\{{?{name}\b", command):
+            raise TypeError(
+                f"shell() takes environment variables, and the command does not use ${name}. "
+                f"{_FROM_SUBPROCESS[name]}"
+            )
         if not _VARIABLE.fullmatch(name):
             raise ValueError(f"{name!r} cannot be the name of an environment variable.")
     return {name: _text(f"The variable {name}", variables[name]) for name in sorted(variables)}

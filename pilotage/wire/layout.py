@@ -5,7 +5,7 @@ import os
 
 class Layout:
     def __init__(self, root: str) -> None:
-        self.root = os.path.abspath(root)
+        self.root = os.path.abspath(os.path.expanduser(root))
         self.identity = self._at("run.json")  # {"id": ..., "temporary": ...}; written once.
         self.dispatcher_key = self._at("credentials", "dispatcher.pem")
         self.peer_key = self._at("credentials", "peer.pem")  # For clients and workers.

@@ -141,3 +141,10 @@ def test_logs_follow_a_job_on_a_node_that_shares_no_files(htcondor):
     assert [logs.stdout.readline() for _ in range(2)] == ["==> job 1 (a) <==\n", "first\n"]
     htcondor.pilotage("cancel", RUN, check=True)
     assert logs.wait() == 0
+
+
+@pytest.mark.slow
+def test_a_job_that_asks_for_another_try_is_named_as_the_reason(local):
+    local.write("p.toml", 'steps.a.run = "exit 75"')
+    local.popen("pilotage", "run", "p.toml")
+    wait_until(lambda: "Job 1 (a) exited 75" in local.pilotage("why", RUN).stdout)

@@ -142,11 +142,12 @@ def test_an_interrupted_run_ends_with_the_command_that_resumes_it(local, number)
 
 
 @pytest.mark.slow
-def test_a_pipeline_cannot_take_over_the_run_of_another(local):
+@pytest.mark.parametrize("other", ["b/p.txt", pytest.param("a/p.sh", marks=pytest.mark.slow)])
+def test_a_pipeline_cannot_take_over_the_run_of_another(local, other):
     local.write("a/p.txt", "echo 1 >> ../ran")
-    local.write("b/p.txt", "echo 1 >> ../ran")
+    local.write(other, "echo 1 >> ../ran")
     local.pilotage("run", "a/p.txt", check=True)
-    refused = local.pilotage("run", "b/p.txt")
+    refused = local.pilotage("run", other)
     assert (refused.returncode, ran(local)) == (65, ["1"])
     assert "a run of its own with --run" in refused.stderr
 

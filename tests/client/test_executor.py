@@ -269,6 +269,27 @@ def test_a_temporary_run_goes_away_and_its_results_stay(tmp_path, monkeypatch):
     assert (large.result(), running.result()) == (bytes(10**6), None)
 
 
+def test_a_cached_function_travels_with_its_cache_settings(pool):
+    @functools.lru_cache(maxsize=7)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    assert pool.submit(fibonacci, 80).result() == 23416728348467685
+    assert pool.submit(lambda: fibonacci.cache_info().maxsize).result() == 7
+
+
+def test_an_argument_of_subprocess_is_not_taken_for_a_variable(pool):
+    with pytest.raises(TypeError, match="To run it elsewhere"):
+        pool.shell("pwd", cwd="/")
+    assert pool.shell('cd "$cwd" && pwd', cwd="/").result().stdout == "/\n"
+
+
+def test_a_tilde_in_a_runs_path_is_the_home_directory(pool, monkeypatch):
+    monkeypatch.setenv("HOME", os.path.dirname(pool.run))
+    with pilotage.open("~/run") as run:
+        assert pool.run in repr(run)
+
+
 def test_a_notebook_shows_summaries_with_users_text_as_text(pool):
     job = pool.options(key="<b>").submit(fail, "<i>")
     job.exception()

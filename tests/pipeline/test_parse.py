@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilotage.client.pipeline import model
+from pilotage.client.pipeline.doubts import doubts
 from pilotage.client.pipeline.parse import parse
 from pilotage.wire.errors import DataError
 
@@ -69,6 +70,31 @@ def test_a_command_list_skips_comments_and_joins_continued_lines():
     text = "#!/bin/sh\n\n  echo a # b  \necho c \\\n  d\necho e\\\\\necho f\\ \n"
     [step] = parse("/jobs.txt", text).steps.values()
     assert step.foreach.lines == ("echo a # b", "echo c \\\n  d", "echo e\\\\", "echo f\\ ")
+
+
+def test_a_python_script_is_not_run_line_by_line():
+    with pytest.raises(DataError, match="Run it with python"):
+        parse("/s.py", "import pilotage\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("cd data\nls", ["no effect"]),
+        ("N=4\nls", ["no effect"]),
+        ("cat\xa0x", ["no-break space"]),
+        ("cd data && ls\nN=4 ./simulate\nexport A=1; ./b", []),
+    ],
+)
+def test_a_doubtful_command_gets_a_warning(text, said):
+    warnings = doubts(parse("/list", text))
+    assert all(part in warning for part, warning in zip(said, warnings, strict=True))
+
+
+@pytest.mark.parametrize(("key", "ours"), [("cpus", "cores"), ("walltime", "time")])
+def test_another_tools_word_leads_to_ours(key, ours):
+    with pytest.raises(DataError, match=f'Did you mean "{ours}"'):
+        parse("/p.toml", f"{STEP}{key} = 2")
 
 
 def test_a_pipeline_under_another_name_is_not_run_line_by_line():

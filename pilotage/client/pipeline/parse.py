@@ -39,6 +39,8 @@ def parse(path: str, text: str) -> Pipeline:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(f"{path}: line {line} holds a NUL byte. Save the file as plain text.")
+    if path.lower().endswith(".py") and re.search(r"(?m)^(import|from) \w", text):
+        raise DataError(f"{path} is a Python script, not a list of commands. Run it with python.")
     is_toml = path.lower().endswith(".toml")
     return Pipeline(path, text, _steps(path, text) if is_toml else _command_list(path, text))
 
