@@ -34,6 +34,8 @@ def main():
         report = _run(options)
     except pytest.skip.Exception as missing:
         sys.exit(str(missing))
+    if report.stall:
+        print(f"The storm could not go on:\n{report.stall}")
     print(f"\n{options.jobs:,} jobs in {report.executions:,} executions, seed {options.seed}")
     print(f"{report.injected.total()} faults injected:")
     for name, count in sorted(report.injected.items()):

@@ -15,6 +15,7 @@ import time
 import pilotage
 
 HELD = 4  # Jobs in each round that run until its faults are over.
+tempfails = []
 
 
 def load(shelf):
@@ -60,11 +61,17 @@ def submit_round(pool, names, gate, shelf, chance):
             yield name, (future := pool.submit(tiny, name))
 
 
+def raise_tempfail():
+    if tempfails:
+        raise tempfails[0]
+
+
 def write_down(answers, name, future):
     try:
         result = future.result()
         answer = {"value": getattr(result, "stdout", result)}
-    except pilotage.Tempfail:
+    except pilotage.Tempfail as error:
+        tempfails.append(error)
         return
     except Exception as error:
         answer = {"error": repr(error)}
@@ -75,18 +82,16 @@ def write_down(answers, name, future):
 
 def main(jobs, rounds, seed, shelf, sites):
     answers = os.open("answers", os.O_WRONLY | os.O_APPEND)
-    chance, futures = random.Random(seed), []
+    chance = random.Random(seed)
     with pilotage.Executor(sites, run="run", setup=functools.partial(load, shelf)) as pool:
         for number in range(rounds):
             while number and not os.path.exists(f"gate-{number - 1}"):
                 time.sleep(0.1)
+                raise_tempfail()
             names = range(jobs * number // rounds, jobs * (number + 1) // rounds)
             for name, future in submit_round(pool, names, f"gate-{number}", shelf, chance):
                 future.add_done_callback(functools.partial(write_down, answers, name))
-                futures.append(future)
-        for future in futures:
-            if isinstance(error := future.exception(), pilotage.Tempfail):
-                raise error
+    raise_tempfail()
 
 
 if __name__ == "__main__":

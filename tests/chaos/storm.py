@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -22,10 +23,11 @@ class Report(NamedTuple):
     injected: Counter
     executions: int
     exits: list  # Of the last script, and of each `resubmit`.
+    stall: str  # Why the storm could not go on to its end.
 
     @property
     def passed(self):
-        return not any(self.findings) and not any(self.exits)
+        return not (any(self.findings) or any(self.exits) or self.stall)
 
 
 def plan(scheduler, jobs, seed):
@@ -38,21 +40,24 @@ def plan(scheduler, jobs, seed):
 
 
 def run(cluster, scheduler, jobs, seed, say=print):
-    rounds, injected = plan(scheduler, jobs, seed), Counter()
+    rounds, injected, stall = plan(scheduler, jobs, seed), Counter(), ""
     scene = SCHEDULERS[scheduler][0](cluster, jobs, len(rounds), seed)
     scene.start_script()
-    for number, together in enumerate(rounds):
-        _await_jobs(scene, jobs * number // len(rounds), say)
-        say(f"Round {number + 1} of {len(rounds)}: {' and '.join(map(_name, together))}")
-        with ThreadPoolExecutor() as threads:
-            chances = (random.Random(f"{seed} {number} {_name(fault)}") for fault in together)
-            injected.update(threads.map(_strike, itertools.repeat(scene), together, chances))
-        scene.open(f"gate-{number}")
-    _await_end(scene, say)
+    try:
+        for number, together in enumerate(rounds):
+            _await_jobs(scene, jobs * number // len(rounds), say)
+            say(f"Round {number + 1} of {len(rounds)}: {' and '.join(map(_name, together))}")
+            with ThreadPoolExecutor() as threads:
+                chances = (random.Random(f"{seed} {number} {_name(fault)}") for fault in together)
+                injected.update(threads.map(_strike, itertools.repeat(scene), together, chances))
+            scene.open(f"gate-{number}")
+        _await_end(scene, say)
+    except AssertionError:
+        stall = traceback.format_exc()
     answers = checker.read_answers(scene.answers)
     findings = checker.check(range(jobs), scene.executions, answers, scene.allocations())
     exits = [command.returncode for command in (scene.script, *scene.resubmits)]
-    return Report(findings, injected, len(scene.executions.all()), exits)
+    return Report(findings, injected, len(scene.executions.all()), exits, stall)
 
 
 def _name(fault):

@@ -5,7 +5,7 @@ from tests.chaos import storm
 
 def weather(cluster, scheduler, kinds):
     report = storm.run(cluster, scheduler, jobs=800, seed=1)
-    assert report.passed, f"{report}\n{cluster.logs()}"
+    assert report.passed, f"{report.findings.figures()}\n{report}\n{cluster.logs()}"
     assert len(report.injected) == kinds
     assert report.executions > 800, "no attempt was cut off"
 
