@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
@@ -77,9 +77,9 @@ def read_toml(path: str | os.PathLike[str], limit: int = 16 << 20) -> dict[str, 
     return parse_toml(read(path, limit), os.fspath(path))
 
 
-def parse_toml(text: str, name: str) -> dict[str, Any]:
+def parse_toml(text: str, name: str, decimal: Callable[[str], Any] = float) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=decimal)
     except RecursionError:
         raise TextError(f"{name}: lists or tables are nested too deeply.") from None
     except ValueError as error:

@@ -18,6 +18,15 @@ def _shown(value: object) -> str:
     return f'"{value[:60]}"' if isinstance(value, str) else str(value)[:60]
 
 
+def _gpus(value: object) -> object:
+    if isinstance(value, str) and (typed := re.fullmatch(r"(?:gpu:)?([\w.-]+):(\d+)", value)):
+        advice = f"Write gpus = {typed[2]}."
+        if typed[1] != "gpu":
+            advice += f' On SLURM, add "--gpus-per-node={typed[1]}:{typed[2]}" to slurm.options.'
+        raise ValueError(f"{_shown(value)} is not a number. {advice}")
+    return _count(0)(value)
+
+
 def _count(least: int) -> Reader:
     def read(value: object) -> int:
         if isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value.strip()):
@@ -153,7 +162,7 @@ TABLES: dict[str, dict[str, Reader]] = {
         "nodes": _count(1),
         "cores": _count(1),
         "memory": _size,
-        "gpus": _count(0),
+        "gpus": _gpus,
         "disk": _size,
         "walltime": _duration(1),
         "min": _count(0),

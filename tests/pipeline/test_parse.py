@@ -27,6 +27,7 @@ def test_steps_come_after_their_dependencies_with_typed_options():
     [
         ('"*.fq"', model.Glob("*.fq")),
         ('["x", 2, true]', model.Values(("x", "2", "true"))),
+        ("[3.10, 1e-5]", model.Values(("3.10", "1e-5"))),
         ("{range = [-1, 3]}", model.Range(-1, 3)),
         ('{csv = "s.csv"}', model.Sheet("s.csv")),
         ('{step = "z"}', model.Follow("z")),
@@ -70,6 +71,13 @@ def test_a_command_list_skips_comments_and_joins_continued_lines():
     text = "#!/bin/sh\n\n  echo a # b  \necho c \\\n  d\necho e\\\\\necho f\\ \n"
     [step] = parse("/jobs.txt", text).steps.values()
     assert step.foreach.lines == ("echo a # b", "echo c \\\n  d", "echo e\\\\", "echo f\\ ")
+
+
+def test_placeholders_and_globs_that_stay_text_get_a_warning():
+    [listed] = doubts(parse("/p.toml", STEP + 'foreach = ["*.fq"]'))
+    [braced] = doubts(parse("/p.toml", STEP + 'outputs = ["{stem}.bam"]'))
+    assert "is not expanded" in listed and "Write ${stem}" in braced
+    assert not list(doubts(parse("/p.toml", STEP + 'outputs = ["${stem}.bam"]')))
 
 
 def test_a_python_script_is_not_run_line_by_line():

@@ -215,3 +215,10 @@ def test_any_value_is_refused_by_name_or_survives_the_wire(provider, place, valu
         assert str(error).startswith("a.toml: ")
     else:
         assert site.decode(site.encode(parsed)) == parsed
+
+
+def test_a_gpu_model_is_sent_to_the_options(tmp_path):
+    path = tmp_path / "site.toml"
+    path.write_text('provider = "slurm"\n[allocation]\ngpus = "gpu:a100:2"')
+    with pytest.raises(SiteError, match=r"Write gpus = 2.*--gpus-per-node=a100:2"):
+        site.load(str(path))

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from pilotage.client.pipeline.model import CommandList, Pipeline
+from pilotage.client.pipeline.model import CommandList, Pipeline, Values
 
 # These change only their own shell, so alone on a line they are part of a script.
 _SETS_UP = re.compile(
     r"(cd|export|module (load|add)|conda activate) [^;&|\n]*|[A-Za-z_]\w*=[^\s;&|]*"
 )
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
 
 def doubts(pipeline: Pipeline) -> Iterator[str]:
@@ -24,4 +25,12 @@ def doubts(pipeline: Pipeline) -> Iterator[str]:
             yield (
                 f"{pipeline.path}: {text[max(0, at - 20) : at + 20]!r} has a no-break space, "
                 "which bash does not take for a space. Retype it, unless it is meant."
+            )
+        if found := _PLACEHOLDER.search(" ".join(step.inputs + step.outputs)):
+            yield f"{pipeline.path}: steps.{step.name}: {found[0]} stays text. Write ${found[0]}."
+        values = step.foreach.values if isinstance(step.foreach, Values) else ()
+        if value := next((each for each in values if "*." in each), None):
+            yield (
+                f'{pipeline.path}: steps.{step.name}.foreach: "{value}" is not expanded in a list. '
+                f'For one job a file, write foreach = "{value}".'
             )

@@ -83,7 +83,8 @@ def _steps(path: str, text: str) -> dict[str, Step]:
             f"{path} is larger than {MAX_PIPELINE_BYTES >> 20} MiB. Move long lists to a CSV file."
         )
     try:
-        document = parse_toml(text, path)
+        # No key takes a decimal, and the item 3.10 must not become 3.1.
+        document = parse_toml(text, path, decimal=str)
     except TextError as error:
         raise DataError(str(error)) from None
     if unknown := [key for key in document if key != "steps"]:
