@@ -64,7 +64,7 @@ class BlobStore:
 
     def put(self, *pieces: Bytes) -> str:
         """Store the pieces as one blob, unless it is there already, and return its digest."""
-        digest = _digest(pieces)
+        digest = digest_of(pieces)
         if self.has(digest):
             return digest
         with self.writer() as writer:
@@ -120,7 +120,7 @@ class BlobWriter:
         self.close()
 
 
-def _digest(pieces: Sequence[Bytes]) -> str:
+def digest_of(pieces: Sequence[Bytes]) -> str:
     hashed = hashlib.sha256()
     for piece in pieces:
         hashed.update(piece)

@@ -17,7 +17,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Optional, Union
 
-from pilotage.wire.blobs import BlobStore, BlobWriter
+from pilotage.wire.blobs import BlobStore, BlobWriter, digest_of
 
 INLINE = 2**16
 """A pickle larger than this goes in a blob."""
@@ -30,6 +30,8 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS = frozenset({tuple, list, dict})
 _OUT_OF_BAND = 2**20  # A smaller buffer is cheaper to copy than to give a file.
 _SPILL = 2**25  # Below this a pickle is hashed in memory, and a known one is never written.
+_WORTH_A_FILE = 2**10  # For what comes again and again beside a large part.
+_SIGHTINGS = 1024
 _FEW = 32  # Containers up to this long are searched for large parts,
 _DEPTH = 5  # and this deep.
 _SERIES = b"S"  # A pickle starts with 0x80.
@@ -119,14 +121,15 @@ class _SmallSink(io.BytesIO):
 class _BlobSink:
     """Takes pickles one after another, and stores the large ones."""
 
-    def __init__(self, store: BlobStore) -> None:
+    def __init__(self, store: BlobStore, recurring: bool) -> None:
         self.writer: Optional[BlobWriter] = None
+        self._recurring = recurring
         self._store = store
         self._pieces: list[Any] = []
         self._copied = 0
 
     def write(self, data: Any) -> None:
-        piece = pickle.PickleBuffer(data).raw()
+        piece = data if type(data) is bytes else pickle.PickleBuffer(data).raw()
         self._pieces.append(piece)
         if len(piece) < _OUT_OF_BAND:  # A larger piece is the user's own object, not a copy.
             self._copied += len(piece)
@@ -146,7 +149,33 @@ class _BlobSink:
             writer, self.writer = self._spill(), None
             return writer.commit()
         pieces, self._pieces, self._copied = self._pieces, [], 0
-        return b"".join(pieces) if sum(map(len, pieces)) <= inline else self._store.put(*pieces)
+        size = sum(map(len, pieces))
+        if size <= inline:
+            return b"".join(pieces)
+        if self._recurring and size <= _SPILL and set(map(type, pieces)) == {bytes}:
+            digest = _recent_digest(*pieces)
+            if self._store.has(digest):
+                return digest
+        return self._store.put(*pieces)
+
+
+@functools.lru_cache(4)
+def _recent_digest(*pieces: bytes) -> str:
+    """Comparing an argument with the last call's is much quicker than hashing it again."""
+    return digest_of(pieces)
+
+
+_sighted: set[int] = set()
+
+
+def _recurs(data: bytes) -> bool:
+    """Whether this pickle was seen lately. A wrong answer only changes where it is stored."""
+    if hash(data) in _sighted:
+        return True
+    if len(_sighted) >= _SIGHTINGS:
+        _sighted.clear()
+    _sighted.add(hash(data))
+    return False
 
 
 class Packer:
@@ -168,10 +197,11 @@ class Packer:
         try:
             data = self._small(value)
             if data is None:
-                found = self._large_parts(value, _DEPTH) if split else ()
+                companions: list[Any] = []
+                found = self._large_parts(value, _DEPTH, companions) if split else ()
                 parts = list({id(part): part for part in found}.values())
                 self.blobs, self.needs = [], []
-                data = self._series(parts[:_FEW], value)
+                data = self._series(parts[:_FEW], companions[:_FEW], value)
             self.blobs = list(dict.fromkeys(self.blobs))
             return data
         finally:
@@ -185,15 +215,20 @@ class Packer:
             return None
         return sink.getvalue()
 
-    def _large_parts(self, large: Any, depth: int) -> Iterator[Any]:
-        items = _contents(large) if depth else ()
-        found = {id(item): item for item in items if self._small(item) is None}
-        for item in found.values():
-            yield from self._large_parts(item, depth - 1)
+    def _large_parts(self, large: Any, depth: int, companions: list[Any]) -> Iterator[Any]:
+        """`companions` gets the middling items beside them that earlier values had too."""
+        items = {id(item): item for item in _contents(large)} if depth else {}
+        pickled = [(item, self._small(item)) for item in items.values()]
+        found = [item for item, data in pickled if data is None]
+        for item, data in pickled if found else ():
+            if data is None:
+                yield from self._large_parts(item, depth - 1, companions)
+            elif len(data) >= _WORTH_A_FILE and _recurs(data):
+                companions.append(item)
         if not found and depth < _DEPTH:
             yield large
 
-    def _series(self, parts: list[Any], value: Any) -> bytes:
+    def _series(self, parts: list[Any], companions: list[Any], value: Any) -> bytes:
         buffers: list[str] = []
         pickles: list[str] = []
 
@@ -203,13 +238,16 @@ class Packer:
             buffers.append(self.store.put(buffer.raw()))
             return False
 
-        sink = _BlobSink(self.store)
+        sink = _BlobSink(self.store, recurring=bool(parts))
         pickler = self._pickler(sink, 5, buffer_callback=in_band)
         try:
             for part in parts:
                 pickler.dump(part)
                 pickles.append(str(sink.cut(0)))
                 self.parts.append((part, (*pickles, *buffers)))
+            for companion in companions:
+                pickler.dump(companion)
+                pickles.append(str(sink.cut(0)))
             pickler.dump(value)
             last = sink.cut(INLINE)
         finally:

@@ -118,3 +118,24 @@ def test_shares_are_loaded_once_within_a_bound(store, monkeypatch):
     assert values.unpack(one, store) is loaded
     assert values.unpack(other, store) == [2]
     assert values.unpack(one, store) is not loaded
+
+
+def test_what_recurs_beside_a_large_part_is_stored_once_and_what_varies_gets_no_file(store):
+    model = {"weights": [os.urandom(8).hex() for _ in range(500)], "blob": os.urandom(2**17)}
+    notes = [os.urandom(2000) for _ in range(5)]
+
+    calls = [pack_call(store, model, note)[0] for note in notes]
+
+    assert [values.unpack(call, store) for call in calls] == [((model, n), {}) for n in notes]
+    assert max(map(len, calls[1:])) < 2500
+    assert len(os.listdir(store.folder)) == 2
+
+
+def test_a_large_argument_that_changes_between_calls_is_captured_each_time(store):
+    big = table()
+    before, _ = pack_call(store, big)
+    big[7].append("more")
+    after, _ = pack_call(store, big)
+
+    assert values.unpack(before, store) == ((table(),), {})
+    assert values.unpack(after, store) == ((big,), {})
