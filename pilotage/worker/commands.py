@@ -57,7 +57,7 @@ class Shell:
         self._printed = {1: bytearray(), 2: bytearray()}
         self._peak = 0
         try:
-            payload = json.loads(task.payload)
+            payload = json.loads(task.payload.decode())
             command = payload["command"]
             pid = self._spawn(command, payload.get("variables", {}), task, directory)
         except (OSError, ValueError) as error:
@@ -77,14 +77,17 @@ class Shell:
         )
 
     def _spawn(self, command: str, variables: dict[str, str], task: Task, directory: str) -> int:
-        own = {"PWD": directory, **variables, **(task.more or {}).get("variables", {})}
-        own.update(PILOTAGE_JOB=str(task.job), PILOTAGE_ATTEMPT=str(task.attempt))
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in own.items()}
+        environment = {**self._environment, b"PWD": os.fsencode(directory)}
+        if variables or task.more:
+            own = {**variables, **(task.more or {}).get("variables", {})}
+            environment.update(zip(map(os.fsencode, own), map(os.fsencode, own.values())))
+        environment[b"PILOTAGE_JOB"] = b"%d" % task.job
+        environment[b"PILOTAGE_ATTEMPT"] = b"%d" % task.attempt
         return os.posix_spawn(
             self._bash,
             # Without --norc, bash reads ~/.bashrc when it thinks that ssh started it.
             ["bash", "--norc", "-euo", "pipefail", "-c", "--", command],
-            {**self._environment, **encoded},
+            environment,
             file_actions=self._actions,
             setpgroup=0,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),

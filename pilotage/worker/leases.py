@@ -154,8 +154,8 @@ class Leases:
         over = self._over
         if not 0 < 2 * len(over) < len(self.slots.queue) or self._outbox or self._started:
             return False
-        outcomes = (job.outcome for job in over if job.outcome)
-        return all(each.verdict == m.DONE and each.duration < _TINY for each in outcomes)
+        done = [j.outcome.duration for j in over if j.outcome and j.outcome.verdict == m.DONE]
+        return len(done) == len(over) and sum(done) < _TINY * len(done)
 
     def drain(self) -> list[m.Message]:
         """What to send now. Heartbeats among it should overtake everything that is queued."""

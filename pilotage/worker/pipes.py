@@ -9,7 +9,6 @@ the bell is rung. A job that printed is reported only with the agent's leave to 
 output is put down to the next job.
 """
 
-import contextlib
 import marshal
 import os
 import select
@@ -97,8 +96,10 @@ class Line:
         data = frame(report)
         with self._lock:
             while True:
-                with contextlib.suppress(BlockingIOError):
+                try:  # noqa: SIM105  (`suppress` costs as much as the write.)
                     data = data[os.write(self._ends.reports, data) :]
+                except BlockingIOError:
+                    pass
                 self._unrung = True
                 if not data:
                     return

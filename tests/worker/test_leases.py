@@ -156,3 +156,16 @@ def test_a_guard_kills_at_the_deadline_but_freezes_for_ten_seconds_after_waking(
     awake, woken = Deadline(2, 0), Deadline(2, 0)
     assert [awake.check(now) for now in (1, 1.9, 2)] == [RUN, RUN, KILL]
     assert [woken.check(now) for now in range(50, 61)] == [FREEZE] * 10 + [KILL]
+
+
+def test_only_a_tiny_success_waits_for_company_and_only_while_more_work_is_queued():
+    def can_wait(outcome, queued):
+        worker = Worker()
+        worker.lease(*range(2 + queued))
+        worker.leases.finish(worker.start()[0], outcome)
+        return worker.leases.can_wait()
+
+    assert can_wait(Outcome(m.DONE, duration=100), queued=10)
+    assert not can_wait(Outcome(m.DONE, duration=100), queued=1)
+    assert not can_wait(Outcome(m.DONE, duration=10_000), queued=10)
+    assert not can_wait(Outcome(m.FAILED, duration=100), queued=10)
