@@ -51,12 +51,12 @@ class _Walk:
 
     def visit(self, value: Any) -> bytes:
         kind = type(value)
+        if seen := self._seen.get(id(value)):
+            return seen[1]
         if kind in ATOMS:
             if kind is bytes and len(value) > INLINE:
                 return _hash("bytes", hashlib.sha256(value).digest())
             return _hash("atom", value)
-        if seen := self._seen.get(id(value)):
-            return seen[1]
         self._seen[id(value)] = value, _hash("cycle", self._depth)
         self._depth += 1
         if kind is tuple or kind is list:
