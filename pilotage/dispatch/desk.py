@@ -63,13 +63,14 @@ class Desk:
 
     def from_client(self, peer: str, message: m.Message) -> None:
         core, state = self.core, self.core.state
-        if peer not in state.clients:
+        if isinstance(message, m.Heartbeat):
+            # Also after a goodbye, or a slow closing would be taken for a frozen dispatcher.
+            state.out.send(peer, message)
+        elif peer not in state.clients:
             return  # It has said goodbye.
-        if isinstance(message, m.Submit):
+        elif isinstance(message, m.Submit):
             known = self._current().by_keys([*message.keys, *_dependencies(message.extras)])
             core.submit(peer, message, known, self.definitions)
-        elif isinstance(message, m.Heartbeat):
-            state.out.send(peer, message)
         elif isinstance(message, m.Context | m.Spec):
             self.definitions.add(message, state.changes)
         elif isinstance(message, m.Join):

@@ -147,16 +147,20 @@ def test_jobs_go_on_starting_and_ending_while_the_controller_is_away(trial, slur
 
 @pytest.mark.slurm(MessageTimeout=3)
 def test_a_run_that_ends_while_the_controller_hangs_leaves_nothing_behind(trial, slurm):
+    trial.site(worker={"lease": "90s"})
     run = trial.start(trial.listed(2))
     trial.started(2)
 
     slurm.fault("pause-controller")
     trial.jobs.open()
-    run.finish(0)
+    assert "did not confirm" in run.finish(0)
     slurm.fault("resume-controller")
 
+    # The controller may take most of a minute to ask the node, which has nothing left to kill.
+    trial.wait(lambda: all(each.state == "COMPLETING" for each in slurm.squeue()), every=0.5)
+    trial.wait(lambda: not slurm.processes(), every=0.5)
     trial.jobs.assert_ran_once(range(2))
-    trial.wait(lambda: not slurm.squeue(), every=0.5)
+    assert trial.holder().epoch == 1
 
 
 def test_an_allocation_that_squeue_leaves_out_keeps_its_jobs(trial, slurm):

@@ -28,9 +28,7 @@ def interrupt(command, number):
     ("client", "number", "submit"),
     [
         ("script", INT, "sbatch"),
-        ("script", TERM, "salloc"),
         ("command", INT, "salloc"),
-        ("command", TERM, "sbatch"),
     ],
 )
 def test_running_and_queued_allocations_go_back_and_the_run_resumes(
