@@ -114,6 +114,7 @@ def _spread(site: Site) -> list[str]:
         # No exec, and a trap: srun answers SIGTERM by killing its tasks, and so does the end of
         # this script. Either would rob the jobs of their grace period.
         "trap : TERM",
+        "export -n HOSTNAME",  # SLURM exports it, and every node would have the first one's name.
         f'{command} bash "$pilotage_folder/{SCRIPT}" node',
     ]
 

@@ -79,7 +79,7 @@ def test_the_stale_reports_of_a_healed_node_change_nothing(trial, slurm):
     init = f"[ $HOSTNAME = n1 ] || until [ -e {trial.folder}/during ]; do sleep 0.2; done"
     trial.site(allocation=allocation, worker=worker | {"init": init}, network=NO_MAIL)
     script = trial.start(slurm.script(source))
-    trial.started(2)
+    assert {each.node for each in trial.started(2)} == {"n1"}
 
     slurm.fault("cut", "n1")
     trial.jobs.open("during")
