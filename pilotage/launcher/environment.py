@@ -39,7 +39,8 @@ pilotage_place() {
 # HTCondor's TMPDIR ends with the job. /var/tmp may outlive it, but is safe only if the job runs
 # as its owner: under a slot's account, other people's jobs could put programs there.
 pilotage_unpack_lastingly() {
-    [[ ${_CONDOR_SCRATCH_DIR-} && ${TMPDIR-}/ == "$_CONDOR_SCRATCH_DIR"/* ]] &&
+    local scratch=${_CONDOR_SCRATCH_DIR-} tmp=${TMPDIR:-/tmp}
+    [[ $scratch && ($tmp/ == "$scratch"/* || $tmp -ef $scratch/tmp) ]] &&
         grep -qsxF "Owner = \\"$(id -un 2>/dev/null)\\"" "${_CONDOR_JOB_AD-}" &&
         pilotage_place /var/tmp 2>/dev/null &&
         pilotage_unpack "$pilotage_archive" "$pilotage_environment" 2>/dev/null &&
