@@ -146,3 +146,15 @@ def test_nodes_of_different_allocations_make_no_multi_node_job():
     assert story.most_at_once() == 2
     for attempt in story.promises.attempts:
         assert any(set(attempt.job.extra["nodes"]) < set(grant.nodes) for grant in story.grants())
+
+
+@pytest.mark.parametrize(("seconds", "nodes"), [(1e-5, 1), (0.01, 8)])
+def test_a_burst_of_jobs_is_spread_over_idle_workers_unless_they_are_tiny(seconds, nodes):
+    story = Story(nodes=8, cores=1)
+    story.finish(job("first", seconds, step="burst"))
+    story.run(10)
+    burst = many(100, "burst", seconds)
+
+    story.finish(*burst)
+
+    assert len({story.attempts(task)[0].node for task in burst}) == nodes

@@ -55,6 +55,7 @@ class _Pass:
         self.heap = [self._entry(lane) for lane in state.lanes.values()]
         heapify(self.heap)
         self.blocked: list[Shape] = []
+        self.many = len(self.heap) == 1 and self.heap[0][2].count > _MANY
         # Workers kept for a lane that does not fit yet: the lane, its level and its patience.
         self.kept: dict[Worker, tuple[Lane, int, int]] = {}
 
@@ -102,7 +103,7 @@ class _Pass:
             if worker in self.kept:
                 self.kept[worker][0].overtaken += shape.cores
             fit.refile(state, worker)
-        if lane.count >= _MANY and state.free and not (self.heap or self.blocked):
+        if self.many and lane.count and state.free:
             self._top_up(lane, group[0])
         return True
 

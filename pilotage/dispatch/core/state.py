@@ -89,6 +89,7 @@ class Worker:
     came: float
     heard: float
     deadline: float  # When its guard has surely killed its jobs.
+    overdue: float = 0.0  # When it will have missed too many heartbeats.
     connected: bool = False
     stopping: bool = False
     ends: float = NEVER

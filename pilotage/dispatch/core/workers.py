@@ -33,6 +33,7 @@ def enrol(state: State, hello: m.WorkerHello) -> Worker:
 
 def renew(state: State, worker: Worker) -> None:
     worker.heard = state.now
+    worker.overdue = state.now + _MISSED * m.heartbeat_interval(worker.hello.lease)
     worker.deadline = state.now + worker.hello.lease * _MARGIN
 
 
@@ -212,9 +213,16 @@ def _is_suspended(worker: Worker) -> bool:
 
 
 def on_tick(state: State) -> None:
-    for worker in list(state.workers.values()):
-        patience = _MISSED * m.heartbeat_interval(worker.hello.lease)
-        silent = state.now - worker.heard > patience
+    now = state.now
+    unwell = [  # Without a call for each, since there may be ten thousand.
+        worker
+        for worker in state.workers.values()
+        if now > worker.overdue
+        or not worker.connected
+        or (worker.allocation and worker.allocation.suspended)
+    ]
+    for worker in unwell:
+        silent = now > worker.overdue
         if _is_suspended(worker):
             renew(state, worker)
         elif worker.connected and silent:
