@@ -48,9 +48,9 @@ def test_a_worker_that_cannot_start_is_explained_after_one_allocation(slurm, wor
 
 
 def test_a_closed_port_is_named_and_files_are_used_instead(slurm):
-    rule = "table inet wall { chain out { type filter hook output priority 0; tcp dport 50123 drop; }; }"
+    chain = "chain out { type filter hook output priority 0; tcp dport 50123 drop; }"
     for node in slurm.nodes:
-        slurm.admin("nft", rule, host=node)
+        slurm.admin("nft", f"table inet wall {{ {chain}; }}", host=node)
     status, said = diagnosis(slurm, f'{SLURM}[network]\nports = "50123"')
     assert status == 0, said
     assert "messages travel through files" in said
