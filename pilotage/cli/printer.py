@@ -25,6 +25,8 @@ class Printer:
     def catch_up(self, job: Job) -> bool:
         """Print what is new, and say whether more may come."""
         self.last_job = max(self.last_job, job["id"])
+        if job["state"] == "done" and not job["printed"]:
+            return False  # Most jobs of a large run, and each look costs two queries.
         # If it had ended before either stream was read, both are complete.
         states = [self._copy(job, stream) for stream in (1, 2)]
         if states[0] in ("waiting", "running"):

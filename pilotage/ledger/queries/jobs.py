@@ -23,7 +23,8 @@ _JOBS = f"""
     SELECT jobs.id, lower(hex(key)) AS key, step, {SHOWN_STATE} AS state, jobs.attempt,
         coalesce(jobs.worker, outcomes.worker) AS worker, node, changed / 1e6 AS changed,
         start / 1e6 AS start, duration / 1e6 AS duration, peak, detail,
-        json_extract(extra, '$.name', '$.stamp') AS labels
+        json_extract(extra, '$.name', '$.stamp') AS labels,
+        EXISTS (SELECT 1 FROM output WHERE output.job = jobs.id) AS printed
     FROM jobs CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id
     LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled')
         AND outcomes.id = (SELECT max(id) FROM outcomes WHERE job = jobs.id)
@@ -35,7 +36,7 @@ def _finish(row: Any) -> Any:
     row.update(cause=detail.get("cause"), summary=detail.get("summary"))
     # Through JSON, since a name made from a file's may not be valid UTF-8.
     row["name"], row["stamp"] = from_json(row.pop("labels")) or (None, None)
-    row["outputs"] = detail.get("outputs", [])
+    row["outputs"], row["printed"] = detail.get("outputs", []), bool(row["printed"])
     return row
 
 

@@ -97,6 +97,7 @@ class Job(TypedDict):
     node: str | None
     changed: float
     stamp: str | None
+    printed: bool  # Whether any attempt has output.
     # From its last attempt, if the job is finished:
     start: float | None
     duration: float | None
