@@ -45,7 +45,8 @@ class _Probe(threading.Thread):
 def crowd(n: int) -> Result:
     """The same 4 MB dict for each job, on workers that share no files."""
     pool = executor(
-        f"cores = 1\nmin = {_WORKERS}\nmax = {_WORKERS}\n[worker]\nshared_filesystem = false"
+        f"cores = 1\nmin = {_WORKERS}\nmax = {_WORKERS}\n[worker]\nshared_filesystem = false\n"
+        "init = 'export TMPDIR=$(mktemp -d)'"  # A cache for each, as on nodes of their own.
     )
     pool.submit(task, 0, 0, None).result()
     wait_until(lambda: len(pool.status()["workers"]) == _WORKERS, every=0.5)
@@ -66,7 +67,7 @@ def crowd(n: int) -> Result:
         "lost": len(workers - kept) + repeated,
         "copies_per_node": sent / len(pickle.dumps(payload)) / _WORKERS,
         "slowest_echo_s": probe.slowest,
-        "early_mib": max(probe.memory[: 1 + len(probe.memory) // 10]) / MIB,
+        "kib_per_job": (max(probe.memory) - probe.memory[0]) / n / 1024,
         "peak_mib": max(probe.memory) / MIB,
     }
 

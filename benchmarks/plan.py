@@ -7,7 +7,7 @@ class Group(NamedTuple):
     seconds: int  # For one round, on two idle cores, with every peer installed.
     # A peer and its workloads for `compare.py`, or "solo" and one for `solo.py`.
     starts: list[str]
-    once: bool = False  # It passes or fails, or mostly sleeps, so one round is enough.
+    once: bool = False  # It passes or fails, mostly sleeps, or takes its own median.
 
 
 GROUPS = {
@@ -42,7 +42,7 @@ GROUPS = {
         ],
     ),
     "backlog": Group(30, ["solo backlog"]),
-    "swarm": Group(35, ["solo swarm"]),
+    "swarm": Group(60, ["solo swarm"], once=True),
     "growth": Group(12, ["solo growth"]),
     "mixed": Group(16, ["solo mixed"]),
     "crowd": Group(70, ["solo crowd"], once=True),

@@ -12,6 +12,7 @@ import ssl
 import threading
 import time
 from collections import deque
+from statistics import median
 from typing import Any
 
 import pilotage
@@ -24,7 +25,8 @@ from pilotage.wire.layout import Layout
 
 _LEASE = 900.0  # The default.
 _INTERVAL = m.heartbeat_interval(_LEASE)
-_JOBS = 100_000
+_JOBS = 40_000
+_ROUNDS = 3
 _DURATION = 10  # Microseconds: about what a real worker reports for a call that does nothing.
 _RESULT = pickle.dumps(1)
 
@@ -114,7 +116,7 @@ def _simulate(n: int, counts: Any) -> None:
 
 
 def swarm(n: int) -> Result:
-    """The rate of calls on ten workers, and then on `n`."""
+    """The rate of calls on ten workers, and then on `n`. Joining is slow, so it is done once."""
     spawning = multiprocessing.get_context("spawn")
     counts = spawning.RawValue(_Counts)
     pool = executor("cores = 1\nmax = 0")
@@ -131,8 +133,8 @@ def swarm(n: int) -> Result:
         figures[f"{name}_join_s"] = timed(wait_until, lambda: counts.welcomed == counts.wanted)
         calls(1000)
         cpu = sum(held.cpu_times()[:2])
-        figures[f"{name}_per_s"] = _JOBS / timed(calls, _JOBS)
-        figures[f"{name}_cpu_us"] = (sum(held.cpu_times()[:2]) - cpu) / _JOBS * 1e6
+        figures[f"{name}_per_s"] = median(_JOBS / timed(calls, _JOBS) for _ in range(_ROUNDS))
+        figures[f"{name}_cpu_us"] = (sum(held.cpu_times()[:2]) - cpu) / (_ROUNDS * _JOBS) * 1e6
     wait_until(lambda: counts.echoed + counts.expired >= n)
     with pilotage.open("run") as run:
         connected = sum(worker["state"] == "connected" for worker in run.status()["workers"])
