@@ -35,7 +35,7 @@ GROUPS = {
         ],
     ),
     "shared-arg": Group(
-        28,
+        20,
         [
             *("pilotage shared-arg:300", "ray shared-arg:300"),
             *("pilotage-unshared shared-arg:100", "pilotage-unshared shared-arg:1000"),
@@ -44,9 +44,9 @@ GROUPS = {
     "backlog": Group(30, ["solo backlog"]),
     "swarm": Group(60, ["solo swarm"], once=True),
     "growth": Group(12, ["solo growth"]),
-    "mixed": Group(16, ["solo mixed"]),
-    "crowd": Group(70, ["solo crowd"], once=True),
-    "large": Group(30, ["solo large"], once=True),
+    "mixed": Group(15, ["solo mixed"]),
+    "crowd": Group(40, ["solo crowd"], once=True),
+    "large": Group(60, ["solo large"], once=True),
     "walltime": Group(350, ["solo walltime"], once=True),
     "polls": Group(330, ["solo polls"], once=True),
 }
