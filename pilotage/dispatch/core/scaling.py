@@ -97,7 +97,8 @@ def _scale(state: State, site: Supplier, waiting: list[Lane]) -> None:
     least = limits.min if site.active and attended else 0
     demand = _demand(site, waiting)
     live = sites.live(site)
-    kept = sum(allocation.state != "closing" for allocation in live)
+    # Queued ones do not count, or nodes would be given up for ones that may never come.
+    kept = sum(allocation.state == "running" for allocation in live)
     for allocation in live:
         if allocation.state == "running" and not allocation.suspended:
             _release_if_unused(state, allocation, waiting, spare=kept > least)
