@@ -89,12 +89,12 @@ class Delivery:
     def tick(self, now: float) -> None:
         """Where files are shared, results go to the spool as they come, while nobody listens."""
         leases = self._leases
-        if self.writing or self._files is not None or now < self._due:
+        if self.writing or self._files is not None:
             return
         if leases.welcomed and not self._created:
             self._created = True
             self._write([], [], (), None)
-        elif not leases.welcomed:
+        elif not leases.welcomed and now >= self._due:
             self._due = now + _GATHER
             outputs, jobs = leases.unspooled()
             if jobs or (self._obituaries and not leases.epoch):
