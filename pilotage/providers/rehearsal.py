@@ -34,7 +34,7 @@ def rehearse(site: Site, request: Request) -> Busy | Rejected | None:
 
 def _check_partition(site: Site) -> Busy | Rejected | None:
     """`--test-only` passes a partition that is down, and a time that it will never allow."""
-    partitions, named = survey.take("slurm").partitions, site.slurm.partition
+    partitions, named = survey.take("slurm").partitions, asking.partition(site)
     others = ", ".join(p.name for p in partitions if p.state == "up")
     for partition in partitions:
         if partition.name != named if named else not partition.default or site.slurm.qos:
@@ -42,7 +42,7 @@ def _check_partition(site: Site) -> Busy | Rejected | None:
         if partition.state != "up":
             return Rejected(
                 f'The partition "{partition.name}" is {partition.state}. These are up: {others}.',
-                "slurm.partition",
+                "slurm.partition" if named == site.slurm.partition else "slurm.options",
             )
         asked, limit = site.allocation.walltime, partition.walltime
         if asked and limit and asked > limit and not site.slurm.qos:  # A QOS may lift it.

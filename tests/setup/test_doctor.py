@@ -21,6 +21,7 @@ def test_wrong_requests_are_found_before_anything_is_submitted(slurm):
         ('[slurm]\naccount = "other"', "Invalid account", "slurm.account"),
         ('[slurm]\npartition = "mian"', "invalid partition", "slurm.partition"),
         ('[slurm]\npartition = "down"', '"down" is down', "slurm.partition"),
+        ('[slurm]\noptions = ["-p", "down"]', '"down" is down', "slurm.options"),
         ('[slurm]\npartition = "short"\n[allocation]\nwalltime = "2h"', "allocation.walltime"),
         ('[allocation]\nmemory = "1TB"', "configuration is not available", "allocation"),
     ):

@@ -95,6 +95,12 @@ def clusters(site: Site) -> list[str]:
     return values[-1].split(",") if values else []
 
 
+def partition(site: Site) -> str | None:
+    """The one that is asked for. The site's own options come last on the command line, and win."""
+    values, _ = _take(site.slurm.options, "-p", "--partition")
+    return values[-1] if values else site.slurm.partition
+
+
 def excluded(site: Site, request: Request) -> list[str]:
     """The user's own exclusions, and the benched nodes that the user does not insist on."""
     own, _ = _take(site.slurm.options, "-x", "--exclude")

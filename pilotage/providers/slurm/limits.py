@@ -5,15 +5,13 @@ Too long a walltime is queued as PartitionConfig until the scheduler's next pass
 
 from pilotage.providers.commands import Reply
 from pilotage.providers.outcomes import Rejected
-from pilotage.providers.slurm import replies
+from pilotage.providers.slurm import asking, replies
 from pilotage.site import Site
 
 
 def blame(site: Site, rejected: Rejected, partitions: Reply) -> Rejected:
     """`partitions` answers `asking.partitions`. Without a clear culprit, nothing changes."""
-    named, asked = site.slurm.partition, site.allocation
-    if any(word.startswith(("-p", "--partition")) for word in site.slurm.options):
-        return rejected
+    named, asked = asking.partition(site), site.allocation
     rows = [
         row
         for row in replies.marked(partitions.stdout, 4)
