@@ -15,11 +15,11 @@ BROKEN_ON_N1 = """
     site, run = os.path.abspath("site.toml"), os.path.abspath("run")
     os.chdir("project/work")
     with pilotage.Executor(site, run=run, setup=setup if broken == "setup" else None) as pool:
-        gates = [None] * 4 + ["gate"] * 12
+        gates = ["first"] * 4 + ["gate"] * 12
         if broken == "setup":
             futures = [pool.submit(executions.execute, *job) for job in enumerate(gates)]
         else:
-            futures = [pool.shell(f"./job {n} {gate or ''}") for n, gate in enumerate(gates)]
+            futures = [pool.shell(f"./job {n} {gate}") for n, gate in enumerate(gates)]
         for future in futures:
             future.result()
 """
@@ -38,6 +38,10 @@ def test_a_black_hole_is_benched_and_excluded_and_loses_no_job(trial, slurm, bro
         slurm.admin("nsenter", "--mount", "--target", slurmd, "sh", "-c", hide, hidden)
 
     script = trial.start([*slurm.script(BROKEN_ON_N1), broken])
+    trial.started(1)
+    # A node is benched once a job that failed there has succeeded elsewhere.
+    trial.wait(lambda: any(each["node"] == "n1" for each in trial.recorded("attempts")), every=0.5)
+    trial.jobs.open("first")
     trial.wait(lambda: {each.node for each in trial.jobs.all()} == {"n2", "n3"})
     trial.jobs.open()
 

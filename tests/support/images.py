@@ -1,5 +1,6 @@
 """A container image made from this machine's own programs, so that no registry is needed."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -47,5 +48,7 @@ def build(image):
     root = image.with_suffix("")
     tree(root)
     quickly = "--mksquashfs-args=-noI -noD -noF"
-    subprocess.run([apptainer(), "-q", "build", quickly, image, root], check=True)
+    # conda-forge puts mksquashfs beside it.
+    environment = os.environ | {"PATH": f"{os.environ['PATH']}:{apptainer().parent}"}
+    subprocess.run([apptainer(), "-q", "build", quickly, image, root], check=True, env=environment)
     shutil.rmtree(root)
