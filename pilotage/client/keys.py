@@ -5,10 +5,10 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from pilotage.client.fingerprint import fingerprint
+from pilotage.wire.sandbox import leads_to
 
 _PARTS_KEPT = 256
 
@@ -125,12 +125,4 @@ class Files:
 
 def _within(path: str, pattern: str) -> bool:
     """Whether the pattern matches the path, or a folder that holds it."""
-    return _match(path.split(os.sep), pattern.split(os.sep))
-
-
-def _match(names: list[str], patterns: list[str]) -> bool:
-    if not patterns:
-        return True
-    if patterns[0] == "**":
-        return any(_match(names[at:], patterns[1:]) for at in range(len(names) + 1))
-    return bool(names) and fnmatchcase(names[0], patterns[0]) and _match(names[1:], patterns[1:])
+    return leads_to(pattern.split(os.sep), path.split(os.sep))

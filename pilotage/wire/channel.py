@@ -38,22 +38,13 @@ class Channel(Protocol):
     def close(self) -> None: ...
 
 
-class TlsChannel:
-    """A channel over a socket whose TLS handshake is done."""
+class Buffered:
+    """The frames that a channel has yet to write."""
 
-    def __init__(self, connection: ssl.SSLSocket) -> None:
-        connection.setblocking(False)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    def __init__(self) -> None:
         self.backlog = 0
-        self._socket = connection
-        self._decoder = Decoder()
         self._queue: deque[bytes] = deque()
         self._leaving = memoryview(b"")
-        self._ended: Optional[str] = None
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
 
     def send(self, message: Message, *, urgent: bool = False) -> None:
         frame = encode(message)
@@ -62,6 +53,22 @@ class TlsChannel:
             self._queue.appendleft(frame)
         else:
             self._queue.append(frame)
+
+
+class TlsChannel(Buffered):
+    """A channel over a socket whose TLS handshake is done."""
+
+    def __init__(self, connection: ssl.SSLSocket) -> None:
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        super().__init__()
+        self._socket = connection
+        self._decoder = Decoder()
+        self._ended: Optional[str] = None
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def flush(self) -> bool:
         written = 0

@@ -13,12 +13,11 @@ import os
 import shutil
 import struct
 import zlib
-from collections import deque
 from time import monotonic
 from typing import Optional
 
-from pilotage.wire.channel import Channel, Closed
-from pilotage.wire.frames import Decoder, FrameError, encode
+from pilotage.wire.channel import Buffered, Channel, Closed
+from pilotage.wire.frames import Decoder, FrameError
 from pilotage.wire.layout import Layout
 from pilotage.wire.messages import Message
 
@@ -95,9 +94,9 @@ class Listener:
             channel.close()
 
 
-class _Mailbox:
+class _Mailbox(Buffered):
     def __init__(self, folder: str, *, reads: str, writes: str, seen: bool) -> None:
-        self.backlog = 0
+        super().__init__()
         self.closed_at: Optional[float] = None
         self._folder = folder
         self._reads, self._writes = reads, writes
@@ -105,22 +104,12 @@ class _Mailbox:
         self._read = self._written = 0  # Counts of letters.
         self._unread = 0  # How many of ours the other side has yet to remove, at most.
         self._decoder = Decoder()
-        self._queue: deque[bytes] = deque()
-        self._leaving = memoryview(b"")
         self._ended: Optional[str] = None
         self._active = monotonic()
         self._looked = self._wrote = float("-inf")
 
     def fileno(self) -> int:
         return -1
-
-    def send(self, message: Message, *, urgent: bool = False) -> None:
-        frame = encode(message)
-        self.backlog += len(frame)
-        if urgent:
-            self._queue.appendleft(frame)
-        else:
-            self._queue.append(frame)
 
     def flush(self) -> bool:
         if self._ended is not None:

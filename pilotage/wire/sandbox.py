@@ -104,16 +104,17 @@ def _walk(root: str, path: str, skip: str, above: tuple[str, ...]) -> Iterator[t
 
 def allows(pattern: str, path: str) -> bool:
     """Whether the pattern names this path, or a directory above it."""
-    return _fits(parts(pattern), parts(path))
+    return leads_to(parts(pattern), parts(path))
 
 
-def _fits(pattern: list[str], names: list[str]) -> bool:
+def leads_to(pattern: list[str], names: list[str]) -> bool:
+    """The same, for a pattern and a path that are split at their slashes."""
     if not pattern:
         return True
     if pattern[0] == "**":
-        return any(_fits(pattern[1:], names[start:]) for start in range(len(names) + 1))
+        return any(leads_to(pattern[1:], names[start:]) for start in range(len(names) + 1))
     return (
         bool(names)
         and (names[0] == pattern[0] or fnmatchcase(names[0], pattern[0]))
-        and _fits(pattern[1:], names[1:])
+        and leads_to(pattern[1:], names[1:])
     )

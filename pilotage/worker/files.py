@@ -6,7 +6,6 @@ have to say comes out of `poll`.
 
 import contextlib
 import os
-import queue
 import tempfile
 import threading
 from collections import deque
@@ -32,6 +31,7 @@ from pilotage.wire.sandbox import Refused
 from pilotage.worker import scratch
 from pilotage.worker.cache import Cache, remove_tree
 from pilotage.worker.scratch import Parcel
+from pilotage.worker.threads import Threads
 from pilotage.worker.transfer import Abandoned, Switchboard, Transfer, Unavailable, uploads
 
 _THREADS = 4  # For each direction, so that results never wait behind inputs.
@@ -70,32 +70,6 @@ class Collected(NamedTuple):
 Event = Union[Message, Staged, Collected]
 
 
-class _Pool:
-    """Threads that start when they are needed, and never keep the worker from exiting."""
-
-    def __init__(self, size: int) -> None:
-        self._unstarted = size
-        self._tasks: queue.SimpleQueue[Optional[Callable[[], None]]] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
-
-    def run(self, task: Callable[[], None]) -> None:
-        self._tasks.put(task)
-        if self._unstarted:
-            self._unstarted -= 1
-            self._threads.append(threading.Thread(target=self._serve, daemon=True))
-            self._threads[-1].start()
-
-    def _serve(self) -> None:
-        for task in iter(self._tasks.get, None):
-            task()
-
-    def close(self) -> None:
-        for _ in self._threads:
-            self._tasks.put(None)
-        for thread in self._threads:
-            thread.join(0.5)
-
-
 class _Lease:
     """While `busy`, a thread has the use of it."""
 
@@ -129,7 +103,7 @@ class Files:
         os.set_blocking(self._waker, False)
         self._waking = threading.Lock()
         self._switchboard = Switchboard(partial(self._post, None))
-        self._inward, self._outward, self._chores = _Pool(_THREADS), _Pool(_THREADS), _Pool(1)
+        self._inward, self._outward, self._chores = Threads(_THREADS), Threads(_THREADS), Threads(1)
         self._chores.run(self._sweep)
 
     def fileno(self) -> int:
@@ -234,15 +208,15 @@ class Files:
         for lease in self._leases.values():
             if lease.transfer is not None:
                 lease.transfer.abandon()
-        for pool in (self._inward, self._outward, self._chores):
-            pool.close()
+        for threads in (self._inward, self._outward, self._chores):
+            threads.close()
         self._cache.close()
         with self._waking:
             os.close(self._wakeful)
             os.close(self._waker)
             self._waker = -1
 
-    def _start(self, pool: _Pool, lease: _Lease, work: Callable[[Transfer], Event]) -> None:
+    def _start(self, threads: Threads, lease: _Lease, work: Callable[[Transfer], Event]) -> None:
         transfer = lease.transfer = Transfer(self._switchboard, self._cache)
         lease.busy = True
 
@@ -253,7 +227,7 @@ class Files:
                 event = work(transfer)
             self._post(lease, event)
 
-        pool.run(task)
+        threads.run(task)
 
     def _upload(self, lease: _Lease) -> None:
         lease.again = False
