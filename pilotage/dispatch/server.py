@@ -12,6 +12,7 @@ from pilotage.dispatch.core.instructions import Errand, HangUp, ReadSpool
 from pilotage.dispatch.desk import Desk
 from pilotage.dispatch.door import Door
 from pilotage.dispatch.loop import Loop
+from pilotage.dispatch.pacing import Pacer
 from pilotage.dispatch.reports import Reports
 from pilotage.dispatch.schedulers import Schedulers
 from pilotage.ledger.directory import Run
@@ -42,6 +43,7 @@ class Server:
         self.loop, self._layout, self._core = Loop(), run.layout, core
         self._desk = Desk(core, hold.open_ledger(), hold.held, self)
         self._reports = Reports(run.layout, self._desk, self.loop)
+        self._pacer = Pacer()
         self._schedulers = Schedulers(run, core, self.loop)
         self._door = Door(self.loop, tls.server_context(run.layout), self._admit)
         self._mail = mailbox.Listener(run.layout, hold.epoch)
@@ -66,6 +68,7 @@ class Server:
             if state.closed:
                 return
             self._flush()
+            self._pacer.serve()
             timeout = self._core.next_wake() - time.monotonic()
             if self._polled:
                 timeout = min(timeout, mailbox.POLL)
@@ -118,7 +121,10 @@ class Server:
         for message in messages:
             if link.closed:
                 return
-            if link.is_worker:
+            if link.is_worker and type(message) is m.Fetch:
+                read = partial(self._reports.receive, link.peer, message)
+                self._pacer.add(link.channel, read, reply)
+            elif link.is_worker:
                 self._reports.receive(link.peer, message, reply)
             elif link.peer:
                 self._desk.from_client(link.peer, message)
@@ -150,6 +156,7 @@ class Server:
         self._polled.discard(link)
         self._unflushed.discard(link)
         self._lingering.discard(link)
+        self._pacer.forget(link.channel)
         self.loop.unwatch(link.channel.fileno())
         link.channel.close()
 

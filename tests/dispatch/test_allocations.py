@@ -132,10 +132,10 @@ def test_idle_allocations_go_back_down_to_min():
     assert (before, len(story.scheduler.live()), len(story.grants())) == (3, 1, 3)
 
 
-@pytest.mark.parametrize("idle", [10.02, 10.1, 10.2])  # With one, all fall due at the same tick.
+@pytest.mark.parametrize("idle", [10.0, 10.1, 10.2])  # With one, all fall due at the same tick.
 def test_min_keeps_a_running_allocation_rather_than_a_queued_one(idle):
     story = Story(min=1, max=3, idle=idle)
-    story.submit(*many(2, "long", 5), *many(10, "short", 0.001))
+    story.submit(*many(2, "long", 5.1), *many(10, "short", 0.001))
     story.wait_for(story.grants)
     story.scheduler.queue_wait = 1000
     story.finish()
