@@ -55,9 +55,12 @@ def crowd(n: int) -> Result:
     probe = _Probe()
     probe.start()
     sent = psutil.net_io_counters().bytes_sent
-    # The pause makes the jobs long enough to spread over all the workers.
-    values = results([pool.submit(task, i, 0.1, payload) for i in range(n)])
-    check(values == list(range(1, n + 1)) and probe.is_alive())
+    peaks = []
+    for count in (n // 10, n):  # Sending the dict costs memory once, in the first round.
+        # The pause makes the jobs long enough to spread over all the workers.
+        values = results([pool.submit(task, i, 0.1, payload) for i in range(count)])
+        check(values == list(range(1, count + 1)) and probe.is_alive())
+        peaks.append(max(probe.memory))
     sent = psutil.net_io_counters().bytes_sent - sent
     kept = {worker["id"] for worker in pool.status()["workers"] if worker["state"] == "connected"}
     with pilotage.open("run") as run:
@@ -67,8 +70,8 @@ def crowd(n: int) -> Result:
         "lost": len(workers - kept) + repeated,
         "copies_per_node": sent / len(pickle.dumps(payload)) / _WORKERS,
         "slowest_echo_s": probe.slowest,
-        "kib_per_job": (max(probe.memory) - probe.memory[0]) / n / 1024,
-        "peak_mib": max(probe.memory) / MIB,
+        "kib_per_job": (peaks[1] - peaks[0]) / n / 1024,
+        "peak_mib": peaks[1] / MIB,
     }
 
 

@@ -72,7 +72,9 @@ def _against_peers(of: Medians) -> Iterator[Row]:
         yield work, figure, (of(work, name) - syncs * sync) / best, "≤", 1
     peer, best = of.best("short", "utilisation", max)
     yield "short", "use", of("short", "utilisation"), "≥", 0.9
-    yield "short", f"use ÷ the best peer's ({peer})", of("short", "utilisation") / best, ">", 1
+    use = of("short", "utilisation")
+    yield "short", f"use ÷ the best networked peer's ({peer})", use / best, ">", 1
+    yield "short", "use ÷ `ProcessPoolExecutor`'s", use / of("short", "utilisation", "pool"), ">", 1
     peer, best = of.best("cold", "cold_s", min, without="taskvine")
     cold = of("cold", "cold_s")
     yield "cold", f"time ÷ the best peer's but TaskVine's ({peer})", cold / best, "<", 1
@@ -91,16 +93,20 @@ def _data(of: Medians) -> Iterator[Row]:
     yield "crowd", "copies on the wire for each node", of("crowd", "copies_per_node"), "<", 3
     yield "crowd", "workers lost, and jobs repeated", of("crowd", "lost"), "≤", 0
     yield "crowd", "slowest heartbeat echo, s", of("crowd", "slowest_echo_s"), "<", 10
-    yield "crowd", "peak memory, KiB more a job", of("crowd", "kib_per_job"), "≤", _FLAT
+    figure = f"peak memory ({number(of('crowd', 'peak_mib'))} MiB), KiB more a job after 1,000"
+    yield "crowd", figure, of("crowd", "kib_per_job"), "≤", _FLAT
     times = " and ".join(number(of("large", name)) for name in ("argument_s", "result_s"))
     figure = f"copies in the script of a 3 GB argument and result ({times} s)"
     yield "large", figure, of("large", "script_copies"), "<", 1.5
 
 
 def _alone(of: Medians) -> Iterator[Row]:
-    sizes = [of("backlog", f"{part}_bytes") for part in ("script", "dispatcher", "future")]
-    figure = "bytes a job: script {} + dispatcher {} less a standard `Future` {}"
-    yield "backlog", figure.format(*map(number, sizes)), sizes[0] + sizes[1] - sizes[2], "<", 500
+    script, held, future = (of("backlog", f"{p}_bytes") for p in ("script", "dispatcher", "future"))
+    figure = (
+        f"bytes a job, beyond a standard `Future`'s {number(future)} "
+        f"(the script takes {number(script)} with its future)"
+    )
+    yield "backlog", figure, held + max(0, script - future), "<", 500
     yield "backlog", "`status`, s", of("backlog", "status_s"), "≤", 1
     yield "backlog", "`status` without a dispatcher, s", of("backlog", "idle_status_s"), "≤", 1
     yield "backlog", "`resubmit` after `kill -9`, s", of("backlog", "resume_s"), "≤", 10
