@@ -80,6 +80,12 @@ def test_placeholders_and_globs_that_stay_text_get_a_warning():
     assert not list(doubts(parse("/p.toml", STEP + 'outputs = ["${stem}.bam"]')))
 
 
+@pytest.mark.parametrize(("glob", "warnings"), [("samples.csv", 1), ("*.csv", 0)])
+def test_a_sheet_given_as_a_glob_gets_a_warning(glob, warnings):
+    said = list(doubts(parse("/p.toml", f'steps.a = {{run = "true", foreach = "{glob}"}}')))
+    assert ['{csv = "samples.csv"}' in warning for warning in said] == [True] * warnings
+
+
 def test_a_python_script_is_not_run_line_by_line():
     with pytest.raises(DataError, match="Run it with python"):
         parse("/s.py", "import pilotage\n")

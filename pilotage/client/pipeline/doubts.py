@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from pilotage.client.pipeline.model import CommandList, Pipeline, Values
+from pilotage.client.pipeline.model import CommandList, Glob, Pipeline, Values
 
 # These change only their own shell, so alone on a line they are part of a script.
 _SETS_UP = re.compile(
     r"(cd|export|module (load|add)|conda activate) [^;&|\n]*|[A-Za-z_]\w*=[^\s;&|]*"
 )
+_ONE_SHEET = re.compile(r"[^*?\[]*\.[ct]sv", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
 
@@ -33,4 +34,9 @@ def doubts(pipeline: Pipeline) -> Iterator[str]:
             yield (
                 f'{pipeline.path}: steps.{step.name}.foreach: "{value}" is not expanded in a list. '
                 f'For one job a file, write foreach = "{value}".'
+            )
+        if isinstance(step.foreach, Glob) and _ONE_SHEET.fullmatch(path := step.foreach.pattern):
+            yield (
+                f'{pipeline.path}: steps.{step.name}.foreach: "{path}" makes one job for the whole '
+                f'file. For one job a row, write foreach = {{csv = "{path}"}}.'
             )
