@@ -32,3 +32,8 @@ Sites = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def unwritable(path: str, error: OSError) -> typer.BadParameter:
+    problem = f"cannot write {path}: {error.strerror}. Name another file with -o."
+    return typer.BadParameter(problem)

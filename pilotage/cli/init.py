@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pilotage.cli.arguments import unwritable
 from pilotage.cli.terminal import command, show, table, tell
 from pilotage.wire.errors import SiteError
 
@@ -56,8 +57,11 @@ def init(
     head = ["# A site file for Pilotage. `pilotage doctor --site FILE` tries it out."]
     setup = _line("init", None, "module load python", "runs on each node before the worker")
     text = [*head, f'provider = "{provider}"', "", *lines, "", "[worker]", setup, ""]
-    with open(output, "w", encoding="utf-8") as file:
-        file.write("\n".join(text))
+    try:
+        with open(output, "w", encoding="utf-8") as file:
+            file.write("\n".join(text))
+    except OSError as error:
+        raise unwritable(output, error) from None
     show([f"Wrote {output}. Try it with: {command('doctor', '--site', output)}"])
 
 

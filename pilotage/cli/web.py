@@ -5,11 +5,12 @@ import os
 import secrets
 import socket
 import sys
-from typing import Annotated
+from contextlib import nullcontext
+from typing import Annotated, TextIO
 
 import typer
 
-from pilotage.cli.arguments import RunPath
+from pilotage.cli.arguments import RunPath, unwritable
 from pilotage.cli.terminal import show, tell
 from pilotage.wire.errors import PilotageError
 
@@ -32,20 +33,28 @@ def report(
 
     if as_csv and as_json:
         raise typer.BadParameter("give --csv or --json, not both")
+    export = reports.write_csv if as_csv else reports.write_json if as_json else None
+    suffix = os.path.splitext(output or "")[1].lower()
+    if not export and suffix in (".csv", ".json"):
+        raise typer.BadParameter(f"{output} would hold HTML. Add --{suffix[1:]}.", param_hint="-o")
     layout = directory.find(run).layout
+    path = output or ("-" if export else os.path.join(run, "report.html"))
     with Reader(layout) as reader:
-        export = reports.write_csv if as_csv else reports.write_json if as_json else None
-        if export and output is None:
-            export(reader, sys.stdout)
-            return
         page = "" if export else reports.html(reader, layout.root)
-        path = output or os.path.join(run, "report.html")
-        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        with nullcontext(sys.stdout) if path == "-" else _create(path) as file:
             if export:
                 export(reader, file)
             else:
                 file.write(page)
-    show([path])
+    if path != "-":
+        show([path])
+
+
+def _create(path: str) -> TextIO:
+    try:
+        return open(path, "w", encoding="utf-8", errors="backslashreplace", newline="")
+    except OSError as error:
+        raise unwritable(path, error) from None
 
 
 def web(

@@ -70,7 +70,7 @@ def queue_wait(allocation: Allocation, now: float) -> float:
 def seconds(value: float | None) -> str:
     if value is None:
         return ""
-    if value < 1:
+    if value < 0.9995:  # Any more would be rounded to "1e+03 ms".
         return f"{value * 1000:.3g} ms"
     if value < 120:
         return f"{value:.3g} s"

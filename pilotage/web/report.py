@@ -35,6 +35,9 @@ _COLUMNS = (
 def html(reader: Reader, root: str) -> str:
     steps, usage = reader.query("steps"), figures.by_step(reader.items("usage"))
     allocations, workers = list(reader.items("allocations")), list(reader.items("workers"))
+    # A step's own mean covers only the run's latest attempts.
+    means = {each["step"]: each["seconds"] / each["done"] for each in usage if each["done"]}
+    steps = [step | {"duration": means.get(step["step"])} for step in steps]
     live = reader.dispatcher() is not None
     latest = reader.query("attempts", backwards=True, limit=1)["items"]
     end = latest[0]["start"] + latest[0]["duration"] if latest and not live else time.time()

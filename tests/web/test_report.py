@@ -46,3 +46,15 @@ def test_the_report_and_the_exports_keep_users_text_as_text(finished):
     assert "=1+1" in [job["name"] for job in jobs]
     exported = finished.pilotage("report", "run", "--csv", check=True).stdout
     assert "'=1+1" in [row["name"] for row in csv.DictReader(io.StringIO(exported))]
+
+
+def test_a_wrong_output_is_wrong_usage_and_a_dash_is_standard_output(finished):
+    for output, fix in (("jobs.csv", "Add --csv"), ("absent/r.html", "another file with -o")):
+        refused = finished.pilotage("report", "run", "-o", output)
+        assert refused.returncode == 2
+        assert fix in refused.stderr
+    assert finished.pilotage("report", "run", "-o", "-").stdout.startswith("<!doctype html>")
+
+
+def test_almost_a_second_is_not_written_with_an_exponent():
+    assert figures.seconds(0.9999) == "1 s"
