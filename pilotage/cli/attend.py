@@ -68,8 +68,13 @@ def attend(work: Work, *, last: bool = True) -> int:
         tell("Interrupted. Stopping the jobs and giving the allocations back.")
         code, lines = int(interruption.code or 0), ["To carry on:", _carry_on(work, driver)]
     except PilotageError as error:
-        code, lines = error.exit_code, [str(error)]
-        if code == 78:
+        # The session's own errors end with advice that is meant for scripts.
+        halted = session.halt and session.halt.exit_code == error.exit_code and session.halt.text
+        code, lines = error.exit_code, [halted or str(error)]
+        if code == 75 and os.path.isdir(root) and not os.access(root, os.W_OK):
+            code = DataError.exit_code  # No waiting mends this.
+            lines.append("A run needs a directory that you own and can write to.")
+        elif code == 78:
             lines += ["Once that is fixed, carry on with:", _carry_on(work, driver)]
         elif code == 75 and last:
             lines += ["Nothing is lost. To carry on:", _carry_on(work, driver)]

@@ -12,13 +12,17 @@ from pilotage.client.pipeline import source
 from pilotage.client.session import Session, error_for
 from pilotage.client.starter import Contender, log_tail
 from pilotage.ledger.directory import Run
+from pilotage.ledger.errors import storage_error
 from pilotage.wire.errors import Tempfail
 from pilotage.wire.messages import Halt
 
 
 def start_dispatcher(run: Run, sites: list[str], *, stay: bool) -> bool:
     """Whether a new one holds the run. If not, another is alive."""
-    contender = Contender(run.layout, sites, stay=stay)
+    try:
+        contender = Contender(run.layout, sites, stay=stay)
+    except OSError as error:
+        raise storage_error("start a dispatcher for", run.layout.root, error) from error
     contender.answered.wait()
     if contender.answer == "error":
         raise error_for(Halt(contender.exit_code, contender.error))

@@ -91,6 +91,11 @@ def resubmit(
                 )
         planner = Planner(pipeline, opened.layout.root) if pipeline else None
         if planner:
+            if not os.path.isdir(planner.directory):
+                raise DataError(
+                    f"The jobs of {opened.layout.root} ran in {planner.directory}, which is gone. "
+                    f"If it has moved, use `{command('run')} FILE` in its new place."
+                )
             if source.was_edited(planner.pipeline):
                 tell(f"{planner.pipeline.path} has been edited. `run` would use the new version.")
             planner.check()

@@ -188,7 +188,8 @@ def _network(
 
 
 def _files(config: Site, worker: Worker, root: str) -> Finding:
-    folder = Path(root).parent.parent
+    folder = Path(root).parent
+    folder = folder.parent if folder.name == ".pilotage" else folder
     if worker["shared"]:
         return Finding("ok", "files", f"the node shares {folder}")
     text = f"the node does not share {folder}, so jobs must declare their inputs and outputs"

@@ -153,6 +153,32 @@ def test_a_pipeline_cannot_take_over_the_run_of_another(local, other):
 
 
 @pytest.mark.slow
+def test_a_project_that_has_moved_keeps_its_finished_jobs(local):
+    local.write("old/p.toml", CHAIN)
+    local.write("old/source", "")
+    local.pilotage("run", "p.toml", cwd=local.folder / "old", check=True)
+    new = (local.folder / "old").rename(local.folder / "new")
+    refused = local.pilotage("resubmit", RUN, cwd=new)
+    assert refused.returncode == 65
+    assert "old, which is gone" in refused.stderr
+    assert "0 ran, 5 reused" in local.pilotage("run", "p.toml", cwd=new, check=True).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [f"resubmit {RUN}", f"cancel {RUN}", "run p.txt --detach"])
+def test_a_run_that_cannot_be_written_is_no_tempfail(local, command):
+    local.write("p.txt", "true")
+    local.pilotage("run", "p.txt", check=True)
+    read_only = ["unshare", "-rm", "sh", "-ec", f'mount --bind -o ro {RUN} {RUN}; "$@"', "-"]
+    if local.run(*read_only, "true").returncode:
+        pytest.skip("needs mount namespaces")
+    refused = local.run(*read_only, "pilotage", *command.split())
+    assert refused.returncode == 65
+    assert refused.stderr.endswith("a directory that you own and can write to.\n")
+    assert "Nothing is lost" not in refused.stderr
+
+
+@pytest.mark.slow
 def test_a_later_glob_that_matches_nothing_stops_only_its_step(local):
     local.write(
         "p.toml",
