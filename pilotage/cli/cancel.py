@@ -25,9 +25,11 @@ def cancel(
 
     opened = directory.find(run)
     with recorded.reading(run) as query:
-        named = (job for target in targets or () for job in recorded.select(query, target))
-        # Cancelling a failed job would hide its failure.
-        jobs = [job["id"] for job in named if job["state"] in ("waiting", "running")]
+        # Cancelling a failed job would hide its failure. Jobs go from waiting to running, so in
+        # this order one that starts meanwhile is not missed.
+        states = ("waiting", "running")
+        named = (job for each in targets or () for job in recorded.select(query, each, states))
+        jobs = sorted({job["id"] for job in named})
     with observing(opened) as session:
         count = session.cancel(jobs, everything=not targets, force=True)
         left = None if targets else wind_up(session)

@@ -21,33 +21,31 @@ def logs(
     ] = None,
 ) -> None:
     """Print what jobs wrote: their stdout on stdout, and their stderr on stderr."""
-    import itertools
     import time
 
-    from pilotage.cli import recorded
+    from pilotage.cli import recorded, rounds
     from pilotage.cli.printer import Printer
     from pilotage.cli.terminal import tell
 
     with recorded.reader(run) as reader:
-        jobs = recorded.select(reader.query, job) if job else reader.items("jobs")
-        first = list(itertools.islice(jobs, 2))
-        printer = Printer(reader.query, attempt, headings=len(first) != 1 or job is None)
-        unfinished = [each for each in itertools.chain(first, jobs) if printer.catch_up(each)]
-        grows = job is None or job in recorded.step_names(reader.query)
-        quiet = 0
-        while follow and (unfinished or (grows and quiet < 4)):
-            dispatched = reader.dispatcher() is not None
-            time.sleep(0.25 if dispatched else 0)
-            if grows:
-                unfinished += reader.items("jobs", step=job, after=printer.last_job)
-            running = {each["id"] for each in reader.items("jobs", state="running")}
-            waiting = {each["id"] for each in reader.items("jobs", state="waiting")} - running
-            unfinished = [e for e in unfinished if e["id"] in waiting or printer.catch_up(e)]
-            printer.last_job = max([printer.last_job, *(each["id"] for each in unfinished)])
-            quiet = 0 if unfinished else quiet + 1
+        query = reader.query
+        if job is None or recorded.is_step(query, job):
+            sizes = {row["step"]: sum(row["jobs"].values()) for row in query("steps")}
+            printer = Printer(query, attempt, headings=job is None or sizes.get(job) != 1)
+            looks = rounds.of_step(query, printer, job)
+        else:
+            jobs = list(recorded.select(query, job))
+            printer = Printer(query, attempt, headings=len(jobs) != 1)
+            looks = rounds.of_jobs(printer, jobs)
+        # Asked before each look: if there is no dispatcher, what that look finds is final.
+        dispatched, began = follow and reader.dispatcher() is not None, time.monotonic()
+        for unfinished in looks:
             if not dispatched:
-                if unfinished:
+                if follow and unfinished:
                     tell("The run has no dispatcher, so there is no more to follow.")
                 break
+            # The pause grows with the cost of a look, so that a huge run is not kept busy.
+            time.sleep(min(max(0.25, 3 * (time.monotonic() - began)), 5.0))
+            dispatched, began = reader.dispatcher() is not None, time.monotonic()
         if not printer.printed:
             tell("Nothing was printed.")

@@ -12,6 +12,7 @@ State = dict[str, Any]
 _STATES = ("waiting", "running", "done", "failed", "cancelled")
 _ALLOCATIONS = 10
 _BAR = 20
+_SHORTEST_BAR = 5
 
 
 def gather(reader: Reader) -> State:
@@ -55,18 +56,24 @@ def headline(state: State) -> str:
     return f"{line}; about {explain.span(left)} left" if left else line
 
 
-def lines(state: State, *, bars: bool = False) -> list[str]:
+def lines(state: State, unstarted: list[str], *, width: int = 0) -> list[str]:
+    """Each step gets a bar if `width` columns leave room for one."""
     dispatcher = state["dispatcher"]
-    rows = [["step", *_STATES, "mean", "left", ""]]
+    rows = [["step", *_STATES, "mean", "left"]]
     for step in state["steps"]:
         jobs, left = step["jobs"], _time_left(step) if dispatcher else None
-        full = _BAR * jobs["done"] // max(1, sum(jobs.values()))
         times = [explain.span(value) if value else "" for value in (step["duration"], left)]
-        bar = "━" * full + "·" * (_BAR - full) if bars else ""
-        rows.append([step["step"][:40], *(f"{jobs[name]:,}" for name in _STATES), *times, bar])
+        rows.append([step["step"][:40], *(f"{jobs[name]:,}" for name in _STATES), *times])
     if len(state["steps"]) != 1:
-        rows.append(["all", *(f"{state['jobs'][name]:,}" for name in _STATES), "", "", ""])
-    return [*table(rows), "", *_allocations(state["allocations"]), _dispatcher(state)]
+        rows.append(["all", *(f"{state['jobs'][name]:,}" for name in _STATES), "", ""])
+    steps = table(rows)
+    used = len(steps[0]) + 2
+    if (length := min(_BAR, width - used)) >= _SHORTEST_BAR:
+        for at, step in enumerate(state["steps"], 1):
+            full = length * step["jobs"]["done"] // max(1, sum(step["jobs"].values()))
+            steps[at] = steps[at].ljust(used) + "━" * full + "·" * (length - full)
+    steps += explain.not_started(unstarted)
+    return [*steps, "", *_allocations(state["allocations"]), _dispatcher(state, bool(unstarted))]
 
 
 def _allocations(allocations: list[State]) -> list[str]:
@@ -80,9 +87,11 @@ def _allocations(allocations: list[State]) -> list[str]:
     return [*table(rows, left=4), *([f"… and {more:,} more"] if more > 0 else []), ""]
 
 
-def _dispatcher(state: State) -> str:
+def _dispatcher(state: State, has_unstarted: bool) -> str:
     if (holder := state["dispatcher"]) is None:
-        unfinished = state["jobs"]["waiting"] or state["jobs"]["running"]
+        jobs = state["jobs"]
+        can_start = has_unstarted and not (jobs["failed"] or jobs["cancelled"])
+        unfinished = jobs["waiting"] or jobs["running"] or can_start
         return "No dispatcher." + (" `pilotage resubmit` finishes the work." if unfinished else "")
     return (
         f"Dispatcher: process {holder['pid']} on {holder['host']}, with "

@@ -15,29 +15,28 @@ class Printer:
 
     def __init__(self, query: Query, attempt: int | None, *, headings: bool) -> None:
         self.printed = False
-        self.last_job = 0
         self._query, self._attempt, self._headings = query, attempt, headings
         self._places: dict[tuple[int, int], tuple[int, int]] = {}  # Attempt and offset.
+        self._raised: set[int] = set()  # The attempts whose traceback has been printed.
         self._heading = ""
         self._mid_line = False
         self._decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in (1, 2)}
 
     def catch_up(self, job: Job) -> bool:
         """Print what is new, and say whether more may come."""
-        self.last_job = max(self.last_job, job["id"])
         if job["state"] == "done" and not job["printed"]:
             return False  # Most jobs of a large run, and each look costs two queries.
         # If it had ended before either stream was read, both are complete.
         states = [self._copy(job, stream) for stream in (1, 2)]
         if states[0] in ("waiting", "running"):
             return True
-        for stream in (1, 2):
-            self._places.pop((job["id"], stream), None)
         if states[0] == "failed" and not self._attempt:
             story = self._query("job", id=job["id"])
             last = [] if story["command"] else story["attempts"][-1:]  # A call's exception.
-            for traceback in filter(None, (attempt["traceback"] for attempt in last)):
-                self._write(job, 2, traceback.encode(errors="backslashreplace"))
+            for attempt in last:
+                if attempt["traceback"] and attempt["id"] not in self._raised:
+                    self._raised.add(attempt["id"])
+                    self._write(job, 2, attempt["traceback"].encode(errors="backslashreplace"))
         return False
 
     def _copy(self, job: Job, stream: int) -> str | None:

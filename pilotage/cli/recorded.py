@@ -1,10 +1,10 @@
 """Reads what a run has recorded, whether or not it has a dispatcher."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pilotage import site
+from pilotage.client.pipeline import outlook
 from pilotage.client.pipeline.model import nearest
 from pilotage.ledger import directory
 from pilotage.ledger.pages import Query, every
@@ -51,18 +51,45 @@ def step_names(query: Query) -> list[str]:
     return [step["step"] for step in query("steps")]
 
 
-def select(query: Query, target: str) -> Iterator[Job]:
-    """The jobs that a word means. It is tried as an id, a step, a name and STEP:NAME in turn."""
-    if target.isascii() and target.isdigit() and len(target) < 19:
-        job = query("job", id=int(target))
-        if job:
-            return iter([job])
-    steps = step_names(query)
-    if target in steps:
-        return every(query, "jobs", step=target)
+def _numbered(query: Query, target: str) -> Job | None:
+    is_number = target.isascii() and target.isdigit() and len(target) < 19
+    job: Job | None = query("job", id=int(target)) if is_number else None
+    return job
+
+
+def is_step(query: Query, target: str) -> bool:
+    """Whether the word means a step, which may have no jobs yet."""
+    return not _numbered(query, target) and (
+        target in step_names(query) or target in outlook.unstarted(query)
+    )
+
+
+def select(query: Query, target: str, states: Sequence[str] | None = None) -> Iterator[Job]:
+    """The jobs that a word means. It is tried as an id, a step, a name and STEP:NAME in turn.
+
+    With `states`, only the jobs in those, and in that order.
+    """
+    if is_step(query, target):
+        if unstarted := outlook.unstarted(query).get(target):
+            raise DataError(outlook.no_jobs_yet(unstarted))
+        if states is None:
+            return every(query, "jobs", step=target)
+        return (job for state in states for job in every(query, "jobs", step=target, state=state))
+    jobs = _named(query, target)
+    if states is None:
+        return iter(jobs)
+    return (job for state in states for job in jobs if job["state"] == state)
+
+
+def _named(query: Query, target: str) -> list[Job]:
+    if job := _numbered(query, target):
+        return [job]
     step, _, name = target.partition(":")
-    for found in (every(query, "jobs", name=target), every(query, "jobs", step=step, name=name)):
-        if first := next(found, None):
-            return itertools.chain([first], found)
+    for filters in ({"name": target}, {"step": step, "name": name}):
+        if found := list(every(query, "jobs", **filters)):
+            return found
+    steps = [*step_names(query), *outlook.unstarted(query)]
+    if step in steps:
+        raise DataError(f'The step "{step}" has no job named "{name}".')
     advice = f"Give a job's number or name, or a step. {nearest(target, steps)}"
     raise DataError(f'The run has no job or step "{target}". {advice if steps else "It is empty."}')

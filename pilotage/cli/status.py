@@ -13,23 +13,27 @@ from pilotage.cli.arguments import Json, RunPath
 from pilotage.cli.terminal import command, plain, show
 
 _STORIES = 5
+_MOST_TELLING_FIRST = ("failed", "waiting", "running", "cancelled", "done")
 
 
 def status(run: RunPath, as_json: Json = False) -> None:
     """Show a run's jobs by step, its allocations and its dispatcher."""
     from pilotage.cli import overview, recorded
+    from pilotage.client.pipeline import outlook
 
     with recorded.reader(run) as reader:
         state = overview.gather(reader)
+        unstarted = [] if as_json else list(outlook.unstarted(reader.query))
     if as_json:
         print(json.dumps(state, indent=2))
     else:
-        show(overview.lines(state))
+        show(overview.lines(state, unstarted))
 
 
 def watch(run: RunPath, as_json: Json = False) -> None:
     """Show a run's progress live, until its dispatcher ends. Ctrl-C leaves the run alone."""
     from pilotage.cli import overview, recorded
+    from pilotage.client.pipeline import outlook
 
     with recorded.reader(run) as reader:
         states = overview.changes(reader, time.sleep)
@@ -47,8 +51,9 @@ def watch(run: RunPath, as_json: Json = False) -> None:
 
         with Live(auto_refresh=False) as live:
             for state, reasons in states:
-                text = "\n".join([*overview.lines(state, bars=True), *reasons])
-                live.update(Text(plain(text)), refresh=True)
+                unstarted = list(outlook.unstarted(reader.query))
+                lines = overview.lines(state, unstarted, width=live.console.width)
+                live.update(Text(plain("\n".join([*lines, *reasons]))), refresh=True)
 
 
 def why(
@@ -61,22 +66,25 @@ def why(
     """Say why jobs wait or why they failed, or tell one job's story."""
     from pilotage.cli import recorded
     from pilotage.client import explain
+    from pilotage.client.pipeline import outlook
 
     with recorded.reader(run) as reader:
         query, dispatched = reader.query, reader.dispatcher() is not None
-        if job is None:
-            lines, counts = explain.why(query, dispatched=dispatched), recorded.counts(query)
+        unstarted = outlook.unstarted(query)
+        if job is None or (job in unstarted and recorded.is_step(query, job)):
+            lines = [outlook.no_jobs_yet(unstarted[job])] if job else []
+            lines += explain.why(query, dispatched=dispatched)
+            counts = recorded.counts(query)
             if counts["failed"]:
                 lines.append(
                     f"To run the failed jobs again: {command('resubmit', run, '--failed')}"
                 )
-            elif not dispatched and (counts["waiting"] or counts["running"]):
-                lines.append(f"To carry on: {command('resubmit', run)}")
+            elif not dispatched and (counts["waiting"] or counts["running"] or unstarted):
+                cancelled = ["--failed"] if unstarted and counts["cancelled"] else []
+                lines.append(f"To carry on: {command('resubmit', run, *cancelled)}")
         else:
-            found = sorted(
-                itertools.islice(recorded.select(query, job), 20_000),
-                key=lambda each: (each["state"] != "failed", each["state"] == "done"),
-            )
+            selected = recorded.select(query, job, _MOST_TELLING_FIRST)
+            found = list(itertools.islice(selected, _STORIES + 1))
             lines = []
             for each in found[:_STORIES]:
                 lines += [*explain.story(query, each["id"], dispatched=dispatched), ""]

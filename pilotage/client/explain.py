@@ -5,7 +5,9 @@ import time
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
+from pilotage.client.pipeline import outlook
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, Status, Story
 
@@ -52,7 +54,11 @@ def why(query: Query, *, dispatched: bool = True) -> list[str]:
         lines.append(f"{count(jobs['cancelled'], 'job')} cancelled.")
     if not (jobs["waiting"] or jobs["running"]):
         lines.append(f"No job is waiting or running; {count(jobs['done'], 'job')} done.")
-    return lines
+    return lines + not_started(list(outlook.unstarted(query)))
+
+
+def not_started(steps: list[str]) -> list[str]:
+    return [f"Steps that have not started: {_some(steps)}."] if steps else []
 
 
 def waiting(query: Query, *, dispatched: bool = True, only_if_stalled: bool = False) -> list[str]:
@@ -69,7 +75,7 @@ def waiting(query: Query, *, dispatched: bool = True, only_if_stalled: bool = Fa
 
 
 def _first_blocked(query: Query) -> str | None:
-    for job in query("jobs", state="waiting", limit=1, backwards=True)["items"]:
+    for job in islice(every(query, "jobs", state="waiting", limit=1, backwards=True), 1):
         story: Story = query("job", id=job["id"])
         if story["waits_on"]:
             return f"The last of them, {label(job)}, waits for {_dependencies(story)}."
@@ -78,8 +84,13 @@ def _first_blocked(query: Query) -> str | None:
 
 def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     lines: list[str] = []
+    # A notice is never withdrawn, but a run that has asked for nodes since may be past it.
+    latest = query("allocations", backwards=True, limit=1)["items"]
+    asked = latest[0]["asked"] if latest else 0.0
+    notices = [] if dispatched else query("notices", backwards=True, limit=3)["items"]
+    halt = next((n["text"] for n in notices if n["kind"] == "halt" and n["time"] >= asked), "")
     for site in query("sites"):
-        if site["active"] and site["trouble"]:
+        if site["active"] and site["trouble"] and site["trouble"] not in halt:
             lines.append(f'Site "{site["name"]}": {site["trouble"]}')
             if dispatched and site["next_try"]:
                 lines.append(f"  The next try is in {span(site['next_try'] - time.time())}.")
@@ -90,13 +101,12 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
             f"No word from {_some(silent)}. Jobs there run again only once they are surely "
             "dead: at the latest a little after worker.lease has passed."
         )
-    for kind in ("benched", "stranded"):
-        notices = query("notices", kind=kind, backwards=True, limit=3)["items"]
-        lines += dict.fromkeys(notice["text"] for notice in notices)
+    lines += _latest(query, "benched")
+    if status["jobs"]["waiting"]:
+        for text, moment in _latest(query, "stranded").items():
+            lines.append(text if moment >= asked else f"Earlier, at {_clock(moment)}: {text}")
     if not dispatched:
-        halts = query("notices", backwards=True, limit=3)["items"]
-        told = "\n".join(lines)
-        lines += [n["text"] for n in halts if n["kind"] == "halt" and n["text"] not in told][:1]
+        lines += [halt] if halt else []
         lines.append("The run has no dispatcher, so no job will start until it is resubmitted.")
     elif status["jobs"]["waiting"] and status["jobs"]["running"]:
         lines.append(
@@ -113,8 +123,14 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     return lines
 
 
+def _latest(query: Query, kind: str) -> dict[str, float]:
+    """The last few notices of a kind, each with the last time that it was given."""
+    notices = query("notices", kind=kind, backwards=True, limit=3)["items"]
+    return {notice["text"]: notice["time"] for notice in reversed(notices)}
+
+
 def _pausing(query: Query) -> str | None:
-    for job in query("jobs", state="waiting", limit=_GROUPS)["items"]:
+    for job in islice(every(query, "jobs", state="waiting", limit=_GROUPS), _GROUPS):
         attempts = query("job", id=job["id"])["attempts"]
         if attempts and attempts[-1]["verdict"] == "tempfail":
             return (

@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from pilotage.client import explain
+from pilotage.client.pipeline import outlook
 from pilotage.ledger.reader import Reader
 from pilotage.web import timeline, views
 from pilotage.web.document import document
@@ -61,7 +62,12 @@ class _Pages:
         status, holder = reader.query("status"), reader.dispatcher()
         where = f"The dispatcher runs on {holder['host']}." if holder else "No dispatcher runs."
         held_up = status["jobs"]["failed"] or (status["jobs"]["waiting"] and not status["cores"])
-        why = [tag("pre", "\n".join(explain.why(reader.query)))] if held_up else []
+        lines = (
+            explain.why(reader.query, dispatched=holder is not None)
+            if held_up
+            else explain.not_started(list(outlook.unstarted(reader.query)))
+        )
+        why = [tag("pre", "\n".join(lines))] if lines else []
         return HTMLResponse(
             render(
                 tag("p", f"{self._root}. {where}", css="quiet"),

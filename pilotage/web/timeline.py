@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from heapq import heappop, heappush
+from itertools import islice
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -44,7 +45,7 @@ def read(reader: Reader, steps: list[str], *, live: bool) -> Element:
         now = time.time()
         bars += [
             Bar(job["changed"], now, job["id"], job["step"], job["name"], job["node"], "running")
-            for job in reader.query("jobs", state="running")["items"]
+            for job in islice(reader.items("jobs", state="running"), _MOST_BARS)
         ]
     note = f"One in every {every:,} attempts is shown." if every > 1 else None
     return tag("div", draw(bars, steps), tag("p", note, css="quiet"))

@@ -6,8 +6,10 @@ import os
 import pty
 import re
 
+import psutil
 import pytest
 
+from pilotage.cli import overview
 from pilotage.client import explain
 from tests.support.waiting import wait_until
 
@@ -75,7 +77,7 @@ def test_an_ascii_locale_runs_any_text_and_draws_in_ascii(local):
     assert "1 reused" in local.pilotage("run", "p.toml", check=True).stderr
     assert "à Bé\n" in local.pilotage("logs", RUN, "étape", env=ASCII, check=True).stdout
     shown = on_a_terminal(local, "watch", RUN, **ASCII)
-    assert shown.isascii() and b"#" * 20 in shown
+    assert shown.isascii() and b"#" * 10 in shown
 
 
 @pytest.mark.slow
@@ -148,3 +150,71 @@ def test_a_job_that_asks_for_another_try_is_named_as_the_reason(local):
     local.write("p.toml", 'steps.a.run = "exit 75"')
     local.popen("pilotage", "run", "p.toml")
     wait_until(lambda: "Job 1 (a) exited 75" in local.pilotage("why", RUN).stdout)
+
+
+TWO_STEPS = """
+    steps.a.run = "touch started; until [ -e go ]; do sleep 0.05; done; echo first"
+    steps.b = {after = "a", run = "echo second"}
+"""
+
+
+@pytest.mark.slow
+def test_a_run_whose_terminal_closed_does_not_look_finished(local):
+    local.write("p.toml", TWO_STEPS)
+    driver = local.popen("pilotage", "run", "p.toml")
+    wait_until((local.folder / "started").exists)
+    assert (
+        'The step "b" has no jobs yet. It comes after a.' in local.pilotage("why", RUN, "b").stdout
+    )
+    assert "has no jobs yet" in local.pilotage("cancel", RUN, "b").stderr
+    driver.kill()
+    driver.wait()
+    local.write("go", "")
+    wait_until(lambda: not local.processes())
+    for command in ("status", "why"):
+        said = local.pilotage(command, RUN, check=True).stdout
+        assert "Steps that have not started: b." in said
+        assert "pilotage resubmit" in said
+
+
+@pytest.mark.slow
+def test_logs_follow_a_step_that_has_not_started(local):
+    local.write("p.toml", TWO_STEPS)
+    local.pilotage("run", "p.toml", "--detach", check=True)
+    wait_until((local.folder / "started").exists)
+    logs = local.popen("pilotage", "logs", RUN, "b", "-f")
+    wait_until(lambda: logs.poll() is not None or psutil.Process(logs.pid).net_connections())
+    local.write("go", "")
+    assert logs.communicate() == ("==> job 2 (b) <==\nsecond\n", "")
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_site_is_told_once_and_not_after_it_is_mended(local):
+    local.write("p.toml", TWO_STEPS.replace("steps.b =", "steps.a.cores = 2\nsteps.b ="))
+    local.write("site.toml", "[allocation]\ncores = 1")
+    assert local.pilotage("run", "p.toml", "--site", "site.toml").returncode == 78
+    local.write("site.toml", '[allocation]\ncores = 2\n[worker]\npython = "absent"')
+    assert local.pilotage("resubmit", RUN).returncode == 78
+    wait_until(lambda: not local.processes())
+    assert local.pilotage("why", RUN).stdout.count("no Python was found") == 1
+
+    local.write("site.toml", "[allocation]\ncores = 2")
+    driver = local.popen("pilotage", "resubmit", RUN)
+    wait_until((local.folder / "started").exists)
+    wait_until(lambda: "1 running" in local.pilotage("why", RUN).stdout)
+    assert "No allocation can" not in local.pilotage("why", RUN).stdout
+    driver.terminate()
+    wait_until(lambda: not local.processes())
+    said = local.pilotage("why", RUN).stdout
+    assert "no Python was found" not in said
+    assert re.search(r"Earlier, at .*: No allocation can run", said)
+
+
+@pytest.mark.parametrize("width", [60, 80, 200])
+def test_the_bars_of_watch_fit_the_terminal(width):
+    jobs = {"waiting": 1, "running": 0, "done": 1, "failed": 0, "cancelled": 0}
+    step = {"step": "align", "jobs": jobs, "duration": 1.0, "rate": None}
+    state = {"jobs": jobs, "steps": [step], "allocations": [], "dispatcher": None}
+    row = overview.lines(state, [], width=width)[1]
+    assert len(row) <= width
+    assert ("━·" in row) == (width > 60)

@@ -12,6 +12,7 @@ MAX_PIPELINE_BYTES: Final = 16 * 2**20
 MAX_STEPS: Final = 1_000
 MAX_ITEMS: Final = 1_000_000  # Of one step.
 MAX_TEXT_BYTES: Final = 100_000  # Linux passes no argument or variable of over 128 KiB.
+COMMANDS: Final = "commands"  # The only step of a command list.
 
 
 @dataclass(frozen=True)

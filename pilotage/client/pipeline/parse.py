@@ -8,6 +8,7 @@ from typing import Any
 from pilotage import units
 from pilotage.client.pipeline import variables
 from pilotage.client.pipeline.model import (
+    COMMANDS,
     MAX_ITEMS,
     MAX_PIPELINE_BYTES,
     MAX_STEPS,
@@ -74,7 +75,7 @@ def _command_list(path: str, text: str) -> dict[str, Step]:
             raise DataError(f"{path} has more than {MAX_ITEMS:,} commands. Split it.")
     if not commands:
         raise DataError(f"{path} has no commands. Write one on each line.")
-    return {"commands": Step("commands", "", foreach=CommandList(tuple(commands)))}
+    return {COMMANDS: Step(COMMANDS, "", foreach=CommandList(tuple(commands)))}
 
 
 def _steps(path: str, text: str) -> dict[str, Step]:

@@ -51,11 +51,17 @@ def jobs(
     state: str | None = None,
     name: str | None = None,
     search: str | None = None,
+    printed: bool = False,
+    since: int | None = None,
     after: int = 0,
     limit: int = ROWS,
     backwards: bool = False,
 ) -> Page[Job]:
-    """By id. `search` is a part of the name or the step, in either case, or the id."""
+    """By id. `search` is a part of the name or the step, in either case, or the id.
+
+    `printed` keeps those that have output or have failed, and `since` those that are running or
+    have ended an attempt after the one with that id.
+    """
     low, high, next = window(source, "jobs", after, backwards, 2**62 if name is not None else 0)
     filters = {
         "step = :step": step,
@@ -63,6 +69,11 @@ def jobs(
         "jobs.id IN (SELECT id FROM definitions WHERE name = :name)": name,
         "(instr(lower(name), lower(:search)) OR instr(lower(step), lower(:search)) "
         "OR CAST(jobs.id AS TEXT) = :search)": search or None,
+        "(jobs.state = 'failed' OR EXISTS (SELECT 1 FROM output WHERE job = jobs.id))": (
+            printed or None
+        ),
+        "(jobs.state = 'running' OR EXISTS "
+        "(SELECT 1 FROM outcomes AS ended WHERE job = jobs.id AND ended.id > :since))": since,
     }
     texts = {"step": step, "state": state, "name": name, "search": search}
     values = {key: text and storable(str(text)) for key, text in texts.items()}
@@ -74,6 +85,7 @@ def jobs(
         f"ORDER BY jobs.id {'DESC' if backwards else ''}",
         low=low,
         high=high,
+        since=since,
         **values,
     )
     found = page(rows, limit, next)
