@@ -81,6 +81,27 @@ def test_workers_that_never_start_are_a_site_error_after_three_allocations():
     assert (story.client.halt.exit_code, len(story.grants())) == (78, 3)
 
 
+def test_so_are_workers_that_are_still_not_there_at_the_walltime():
+    story = Story(walltime=300)
+    story.scheduler.hangs = True
+
+    story.finish(job("work"))
+
+    assert (story.client.halt.exit_code, len(story.grants())) == (78, 3)
+
+
+def test_nodes_whose_workers_come_a_little_later_are_not_asked_for_again():
+    story = Story(nodes=4, max=4)
+    story.submit(*many(8, "work", 20))
+    story.wait_for(story.guards)
+
+    for delay, guard in enumerate(story.guards()):
+        guard.cut(2 * delay)
+    story.finish()
+
+    assert len(story.grants()) == 1
+
+
 @pytest.mark.parametrize(("landing", "asks"), [(0, 1), (None, 2)])
 def test_a_submission_that_timed_out_is_looked_up_before_another_is_made(landing, asks):
     story, task = Story(max=4), job("work")
@@ -235,5 +256,30 @@ def test_resubmit_finishes_what_a_tempfail_left():
     resubmit = Script(story)
     resubmit.resume()
     story.finish(client=resubmit)
+
+    assert story.states(tasks) == {m.DONE}
+
+
+@pytest.mark.parametrize(("cores", "width"), [(1, 1), (4, 6)])
+def test_a_trickle_of_jobs_keeps_only_the_allocations_that_it_needs(cores, width):
+    story = Story(cores=cores, max=6, idle=20)
+    story.finish(*many(6 * cores, "sweep", 5))
+
+    for step in range(40):
+        story.finish(*many(width, f"step{step}-"))
+
+    assert (len(story.grants()), len(story.scheduler.live())) == (6, -(-width // cores))
+
+
+def test_a_site_that_seemed_to_start_no_workers_is_asked_again_once_one_comes():
+    story, tasks = Story(max=2, walltime=100), many(40, "work", 10)
+    story.scheduler.queue_wait = 60
+    story.submit(*tasks)
+    story.wait_for(story.grants)
+    story.scheduler.queue_wait, story.scheduler.stillborn = 0.1, True
+    story.wait_for(lambda: story.holder.core.state.sites["cpu"].broken)
+
+    story.scheduler.stillborn = False
+    story.finish()
 
     assert story.states(tasks) == {m.DONE}

@@ -160,3 +160,47 @@ def test_resubmit_runs_failed_jobs_and_their_dependants_only_when_asked(failed, 
 
     assert story.states([flaky, child]) == ends
     assert len(story.attempts(fine)) == 1
+
+
+def leave_just_after_a_takeover(story):
+    """The story's client reaches the successor, and leaves, while another client is held up."""
+    other, mine, theirs = Script(story), job("mine", 60), job("theirs", 60)
+    story.submit(mine)
+    other.submit([theirs])
+    story.wait_until_running(mine, theirs)
+    other.pause(10)
+    story.holder.exit()
+    story.client.leave()
+    return other, theirs
+
+
+def test_a_client_that_leaves_just_after_a_takeover_spares_the_jobs_of_one_that_is_not_back_yet():
+    story = Story(lease=30)
+    other, theirs = leave_just_after_a_takeover(story)
+
+    story.finish(client=other)
+
+    assert story.client.left == m.Left(last=False)
+    assert (len(story.attempts(theirs)), len(story.grants())) == (1, 1)
+
+
+def test_the_allocations_go_back_soon_if_the_other_client_never_returns():
+    story = Story(lease=30)
+    other, _ = leave_just_after_a_takeover(story)
+
+    other.exit()
+    story.wait_for(lambda: story.client.left, within=22)
+
+    assert story.client.left == m.Left(last=True)
+    assert story.is_deserted()
+
+
+def test_the_only_client_leaves_at_once_after_a_takeover():
+    story, task = Story(lease=30), job("work", 60)
+    story.submit(task)
+    story.wait_until_running(task)
+
+    story.holder.exit()
+    story.client.leave()
+
+    story.wait_for(lambda: story.client.left, within=6)

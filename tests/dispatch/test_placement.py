@@ -89,7 +89,9 @@ def test_a_wide_job_is_not_starved_by_narrow_ones(options):
     assert story.order().index("wide") < 120
 
 
-@pytest.mark.parametrize(("nodes", "cores"), [(1, 4), (2, 4), (4, 4), (1, 8), (2, 16)])
+@pytest.mark.parametrize(
+    ("nodes", "cores"), [(1, 4), (2, 4), (4, 4), (2, 6), (4, 6), (1, 8), (2, 16)]
+)
 def test_a_mixed_bag_keeps_95_per_cent_of_the_cores_busy_while_work_remains(nodes, cores):
     story, random = Story(nodes=nodes, cores=cores, lease=900), Random(1)
     widths = random.choices((1, 2, 4), k=300)

@@ -121,3 +121,34 @@ def test_a_job_out_of_memory_is_retried_with_twice_as_much_up_to_a_node():
     assert [a.job.memory // MIB for a in story.attempts(fits)] == [100, 200, 400]
     assert [a.job.memory // MIB for a in story.attempts(never)] == [200, 400, 700, 700]
     assert (story.state(fits), story.state(never)) == (m.DONE, m.FAILED)
+
+
+def test_two_nodes_that_each_finish_the_other_s_job_are_not_both_benched():
+    story = Story(nodes=2, cores=1)
+
+    story.finish(*many(2, "flaky", ends=(m.NODE_FAULT, m.DONE)))
+    story.finish(job("later"))
+
+    assert len(story.holder.core.state.benched) == 1
+    assert len(story.grants()) == 1
+
+
+@pytest.mark.parametrize("quietly", [False, True])
+def test_a_multi_node_job_that_exits_because_its_other_node_is_lost_has_not_failed(quietly):
+    story, task = Story(nodes=2, max=1, idle=20), job("mpi", 3, nodes=2, ends=(m.FAILED, m.DONE))
+    story.submit(task)
+    story.wait_until_running(task)
+
+    [other] = (guard for guard in story.guards() if not guard.agent.attempts)
+    other.end(quietly=quietly)
+    story.finish(within=40)  # What is left of its allocation does not wait for the lost node.
+
+    assert story.state(task) == m.DONE
+
+
+def test_a_multi_node_job_whose_nodes_are_all_well_fails_by_itself():
+    story, task = Story(nodes=2), job("mpi", 30, nodes=2, ends=(m.FAILED, m.DONE))
+
+    story.finish(task)
+
+    assert (story.state(task), len(story.attempts(task))) == (m.FAILED, 1)

@@ -186,3 +186,20 @@ def test_an_allocation_that_ended_and_was_forgotten_unseen_costs_no_job_anything
     blind.unlink()
 
     finish_four(trial, script, interruptions=1)
+
+
+@pytest.mark.slurm(nodes=4, SlurmdTimeout=10)
+def test_a_multi_node_job_that_loses_its_second_node_does_not_fail(trial, slurm):
+    trial.site(allocation={"nodes": 2, "max": 1, "idle": "2s"})
+    task = "$PILOTAGE_LAUNCH bash -c 'echo $PILOTAGE_NODES > task$SLURM_PROCID; sleep 600'"
+    command = f'[ "$PILOTAGE_ATTEMPT" != 1 ] || {task}'
+    slurm.write("steps.toml", f"[steps.mpi]\nnodes = 2\nrun = '''{command} '''")
+    run = trial.start(["pilotage", "run", "steps.toml", "--site", "site.toml", "--run", "run"])
+    trial.wait_for_file("task1")
+    nodes = trial.wait((trial.folder / "task1").read_text)
+
+    for fault in ("cut", "kill-node"):
+        slurm.fault(fault, nodes.strip().split(",")[1])
+
+    run.finish()
+    trial.assert_done_once(1)

@@ -32,3 +32,18 @@ def test_a_job_whose_nodes_all_lose_power_is_not_blamed():
     lose_its_worker(story, task, 5, quietly=True)
 
     assert story.state(task) == m.DONE
+
+
+def test_a_job_stays_a_suspect_when_its_failed_allocation_is_then_removed():
+    story, task = Story(), job("hog", 100)
+    story.scheduler.gives_evidence = False
+    story.submit(task)
+    story.wait_until_running(task)
+    [grant] = story.grants()
+
+    grant.end("failed", warning=False)
+    story.wait_for(lambda: story.promises.allocations[grant.handle.name].state == "ended")
+    grant.reason = "cancelled"
+    story.wait_for(lambda: story.promises.outcomes)
+
+    assert story.promises.outcomes[1][3] == m.SUSPECT

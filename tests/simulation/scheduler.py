@@ -35,7 +35,7 @@ class Grant:
             world.at(self._expires, self._expire)
         if self.scheduler.stillborn:
             world.after(0.1, self.end, "failed")
-        else:
+        elif not self.scheduler.hangs:
             self.guards = [Guard(world, self, node) for node in self.nodes]
 
     def time_left(self):
@@ -99,6 +99,7 @@ class Scheduler:
         self.gives_evidence = True
         self.tells_walltime = True
         self.stillborn = False
+        self.hangs = False  # Allocations run, and their workers never start.
         self.in_flight = 0
 
     def live(self):

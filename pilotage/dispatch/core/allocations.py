@@ -95,7 +95,12 @@ def _run(state: State, allocation: Allocation) -> None:
 def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
     site, hello = allocation.site, worker.hello
     allocation.workers[worker.id] = worker
+    if site.stillborn >= _MAX_STILLBORN:
+        # A bad node is always free, so it can take several while a good one is still queued for.
+        sites.forgive(site)
+        sites.record(state, site)
     allocation.joined, site.stillborn = True, 0
+    allocation.most_workers = max(allocation.most_workers, len(allocation.workers))
     worker.stopping = allocation.state in ("closing", "ended")
     if worker.span != NEVER:  # One that replaces a dead worker has less than a whole allocation.
         worker.span = allocation.span = max(allocation.span, worker.span)
@@ -245,18 +250,19 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
         by_us = not wanted and ended.reason in ("cancelled", "finished", "failed")
         _end(state, allocation, allocation.said if by_us else ended.said)
     stillborn = wanted and not allocation.joined and not allocation.adopted
-    if stillborn and ended.reason in ("finished", "failed", "held"):
+    if stillborn and ended.reason in ("finished", "failed", "held", "walltime"):
         on_stillborn(state, allocation, ended.said)
     if ended.reason == "walltime":
         for number, (seconds, span) in allocation.cut.items():
             if job := state.jobs.get(number):
                 verdicts.cut_by_walltime(state, job, seconds, span)
         allocation.cut.clear()
+    allocation.failed |= ended.reason == "failed"
     for worker in allocation.workers.values():
         if not worker.connected and any(same_node(worker.hello.node, n) for n in ended.dead):
             worker.deadline = min(worker.deadline, state.now)
         if not worker.dead and not worker.connected:
-            worker.suspects = frozenset(worker.leases if ended.reason == "failed" else ())
+            worker.suspects = frozenset(worker.leases if allocation.failed else ())
 
 
 def _on_unlisted(state: State, allocation: Allocation) -> None:

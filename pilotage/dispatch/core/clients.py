@@ -59,16 +59,28 @@ def halt_for_room(state: State) -> None:
 
 
 def on_leave(state: State, client: Client, leave: Leave) -> None:
+    others_due = state.now < state.reunion and not all(j.watchers for j in state.jobs.values())
     park(state, client)
     client.connected = False
     del state.clients[client.id]
     if leave.dismiss:
         dismiss(state)
     if leave.dismiss or not (client.observer or state.stay or _is_wanted(state)):
-        _close(state)
         state.leaving.append(client)
+        if not others_due:
+            _close(state)
     else:
         state.out.send(client.id, Left(last=False))
+
+
+def _settle_goodbyes(state: State) -> None:
+    """Of clients that left just after a takeover, when they could not be known to be the last."""
+    if _is_wanted(state):
+        for client in state.leaving:
+            state.out.send(client.id, Left(last=False))
+        state.leaving.clear()
+    elif state.now >= state.reunion:
+        _close(state)
 
 
 def dismiss(state: State) -> None:
@@ -96,6 +108,9 @@ def on_tick(state: State) -> None:
     for client in [c for c in state.clients.values() if not c.connected and not c.jobs]:
         del state.clients[client.id]
     if state.stay or state.closing is not None:
+        return
+    if state.leaving:
+        _settle_goodbyes(state)
         return
     connected = [client for client in state.clients.values() if client.connected]
     if any(not client.observer for client in connected):

@@ -87,7 +87,8 @@ class _Pass:
     def _start(self, lane: Lane, level: int) -> bool:
         state, shape = self.state, lane.shape
         groups: dict[object, list[Worker]] = {}
-        for worker in state.free:
+        # The last one freed comes first. If they took turns, a trickle of jobs would keep them all.
+        for worker in reversed(state.free):
             if not (fit.has_room(worker, shape) and fit.suits(state, worker, shape)):
                 continue
             if worker in self.kept and not self._may_pass(worker, shape, level):
@@ -101,7 +102,9 @@ class _Pass:
         jobs.lease(state, lanes.first(state, lane), group[0], group[1:])
         for worker in group:
             if worker in self.kept:
-                self.kept[worker][0].overtaken += shape.cores
+                _overtake(self.kept[worker][0], worker, shape.cores)
+            if lane.overtaken_on:
+                lane.overtaken_on.pop(worker, None)
             fit.refile(state, worker)
         if self.many and lane.count and state.free:
             self._top_up(lane, group[0])
@@ -120,7 +123,8 @@ class _Pass:
 
     def _may_pass(self, worker: Worker, shape: Shape, level: int) -> bool:
         wide, wide_level, patience = self.kept[worker]
-        if level == wide_level and wide.overtaken < patience:
+        patient = wide.overtaken_on.get(worker, 0) < _PASSES * worker.hello.cores
+        if level == wide_level and wide.overtaken < patience and patient:
             return True
         if fit.takes_whole_workers(wide.shape) or fit.takes_whole_workers(shape):
             return False
@@ -208,6 +212,14 @@ class _Pass:
             if len(usable) >= shape.nodes:
                 return sorted(usable, key=lambda worker: worker.cores)[: shape.nodes]
         return []
+
+
+def _overtake(wide: Lane, worker: Worker, cores: int) -> None:
+    wide.overtaken += cores
+    # Narrow jobs are needed to fill the cores that wide ones leave over. A worker that ran only
+    # them, while wide ones kept starting elsewhere, would use them up early.
+    if worker.hello.cores % wide.shape.cores:
+        wide.overtaken_on[worker] = wide.overtaken_on.get(worker, 0) + cores
 
 
 def _less_urgent(known: int | None, level: int) -> int:

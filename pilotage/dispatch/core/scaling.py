@@ -5,6 +5,8 @@ import math
 from pilotage.dispatch.core import allocations, clients, fit, jobs, lanes, sites
 from pilotage.dispatch.core.state import NEVER, Allocation, Lane, State, Supplier
 
+_STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
+
 
 def review(state: State) -> None:
     if state.closing is None:
@@ -78,9 +80,13 @@ def _is_coming(state: State, allocation: Allocation) -> bool:
     """Whether it has workers yet to bring, or to bring back after a takeover."""
     if allocation.state != "running":
         return allocation.state in ("asked", "queued")
+    workers = allocation.workers.values()
+    partial = allocation.most_workers < (allocation.config.allocation.nodes or 1)
+    if partial and any(state.now - worker.came < _STAGGER for worker in workers):
+        return True
     return not allocation.joined or any(
         not worker.connected and not worker.stopping and state.now - worker.heard < 5
-        for worker in allocation.workers.values()
+        for worker in workers
     )
 
 
@@ -172,7 +178,7 @@ def _release_if_unused(
 
 def _awaits_nodes(allocation: Allocation, waiting: list[Lane]) -> bool:
     nodes = allocation.config.allocation.nodes or 1
-    return any(len(allocation.workers) < lane.shape.nodes <= nodes for lane in waiting)
+    return any(allocation.most_workers < lane.shape.nodes <= nodes for lane in waiting)
 
 
 def _is_useless(state: State, allocation: Allocation, waiting: list[Lane], unused: float) -> bool:

@@ -62,6 +62,8 @@ class Lane:
     heap: list[int] = field(default_factory=list)
     count: int = 0
     overtaken: int = 0  # Cores that went to later jobs while its first was too wide to start.
+    # The same for each worker that its jobs cannot fill, since one last started there.
+    overtaken_on: dict[Worker, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -122,6 +124,7 @@ class Allocation:
     nodes: tuple[str, ...] = ()
     workers: dict[str, Worker] = field(default_factory=dict)
     joined: bool = False  # Whether any worker ever came.
+    most_workers: int = 0  # At once, so far. It tells a node that is late from one that was lost.
     adopted: bool = False
     log: str = ""  # The end of what it printed, until a worker comes.
     asked: float = 0.0
@@ -131,6 +134,7 @@ class Allocation:
     needed: float = 0.0  # When there was last work for it.
     suspended: bool = False
     given_back: bool = False
+    failed: bool = False  # By the scheduler's word. Once it is removed, it shows as cancelled.
     span: float = 0.0
     # Interrupted jobs: how long each had run, and how long its worker had.
     cut: dict[int, tuple[float, float]] = field(default_factory=dict)
@@ -231,6 +235,7 @@ class State:
     cancellations: list[Cancellation] = field(default_factory=list)
     last_client: float | None = None  # When one that is no observer last came or went.
     observed: bool = False
+    reunion: float = 0.0  # Until when an earlier holder's clients may still be on their way.
 
     workers: dict[str, Worker] = field(default_factory=dict)
     # Ordered sets, so that placing jobs never scans the workers that are busy.
@@ -248,7 +253,7 @@ class State:
     review: bool = True  # Look at the allocations in this turn, without waiting for a tick.
 
     closing: float | None = None  # When it began.
-    leaving: list[Client] = field(default_factory=list)
+    leaving: list[Client] = field(default_factory=list)  # Their goodbyes are still unanswered.
     abandoned: bool = False  # A temporary run lost its client.
     closed: bool = False
 

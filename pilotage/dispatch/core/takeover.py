@@ -6,6 +6,9 @@ from pilotage.dispatch.core.state import WAITING, Client, Job, State
 from pilotage.ledger.records import AllocationRow, Snapshot
 from pilotage.providers.outcomes import Handle
 
+# A client can spend 13 s on a call to a frozen holder before it looks for the successor.
+_REUNION = 15.0
+
 
 def restore(state: State, snapshot: Snapshot, specs: intake.Specs) -> None:
     state.next_job, state.next_allocation = snapshot.next_job, snapshot.next_allocation
@@ -28,6 +31,9 @@ def restore(state: State, snapshot: Snapshot, specs: intake.Specs) -> None:
         job.blockers = {blocker for blocker in blockers if blocker in state.jobs}
         for blocker in job.blockers:
             intake.add_dependant(state.jobs[blocker], job)
+    at_work = state.leases or any(a.state not in ("closing", "ended") for a in snapshot.allocations)
+    if at_work and not state.temporary:
+        state.reunion = state.now + _REUNION
     if state.stay:
         state.clients[house.id] = house
         for job in state.jobs.values():

@@ -26,6 +26,7 @@ _MAX_TEMPFAILS = 10
 _MAX_KILLS = 3
 _MAX_OUTLIVED = 3
 _WHOLE = 0.8  # An attempt that ran for this part of an allocation had a whole one.
+_LATE = 2  # Heartbeat intervals. MPI can notice a lost node before its connection is given up.
 _NODE_WAIT = 60.0  # How long a job's free try waits for a node that is still in the queue.
 
 
@@ -37,6 +38,8 @@ def _count(job: Job, name: str) -> int:
 
 def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     """End the job's lease, whose attempt is dead, and decide what becomes of the job."""
+    if job.tally and "lent" in job.tally and outcome[3] == m.FAILED:
+        outcome = _excuse_lost_nodes(state, job.tally["lent"], outcome)
     verdict = outcome[3]
     jobs.end_lease(state, job)
     if verdict == m.UNSTARTED:
@@ -71,6 +74,21 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
         _interrupt(state, job, worker, outcome)
 
 
+def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outcome:
+    """To its own worker, a multi-node job that loses another node just exits non-zero."""
+    if all(_answers(state, state.workers.get(other)) for other in lent):
+        return outcome
+    # A suspect, since it may be what takes the node down each time.
+    detail = m.Detail(cause="lost", summary="one of its other nodes was lost")
+    return (*outcome[:3], m.SUSPECT, *outcome[4:7], detail, b"")
+
+
+def _answers(state: State, worker: Worker | None) -> bool:
+    if worker is None or not worker.connected:
+        return False
+    return state.now - worker.heard < _LATE * m.heartbeat_interval(worker.hello.lease)
+
+
 def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     seconds = outcome[5] / 1e6
     timing = state.timings.get(job.spec.step)
@@ -80,7 +98,8 @@ def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
         timing.mean += (seconds - timing.mean) / 8
         timing.high = max(seconds, timing.high * 0.98)
     fault = state.faults.get(job.id)
-    if fault and fault.node != worker.hello.node:
+    # A benched node's success benches no other, or a flaky setup could leave the run with none.
+    if fault and fault.node != worker.hello.node and worker.hello.node not in state.benched:
         summary = (fault.outcome[7] or {}).get("summary", "it failed")
         bench(state, fault.node, f"a job that works on {worker.hello.node} gave there: {summary}")
     jobs.finish(state, job, m.DONE, outcome)
