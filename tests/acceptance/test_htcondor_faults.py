@@ -167,3 +167,23 @@ def test_an_orphans_results_come_back_through_output_transfer(htcondor, trial):
     trial.start(site)
     trial.finish()
     assert trial.starts() == ["1"]
+
+
+def test_a_job_that_is_held_for_memory_every_time_ends_in_a_site_error(htcondor, trial):
+    policy = """
+        PREEMPT = time() - JobStart > 4
+        WANT_SUSPEND = False
+        WANT_HOLD = True
+        WANT_HOLD_SUBCODE = 102
+        WANT_HOLD_REASON = "memory usage exceeded request_memory"
+        MAXJOBRETIREMENTTIME = 0
+    """
+    htcondor.configure(policy, "n1")
+    trial.start()
+
+    trial.process.communicate(timeout=150)
+
+    assert trial.process.returncode == 78, htcondor.logs()
+    said = " ".join(trial.said.read_text().split())
+    assert "allocation.memory" in said and "exceeded request_memory" in said
+    trial.until(lambda: not htcondor.queue())

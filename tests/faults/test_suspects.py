@@ -47,3 +47,17 @@ def test_a_job_stays_a_suspect_when_its_failed_allocation_is_then_removed():
     story.wait_for(lambda: story.promises.outcomes)
 
     assert story.promises.outcomes[1][3] == m.SUSPECT
+
+
+def test_a_job_whose_allocations_are_all_ended_for_memory_with_a_warning_gets_a_site_error():
+    story, hog, neighbour = Story(), job("hog", 100), job("neighbour", 100)
+    story.submit(hog, neighbour)
+
+    while not story.run(10, story.client.is_done):
+        if any(attempt.since for attempt in story.attempts(hog)):
+            story.scheduler.live()[0].end("failed")
+
+    assert len(story.attempts(hog)) <= 6
+    state, detail = story.client.end_of(hog)
+    assert (state, story.state(neighbour)) == (m.STRANDED, m.DONE)
+    assert "allocation.memory in cpu.toml" in detail["summary"]

@@ -153,8 +153,8 @@ def test_a_granted_handle_carries_its_schedd(pool, condor, tmp_path):
         ("hold: by the user", "held", ()),
         ("hold: periodic_hold", "held", ()),
         ("hold: missing output file", "held", ()),
-        ("hold: memory, by SYSTEM_PERIODIC_HOLD", "held", ()),
-        ("hold: memory, by the node's policy Hold_If_Memory_Exceeded", "held", ()),
+        ("hold: memory, by SYSTEM_PERIODIC_HOLD", "failed", ()),
+        ("hold: memory, by the node's policy Hold_If_Memory_Exceeded", "failed", ()),
     ],
 )
 def test_only_a_completed_job_proves_its_processes_dead(name, reason, dead):

@@ -245,17 +245,26 @@ def same_node(one: str, other: str) -> bool:
 
 def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     wanted = allocation.state not in ("closing", "ended")
+    cut = [
+        (state.jobs[number], how) for number, how in allocation.cut.items() if number in state.jobs
+    ]
+    # A job that nobody waits for was stopped by us.
+    culprits = [(job, how) for job, how in cut if job.watchers and ended.reason == "failed"]
     if allocation.state != "ended":
         allocation.nodes = ended.nodes or allocation.nodes
-        by_us = not wanted and ended.reason in ("cancelled", "finished", "failed")
+        by_us = not (wanted or culprits) and ended.reason in ("cancelled", "finished", "failed")
         _end(state, allocation, allocation.said if by_us else ended.said)
     stillborn = wanted and not allocation.joined and not allocation.adopted
     if stillborn and ended.reason in ("finished", "failed", "held", "walltime"):
         on_stillborn(state, allocation, ended.said)
     if ended.reason == "walltime":
-        for number, (seconds, span) in allocation.cut.items():
-            if job := state.jobs.get(number):
-                verdicts.cut_by_walltime(state, job, seconds, span)
+        for job, how in cut:
+            verdicts.cut_by_walltime(state, job, how.seconds, how.span)
+        allocation.cut.clear()
+    elif culprits:
+        state.notify("worker", f"Allocation {allocation.number} failed: {ended.said}")
+        for job, how in culprits:
+            verdicts.cut_by_failure(state, job, how.alone, ended.said)
         allocation.cut.clear()
     allocation.failed |= ended.reason == "failed"
     for worker in allocation.workers.values():

@@ -136,8 +136,15 @@ class Allocation:
     given_back: bool = False
     failed: bool = False  # By the scheduler's word. Once it is removed, it shows as cancelled.
     span: float = 0.0
-    # Interrupted jobs: how long each had run, and how long its worker had.
-    cut: dict[int, tuple[float, float]] = field(default_factory=dict)
+    cut: dict[int, Cut] = field(default_factory=dict)  # By job.
+
+
+class Cut(NamedTuple):
+    """An interrupted attempt, until the scheduler says why its allocation ended."""
+
+    seconds: float
+    span: float  # How long its worker had.
+    alone: bool
 
 
 class Capacity(NamedTuple):

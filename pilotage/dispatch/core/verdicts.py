@@ -18,7 +18,7 @@ A job's tally holds what its earlier attempts left:
 import math
 
 from pilotage.dispatch.core import fit, jobs, lanes
-from pilotage.dispatch.core.state import Fault, Job, State, Timing, Worker
+from pilotage.dispatch.core.state import Cut, Fault, Job, State, Timing, Worker
 from pilotage.ledger.records import Outcome
 from pilotage.wire import messages as m
 
@@ -177,7 +177,8 @@ def _suspect(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    verdict, seconds = outcome[3], outcome[5] / 1e6
+    assert job.lane is not None
+    verdict, seconds, alone = outcome[3], outcome[5] / 1e6, job.lane.shape.alone
     _again(state, job, outcome)
     if verdict == m.INCOMPATIBLE:
         summary = (outcome[7] or {}).get("summary", "the node's Python cannot load it")
@@ -186,8 +187,8 @@ def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None
     elif verdict == m.WALLTIME:
         cut_by_walltime(state, job, seconds, worker.span)
     elif worker.allocation and seconds:
-        # Only the scheduler can say, later, whether the signal was the walltime's.
-        worker.allocation.cut[job.id] = seconds, state.now - worker.came
+        # Only the scheduler can say, later, what the signal was for.
+        worker.allocation.cut[job.id] = Cut(seconds, state.now - worker.came, alone)
 
 
 def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None:
@@ -200,16 +201,40 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
     outlived = _count(job, "outlived") if seconds >= _WHOLE * span else 0
     if outlived >= _MAX_OUTLIVED:
         jobs.note(job, outlived=None)
-        sources = ", ".join(site.config.source for site in state.sites.values() if site.active)
         why = (
-            f"{jobs.label(job)} outlived {_MAX_OUTLIVED} whole allocations. Raise "
-            f"allocation.walltime in {sources}, or set `checkpoints` if the job saves its progress."
+            f"{jobs.label(job)} outlived {_MAX_OUTLIVED} whole allocations. Raise allocation."
+            f"walltime in {_sources(state)}, or set `checkpoints` if the job saves its progress."
         )
-        state.changes.notices.append(("stranded", why))
-        jobs.strand(state, job, why)
-        jobs.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
+        _strand(state, job, why)
     jobs.record(state, job)
     lanes.enqueue(state, job)
+
+
+def cut_by_failure(state: State, job: Job, alone: bool, said: str) -> None:
+    """The scheduler ended the job's allocation for what ran in it, and gave warning first."""
+    lanes.dequeue(state, job)
+    if not alone:
+        jobs.note(job, kills=(job.tally or {}).get("kills", 0))
+    elif _count(job, "kills") >= _MAX_KILLS:
+        jobs.note(job, kills=None)
+        why = (
+            f"{jobs.label(job)} ran alone in {_MAX_KILLS} allocations that failed under it. If it "
+            f"needs more memory, raise allocation.memory in {_sources(state)}. "
+            f"The scheduler said: {said}"
+        )
+        _strand(state, job, why)
+    jobs.record(state, job)
+    lanes.enqueue(state, job)
+
+
+def _sources(state: State) -> str:
+    return ", ".join(site.config.source for site in state.sites.values() if site.active)
+
+
+def _strand(state: State, job: Job, why: str) -> None:
+    state.changes.notices.append(("stranded", why))
+    jobs.strand(state, job, why)
+    jobs.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
 
 
 def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:

@@ -25,13 +25,16 @@ ATTRIBUTES = (
     *(NAME, "ClusterId", "GlobalJobId", "JobStatus", "RemoteHost", "LastRemoteHost"),
     *("NumShadowStarts", "NumHolds", "HoldReason", "HoldReasonCode", "HoldReasonSubCode"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "RemoveReason", "VacateReason"),
-    "LastRejMatchReason",
+    *("LastRejMatchReason", "LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
 )
 IDLE, REMOVED, COMPLETED, HELD, SUSPENDED = 1, 3, 4, 5, 7
 RELEASES = 3  # Of one allocation, before its holds are taken to be permanent.
 
 _WALLTIME = {46, 47}
-_BY_PERSON_OR_POLICY = {1, 3, 21, 26, 34}
+_BY_POLICY = {3, 21, 26}
+_BY_PERSON = 1
+_OUT_OF_RESOURCES = 34
+_MEMORY = 102  # The subcode that HTCondor's own policies give.
 _OUTPUT_TRANSFER = {12, 33}
 _BAD_DESCRIPTION = {0, 5, 15}
 _CANNOT_START = {6, 7, 8, 9, 10, 13, 14, 32}  # Another node, or a later try, may do.
@@ -114,6 +117,9 @@ def status(ad: Ad, released: int = 0) -> Status | Release:
             said += f"; it lost its node ({_text(ad, 'VacateReason') or 'evicted'})"
         return Waiting(said)
     nodes = _nodes(ad)
+    # Its worker leaves on the hold's signal, so we may have removed it before we see the hold.
+    if state in (HELD, REMOVED) and (said := _outgrown(ad, "" if state == HELD else "Last")):
+        return Ended("failed", said, nodes, lingers=state == HELD)
     if state == HELD:
         return _held(ad, nodes, max(released, _number(ad, "NumHolds") - 1))
     if state == REMOVED:
@@ -145,12 +151,21 @@ def analysis(stdout: str) -> str:
     )
 
 
+def _outgrown(ad: Ad, which: str) -> str:
+    """Why it was held, if that was for using more than it had asked for."""
+    code, reason = _number(ad, f"{which}HoldReasonCode"), _text(ad, f"{which}HoldReason")
+    memory = _number(ad, f"{which}HoldReasonSubCode") == _MEMORY or "memory" in reason.lower()
+    if code == _OUT_OF_RESOURCES or (code in _BY_POLICY and memory):
+        return f"held with code {code}: {reason}"
+    return ""
+
+
 def _held(ad: Ad, nodes: tuple[str, ...], released: int) -> Status | Release:
     code, reason = _number(ad, "HoldReasonCode"), _text(ad, "HoldReason")
     said = f"held with code {code}: {reason}"
     if code in _WALLTIME:
         return Ended("walltime", said, nodes, lingers=True)
-    if code in _BY_PERSON_OR_POLICY | _OUTPUT_TRANSFER:
+    if code in {_BY_PERSON, *_BY_POLICY, *_OUTPUT_TRANSFER}:
         return Ended("held", said, nodes, lingers=True)
     if code in _BAD_DESCRIPTION:
         return Rejected(said, "htcondor.submit")
