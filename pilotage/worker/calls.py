@@ -4,12 +4,14 @@ import atexit
 import contextlib
 import ctypes
 import importlib
+import itertools
 import os
+import pickle
 import resource
 import signal
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Optional
 
 from pilotage.wire import messages as m
@@ -30,7 +32,7 @@ class Calls:
         self._store = store
         self._prepared = prepared
         self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
-        self._functions: dict[bytes, Any] = {}
+        self._functions: dict[bytes, tuple[Any, values.Classes]] = {}
         self._job = _Variable(b"PILOTAGE_JOB")
         self._attempt = _Variable(b"PILOTAGE_ATTEMPT")
         self._pid = os.getpid()
@@ -40,6 +42,7 @@ class Calls:
         self._main = sys.modules["__main__"]  # Its frames are still beneath ours.
         sys.modules["__main__"] = main = types.ModuleType("__main__")
         vars(main)["__getattr__"] = _from_script
+        sys.meta_path.insert(0, _SpawnWatch())
 
     def run(self, task: Task, function: bytes, outgoing: BlobStore) -> Ending:
         self._job.set(task.job)
@@ -68,12 +71,15 @@ class Calls:
     def _call(self, task: Task, packed: bytes, outgoing: BlobStore) -> Ending:
         self._began = system.clock()
         try:
-            function = self._functions[packed] if packed in self._functions else self._load(packed)
+            function, known = self._functions.get(packed) or self._load(packed)
         except BaseException as error:
             return failures.not_pickled(error, "the function cannot be unpickled on the node: ")
         try:
             needs = task.more.get("needs", ()) if task.more else ()
-            args, kwargs = values.unpack(task.payload, self._store, needs)
+            classes = known.copy()
+            args, kwargs = values.unpack(task.payload, self._store, needs, classes)
+            if classes:  # Another job, a share or a dependency may have brought other versions.
+                values.restore(classes)
         except BaseException as error:
             return failures.not_pickled(error, "an argument cannot be unpickled on the node: ")
         try:
@@ -87,16 +93,17 @@ class Calls:
             return failures.not_pickled(error, "the result cannot be pickled: ")
         return m.DONE, result, m.Detail(blobs=blobs) if blobs else None
 
-    def _load(self, packed: bytes) -> Any:
+    def _load(self, packed: bytes) -> tuple[Any, values.Classes]:
         if len(self._functions) >= _FUNCTIONS_KEPT:
             del self._functions[next(iter(self._functions))]
+        classes: values.Classes = {}
         try:
-            function = values.unpack(packed, self._store)
+            function = values.unpack(packed, self._store, (), classes)
         except ImportError:
             importlib.invalidate_caches()  # The module may be newer than this process.
-            function = values.unpack(packed, self._store)
-        self._functions[packed] = function
-        return function
+            function = values.unpack(packed, self._store, (), classes)
+        self._functions[packed] = function, classes
+        return function, classes
 
     def _kill_leftovers(self) -> None:
         """What a failed attempt started must not run beside the next. What setup started stays."""
@@ -163,15 +170,53 @@ def open_streams() -> None:
 
 
 def _from_script(name: str) -> Any:
-    """Lets `multiprocessing` find a function of the user's script, which arrived by value."""
+    """Lets `pickle` find a function or a class of the user's script, which arrived by value."""
     if not name.startswith("__"):
-        for innermost in sys._current_frames().values():
-            frame: Optional[types.FrameType] = innermost
-            while frame:
-                if frame.f_globals.get("__name__") == "__main__" and name in frame.f_globals:
-                    return frame.f_globals[name]
-                frame = frame.f_back
+        frames = list(_frames())
+        for frame in frames:
+            if frame.f_globals.get("__name__") == "__main__" and name in frame.f_globals:
+                return frame.f_globals[name]
+        held = (value for frame in frames for value in list(frame.f_locals.values()))
+        for value in itertools.chain(values.loaded_classes(), held):
+            if _is_scripts(value) and value.__qualname__ == name:
+                return value
     raise AttributeError(f"module '__main__' has no attribute {name!r}")
+
+
+def _frames() -> Iterator[types.FrameType]:
+    for innermost in sys._current_frames().values():
+        frame: Optional[types.FrameType] = innermost
+        while frame:
+            yield frame
+            frame = frame.f_back
+
+
+def _is_scripts(value: Any) -> bool:
+    return issubclass(type(value), (types.FunctionType, type)) and value.__module__ == "__main__"
+
+
+class _SpawnWatch:
+    """An import finder that finds nothing. It spares most jobs the import of `multiprocessing`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"):
+            sys.modules["multiprocessing.reduction"].ForkingPickler.reducer_override = _by_value
+
+
+def _by_value(pickler: object, value: Any) -> Any:
+    """A spawned process has no script to import, and a `Pool` would wait for it for ever."""
+    if not _is_scripts(value):
+        return NotImplemented
+    import cloudpickle
+
+    return _join_script, (cloudpickle.dumps(value),)
+
+
+def _join_script(data: bytes) -> Any:
+    """In `__main__`, so that the spawned process can send a class's instances back."""
+    value = pickle.loads(data)
+    vars(sys.modules["__main__"])[value.__qualname__] = value
+    return value
 
 
 class _Variable:
