@@ -7,6 +7,7 @@ loads it as its own class. With the class's fingerprint as that id, the next pro
 import functools
 import marshal
 import operator
+import pkgutil
 import weakref
 from types import CodeType
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import cloudpickle
 from cloudpickle import cloudpickle as internals
 
+from pilotage.client.code import random_function
 from pilotage.client.fingerprint import fingerprint
 from pilotage.wire.blobs import BlobStore
 from pilotage.wire.values import Packer
@@ -43,6 +45,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value, 2),)
         if isinstance(value, _CACHED) and _is_local(value):  # It would be sent by its name alone.
             return operator.call, (_Cache(value), value.__wrapped__)
+        if name := random_function(value):  # With copies of its generator, all jobs draw alike.
+            return pkgutil.resolve_name, (name,)
         return super().reducer_override(value)
 
 

@@ -10,7 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import BuiltinMethodType, CodeType, MethodType
 from typing import Any, NamedTuple
 
 _STANDARD = os.path.dirname(os.__file__) + os.sep
@@ -40,6 +40,16 @@ def is_users(namespace: dict[str, Any]) -> bool:
 def _is_users_file(path: str) -> bool:
     installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
     return not installed and not path.startswith((_STANDARD, _OURS))
+
+
+def random_function(value: Any) -> str | None:
+    """The name of a function such as `random.gauss`, which is a method of a hidden generator."""
+    if type(value) is MethodType or type(value) is BuiltinMethodType:
+        for module in ("random", "numpy.random"):
+            name = getattr(value, "__name__", "")
+            if getattr(sys.modules.get(module), name, None) is value:
+                return f"{module}:{name}"
+    return None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -39,6 +39,11 @@ def make_context(
     return context._replace(id=_digest(context))
 
 
+def set_apart(context: Context) -> Context:
+    """The same under a new id. Its jobs get new processes, which import the modules afresh."""
+    return context._replace(id=os.urandom(8).hex())
+
+
 def make_spec(context: str, step: str, **fields: Any) -> Spec:
     spec = Spec("", context, step, **fields)
     return spec._replace(id=_digest(spec))

@@ -149,20 +149,19 @@ class Submitter(concurrent.futures.Executor):
             raise ValueError(f"`key` names one job, so it cannot be used with `{method}`.")
 
 
-def _context(opened: directory.Run, setup: Callable[[], object] | None) -> tuple[Context, bytes]:
-    """Where an executor's jobs run, and the fingerprint of its `setup`."""
+def _context(opened: directory.Run, setup: Callable[[], object] | None) -> Context:
+    """Where an executor's jobs run."""
     packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
     try:
         packed = packer.pack(setup) if setup else b""
         if packer.needs:
             raise TypeError("it holds a future")
-        mark = fingerprint(setup) if setup and not opened.temporary else b""
     except Exception as error:
         if opened.temporary:
             runs.remove(opened)
         failures.check_room(error, opened.layout.root)
         raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
-    return make_context(None, packed, packer.blobs), mark
+    return make_context(None, packed, packer.blobs)
 
 
 class Executor(Submitter):
@@ -192,10 +191,10 @@ class Executor(Submitter):
         layout = runs.place(run)
         with starter.head_start(layout) as contender:
             opened = directory.create(layout.root, temporary=run is None)
-            context, mark = _context(opened, setup)
+            context = _context(opened, setup)
         steward = Steward(opened, list(map(sites.encode, self._sites)), cap)
         self._owner = None
-        self._intake = Intake(steward, context, mark)
+        self._intake = Intake(steward, context, setup)
         self._settings = Settings({})
         self._max_workers = cap or runs.capacity(self._sites)
         weakref.finalize(self, steward.release).atexit = False

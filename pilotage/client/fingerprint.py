@@ -21,6 +21,7 @@ from pilotage.wire.values import ATOMS, INLINE
 # The other special names in a class are bookkeeping, and some hold addresses or line numbers.
 _CLASS_DATA = {"__annotations__", "__slots__", "__dataclass_fields__", "__pydantic_fields__"}
 _CLASS_CACHES = {"_abc_impl", "_value2member_map_", "_unhashable_values_", "_hashable_values_"}
+_BY_NAME = {"globals", "eval", "exec"}  # With these, a function may reach all of its module.
 _ABSENT = "<absent>"
 
 
@@ -94,6 +95,8 @@ class _Walk:
             return "code", code.read(value).digest
         if type(value) in (bytearray, pickle.PickleBuffer):
             return "buffer", hashlib.sha256(pickle.PickleBuffer(value).raw()).digest()
+        if name := code.random_function(value):
+            return "library", name
         return self._object(value)
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
@@ -108,13 +111,18 @@ class _Walk:
         used = [_follow(namespace, chain) for chain in reading.globals]
         used += [_follow(cells, chain) for chain in reading.cells if chain[0] in cells]
         used += [function.__defaults__, function.__kwdefaults__, vars(function)]
-        imported = code.sources(reading.imports, namespace.get("__package__"))
+        modules = list(reading.imports)
+        if name[0] != "__main__" and any(chain[0] in _BY_NAME for chain in reading.globals):
+            modules.append(name[0])
+        imported = code.sources(modules, namespace.get("__package__"))
         return "function", name, reading.digest, imported, self._each(used)
 
     def _class(self, kind: type) -> tuple[Any, ...]:
         name = str(kind.__module__), kind.__qualname__
         module = sys.modules.get(kind.__module__)
-        if module is not None and not code.is_users(vars(module)):
+        # `make_dataclass` and `type` may credit a class to the module that did the making.
+        made = kind.__module__ in ("types", "abc") and not hasattr(module, kind.__name__)
+        if module is not None and not made and not code.is_users(vars(module)):
             return "library", name
         members = {
             key: member

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.client import classes, failures, keys
-from pilotage.client.definitions import make_spec
+from pilotage.client.definitions import make_spec, set_apart
 from pilotage.client.fingerprint import fingerprint
 from pilotage.client.functions import Function, Functions, step_name
 from pilotage.client.future import Future
 from pilotage.client.options import Settings
+from pilotage.client.reloads import reloads
 from pilotage.client.steward import Steward
 from pilotage.wire import values
 from pilotage.wire.errors import DependencyError
@@ -26,27 +27,38 @@ _SHELL = Function("shell", b"", [], b"shell")
 
 
 class Intake:
-    def __init__(self, steward: Steward, context: Context, setup_mark: bytes) -> None:
+    def __init__(self, steward: Steward, context: Context, setup: object) -> None:
         self.steward = steward
         self._tracker = steward.tracker
         self._session = steward.tracker.session
         self._context = context
-        self._setup_mark = setup_mark
+        self._setup = setup
         # Nothing is ever reused from a temporary run, so its keys need only differ.
         self._lasting = not steward.run.temporary
         self._serial = itertools.count(int.from_bytes(os.urandom(15)))
+        self._occurrences = keys.Occurrences()
+        self._files = keys.Files(context.directory)
+        reloads.install()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Forget all that rests on the code of the user's modules, here and on the nodes."""
+        count, context = reloads.count, set_apart(self._context)
+        self._session.define(context)
+        self._context = context
+        self._setup_mark = fingerprint(self._setup) if self._setup and self._lasting else b""
         self._functions = Functions(self._tracker.store, self._lasting)
         self._specs: dict[tuple[Function, Any], str] = {}
-        self._occurrences = keys.Occurrences()
         self._large = keys.LargeParts()
-        self._files = keys.Files(context.directory)
-        self._session.define(context)
+        self._reloads = count
 
     def check_open(self) -> None:
         if self._session.forked or self._session.halt:
             raise self._session.why_over()
         if self.steward.closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
+        if self._reloads != reloads.count:
+            self._start_afresh()
 
     def stream(self, function: Callable[..., Any], limit: int) -> keys.Occurrences:
         """Keys for a series of calls that may never end."""

@@ -13,7 +13,9 @@ from pilotage.wire.blobs import BlobStore
 
 SCRIPT = """
 import dataclasses, enum, functools, threading
-import helpers
+from random import gauss
+import helpers, by_name
+Made = dataclasses.make_dataclass("Made", [("size", int, 900)])
 LIMIT = 10
 NAMES = {"alpha", "beta", "gamma", "delta"}
 UNUSED = 1
@@ -30,6 +32,7 @@ def cached(n):
 def make(scale):
     def job(x, offset=300, *, flag=400):
         from lazy import later
+        gauss(by_name.find("x"), Made().size)
         known = [n for n in NAMES if n in {"x", "y", "z"}]
         return helpers.used(x) * scale + LIMIT + cached(x), known, Colour.RED, later
     return job
@@ -40,6 +43,7 @@ FILES = {
     "main.py": SCRIPT,
     "helpers.py": "import threading\nLOCK = threading.Lock()\ndef used(x):\n    return LOCK, 700\n"
     "def other():\n    return 'other'\n",
+    "by_name.py": "x = 1100\ndef find(name):\n    return globals()[name]\n",
     "lazy.py": "from deeper import later\n",
     "deeper.py": "later = 800\n",
 }
@@ -65,7 +69,7 @@ def test_a_key_ignores_the_hash_seed_line_numbers_and_unused_code(original, tmp_
 
 
 @pytest.mark.parametrize(
-    "old", ["= 10\n", '"beta"', '"red"', "100", "200", "300", "400", "500", "600", "700", "800"]
+    "old", ["= 10\n", '"beta"', '"red"', "n 100", *map(str, range(200, 1000, 100)), "1100"]
 )
 def test_a_key_covers_all_that_the_job_refers_to(original, tmp_path, old):
     new = old.replace("0", "1").replace("e", "a")
