@@ -83,7 +83,7 @@ def test_workers_that_never_start_are_a_site_error_after_three_allocations():
 
 def test_so_are_workers_that_are_still_not_there_at_the_walltime():
     story = Story(walltime=300)
-    story.scheduler.hangs = True
+    story.scheduler.barren = {"cpu1"}
 
     story.finish(job("work"))
 
@@ -281,5 +281,29 @@ def test_a_site_that_seemed_to_start_no_workers_is_asked_again_once_one_comes():
 
     story.scheduler.stillborn = False
     story.finish()
+
+    assert story.states(tasks) == {m.DONE}
+
+
+@pytest.mark.parametrize("trouble", ["benched", "without a worker"])
+def test_allocations_that_keep_coming_unfit_for_the_work_are_a_site_error(trouble):
+    story = Story(nodes=2, max=1, startup=30)
+    story.scheduler.free_nodes = lambda *_: ("cpu1", "cpu2")  # The partition has no others.
+    if trouble == "benched":
+        story.black_holes.add("cpu2")
+        story.finish(*many(8, "work"))
+    else:
+        story.scheduler.barren = {"cpu2"}
+
+    story.finish(job("mpi", nodes=2), within=200)
+
+    assert story.client.halt.exit_code == 78
+    assert len(story.grants()) == 3
+
+
+def test_allocations_that_only_run_out_of_time_for_the_work_are_no_site_error():
+    story, tasks = Story(cores=1, walltime=100), many(8, "work", 60)
+
+    story.finish(*tasks)
 
     assert story.states(tasks) == {m.DONE}

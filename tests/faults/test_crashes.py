@@ -1,5 +1,7 @@
 """`kill -9` on the submitting side."""
 
+import signal
+
 import pytest
 
 from tests.faults.trial import LEASE, is_alive
@@ -186,3 +188,28 @@ def test_an_sbatch_that_times_out_though_it_was_accepted_is_not_repeated(trial, 
     script.finish(0)
     assert "Socket timed out" in (trial.folder / "said").read_text()
     assert_finished_in_one_allocation(trial, 2)
+
+
+def test_a_script_that_leaves_just_after_a_takeover_spares_one_that_is_not_back_yet(here):
+    source = """
+        import pilotage, executions
+        with pilotage.Executor("site.toml", run="run") as pool:
+            pool.submit(executions.execute, "quick", "early").result()
+    """
+    late = here.start(here.sweep(1))
+    running = here.started(1)
+    quick = here.start(here.runner.script(source, "quick.py"))
+    here.started(2)
+    epoch = here.holder().epoch
+
+    late.process.send_signal(signal.SIGSTOP)
+    here.dispatcher().kill()
+    adopted(here, epoch)
+    here.jobs.open("early")
+    here.outlast(running, 2)
+    late.process.send_signal(signal.SIGCONT)
+    quick.finish(0)
+    here.jobs.open()
+
+    late.finish(0)
+    here.jobs.assert_ran_once([0, "quick"])

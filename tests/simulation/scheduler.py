@@ -35,8 +35,10 @@ class Grant:
             world.at(self._expires, self._expire)
         if self.scheduler.stillborn:
             world.after(0.1, self.end, "failed")
-        elif not self.scheduler.hangs:
-            self.guards = [Guard(world, self, node) for node in self.nodes]
+        else:
+            self.guards = [
+                Guard(world, self, node) for node in self.nodes if node not in self.scheduler.barren
+            ]
 
     def time_left(self):
         known = self._expires is not None and self.scheduler.tells_walltime
@@ -99,7 +101,7 @@ class Scheduler:
         self.gives_evidence = True
         self.tells_walltime = True
         self.stillborn = False
-        self.hangs = False  # Allocations run, and their workers never start.
+        self.barren = set()  # Nodes on which starting a worker hangs.
         self.in_flight = 0
 
     def live(self):

@@ -6,6 +6,7 @@ from pilotage.dispatch.core import allocations, clients, fit, jobs, lanes, sites
 from pilotage.dispatch.core.state import NEVER, Allocation, Lane, State, Supplier
 
 _STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
+_MAX_UNFIT = 3
 
 
 def review(state: State) -> None:
@@ -163,6 +164,8 @@ def _release_if_unused(
         return
     if any(worker.cores for worker in workers):
         allocation.needed = state.now
+        if allocation.asked >= site.unfit_at:
+            site.unfit = 0
         return
     # Short jobs come and go between two reviews.
     unused = state.now - max([allocation.needed, *(worker.reported for worker in workers)])
@@ -170,10 +173,32 @@ def _release_if_unused(
         allocations.retire(state, allocation, "the run moved to another site")
     elif workers and all(worker.hello.node in state.benched for worker in workers):
         allocations.retire(state, allocation, "its nodes are benched")
+        _count_if_unfit(state, allocation, waiting)
     elif _is_useless(state, allocation, waiting, unused):
         allocations.retire(state, allocation, "it cannot run any waiting job in the time it has")
+        _count_if_unfit(state, allocation, waiting)
     elif unused >= limits.idle and spare and not _awaits_nodes(allocation, waiting):
         allocations.retire(state, allocation, f"it was idle for {limits.idle:.0f} s")
+
+
+def _count_if_unfit(state: State, allocation: Allocation, waiting: list[Lane]) -> None:
+    """A new allocation brings more time, but may bring the same nodes for ever."""
+    site = allocation.site
+    if not waiting or site.broken or allocation.asked < site.unfit_at:
+        return
+    usable = [w for w in allocation.workers.values() if w.hello.node not in state.benched]
+    for shape in (lane.shape for lane in waiting):
+        if sum(fit.holds(state, worker, shape) for worker in usable) >= shape.nodes:
+            return
+    site.unfit, site.unfit_at = site.unfit + 1, state.now
+    if site.unfit >= _MAX_UNFIT:
+        nodes = allocation.config.allocation.nodes or 1
+        said = (
+            f"{_MAX_UNFIT} allocations in a row could run none of the waiting jobs. The last had a "
+            f"worker that is not benched on {len(usable)} of {nodes} nodes. If nodes differ in "
+            "size, state the cores and memory that the jobs need."
+        )
+        sites.on_rejected(state, site, said, "[allocation] and [worker]")
 
 
 def _awaits_nodes(allocation: Allocation, waiting: list[Lane]) -> bool:

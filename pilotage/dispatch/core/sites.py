@@ -52,7 +52,7 @@ def configure(state: State, configs: list[Site]) -> None:
 
 
 def forgive(site: Supplier) -> None:
-    site.trouble, site.broken, site.stillborn = "", False, 0
+    site.trouble, site.broken, site.stillborn, site.unfit = "", False, 0, 0
     clear_refusals(site)
 
 

@@ -173,6 +173,8 @@ class Supplier:
     refusals: int = 0
     ambiguous: int = 0
     stillborn: int = 0  # Allocations in a row that brought no worker.
+    unfit: int = 0  # Allocations, each asked for after the last, whose nodes suited no waiting job.
+    unfit_at: float = -NEVER
     limit: int | None = None  # The scheduler's own limit on allocations, once it has said so.
     limit_until: float = 0.0
     next_ask: float = 0.0
