@@ -21,7 +21,7 @@ from pilotage.client.resumption import Resumption
 from pilotage.client.session import Event, Session, error_for
 from pilotage.ledger.directory import Run
 from pilotage.wire import messages as m
-from pilotage.wire.errors import DataError, PilotageError
+from pilotage.wire.errors import DataError, PilotageError, Tempfail
 
 _FIRST_EXPLANATION = 10.0  # Seconds without a running job before saying why.
 
@@ -61,6 +61,10 @@ def attend(work: Work, *, last: bool = True) -> int:
         with contextlib.closing(progress.display()) as display:
             _follow(driver, session, events, display)
         if isinstance(driver, Driver):
+            if driver.tally.unfinished_steps() and driver.is_outdated():
+                raise Tempfail(
+                    "A later `run` has taken over, with a newer version of the pipeline."
+                )
             code, lines = driver.tally.exit_code, _ending(driver.tally, session, root)
         else:
             code, lines = _script_ending(driver.tally, session, root)

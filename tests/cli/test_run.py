@@ -247,6 +247,24 @@ def test_an_edit_stops_the_stale_job_that_fills_the_node(local):
 
 
 @pytest.mark.slow
+def test_a_run_from_before_an_edit_submits_nothing_over_the_new_version(local):
+    text = f"""
+        steps.a.run = "touch started; {UNTIL_GO}"
+        steps.b = {{after = "a", run = "echo %s >> ran"}}
+    """
+    local.write("p.toml", text % "old")
+    old = local.popen("pilotage", "run", "p.toml")
+    appears(local, "started")
+    old.send_signal(signal.SIGSTOP)
+    local.write("p.toml", text % "new")
+    local.write("go", "")
+    local.pilotage("run", "p.toml", check=True)
+    old.send_signal(signal.SIGCONT)
+    assert "A later `run` has taken over" in old.communicate()[1]
+    assert (old.returncode, ran(local)) == (75, ["new"])
+
+
+@pytest.mark.slow
 def test_a_detached_run_can_be_followed_cancelled_and_stopped(local):
     local.write(
         "p.toml",

@@ -51,6 +51,7 @@ class Driver:
         self._jobs: dict[int, _Submitted] = {}
         self._unseen: list[_Done] = []  # Done, but their outputs do not show here yet.
         self._broken: set[str] = set()
+        self._outdated = False
         self._may_have_stale = False
         self._next_stale_check = 0.0
 
@@ -96,12 +97,23 @@ class Driver:
         unseen, self._unseen = self._unseen, []
         for done in unseen:
             self._pass_on(done)
+        if self.busy and self.is_outdated():
+            # Its jobs would replace the newer version's.
+            frontier.openable.clear()
+            frontier.ready.clear()
         while frontier.openable:
             self._open(frontier.openable.popleft())
         for _ in range(min(len(frontier.ready), _SLICE)):
             self._submit(frontier.ready.popleft())
         if self._may_have_stale and time.monotonic() >= self._next_stale_check:
             self._cancel_stale()
+
+    def is_outdated(self) -> bool:
+        """Whether a later `run` has brought another version of the pipeline."""
+        # A single step is submitted at once, and a command list's text can be huge.
+        if not self._outdated and len(self._pipeline.steps) > 1:
+            self._outdated = source.was_replaced(self._pipeline, self._session.query("facts"))
+        return self._outdated
 
     def _open(self, step: Step) -> None:
         try:

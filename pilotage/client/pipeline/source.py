@@ -37,6 +37,14 @@ def remembered(facts: Mapping[str, str]) -> Pipeline | None:
     return parse(**json.loads(facts[FACT])) if FACT in facts else None
 
 
+def was_replaced(pipeline: Pipeline, facts: Mapping[str, str]) -> bool:
+    """Whether the run has since been given a newer version, or another file."""
+    if facts.get(FACT) in (None, as_fact(pipeline)):
+        return False
+    # After a takeover, every driver says its version again. The file tells which is the newest.
+    return remembered_path(facts) != pipeline.path or was_edited(pipeline)
+
+
 def was_edited(pipeline: Pipeline) -> bool:
     try:
         return os.path.isfile(pipeline.path) and read(pipeline.path) != pipeline.text
