@@ -176,7 +176,7 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
         if found["state"] != "failed":
             skipped[found["step"]] += found["count"]
         elif among is None or wanted.intersection(found["jobs"]):
-            group = groups.setdefault((found["step"], _likeness(found)), found)
+            group = groups.setdefault((found["step"], likeness(found)), found)
             if group["summary"] != found["summary"]:
                 varied.add(group["jobs"][0])
             group["count"] += found["count"] if group is not found else 0
@@ -201,7 +201,8 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
     return lines
 
 
-def _likeness(failure: Failure) -> str:
+def likeness(failure: Failure) -> str:
+    """Equal for failures of one cause."""
     summary = failure["summary"]
     # In these, the number is the cause.
     exact = failure["cause"] in ("exit", "signal")

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from secrets import compare_digest
 from xml.etree.ElementTree import Element
@@ -13,6 +14,7 @@ from starlette.routing import Route
 
 from pilotage.client import explain
 from pilotage.client.pipeline import outlook
+from pilotage.ledger.queries.shapes import Job
 from pilotage.ledger.reader import Reader
 from pilotage.web import timeline, views
 from pilotage.web.document import document
@@ -20,6 +22,7 @@ from pilotage.web.markup import render, section, tag
 from pilotage.wire.errors import PilotageError
 
 _PAGE = 100
+_SEARCH_TIME = 0.1  # For one request. Each costs a round trip through the tunnel.
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -85,17 +88,17 @@ class _Pages:
         return HTMLResponse(render(timeline.read(reader, steps, live=bool(reader.dispatcher()))))
 
     def jobs(self, request: Request) -> Response:
-        """One window of the search. The page asks for the next until it has enough."""
+        """A part of the search. The page asks for the next until it has enough."""
         asked = request.query_params
-        page = self._reader.query(
-            "jobs",
-            search=asked.get("search") or None,
-            state=asked.get("state") or None,
-            after=int(asked.get("after", 0)),
-            limit=_PAGE,
-        )
-        following = {"X-Next": str(page["next"] or "")}
-        return HTMLResponse(render(*views.jobs(page["items"])), headers=following)
+        filters = {name: asked.get(name) or None for name in ("search", "state")}
+        found: list[Job] = []
+        after, deadline = int(asked.get("after", 0)), time.monotonic() + _SEARCH_TIME
+        while True:
+            page = self._reader.query("jobs", after=after, limit=_PAGE - len(found), **filters)
+            found, after = found + page["items"], page["next"]
+            if not after or len(found) == _PAGE or time.monotonic() > deadline:
+                break
+        return HTMLResponse(render(*views.jobs(found)), headers={"X-Next": str(after or "")})
 
     def job(self, request: Request) -> Response:
         job = self._reader.query("job", id=int(request.query_params.get("id", 0)))

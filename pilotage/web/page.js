@@ -82,7 +82,13 @@ async function showJob() {
   if (!dialog.open) dialog.showModal();
 }
 
-byId("search").addEventListener("input", () => findAnew(PAGE));
+let typing;
+
+// Not at each key, since the server would work through all the outdated searches first.
+byId("search").addEventListener("input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => findAnew(PAGE), 150);
+});
 byId("state").addEventListener("change", () => findAnew(PAGE));
 byId("more").addEventListener("click", () => findAnew(wanted + PAGE));
 dialog.addEventListener("close", () => (shownJob = null));

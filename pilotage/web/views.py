@@ -2,11 +2,11 @@
 
 import base64
 import time
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterable, Sized
 from xml.etree.ElementTree import Element
 
-from pilotage.ledger.queries.shapes import Allocation, Counts, Job, Step, Story, Worker
+from pilotage.client.explain import likeness
+from pilotage.ledger.queries.shapes import Allocation, Counts, Failure, Job, Step, Story, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures
 from pilotage.web.markup import Content, section, table, tag
@@ -57,7 +57,7 @@ def steps(rows: list[Step]) -> Element:
     return section("Steps", table(heads, lines, "The run has no jobs yet."), _more(rows))
 
 
-def _more(rows: list[Step] | list[Allocation] | list[Worker]) -> Element | None:
+def _more(rows: Sized) -> Element | None:
     hidden = len(rows) - _MOST_ROWS
     return tag("p", f"and {hidden:,} more", css="quiet") if hidden > 0 else None
 
@@ -103,15 +103,17 @@ def workers(rows: list[Worker]) -> Element:
 
 
 def failures(reader: Reader) -> Element | None:
-    groups: dict[tuple[str, str], list[int]] = {}
-    for group in reader.items("failures"):
-        totals = groups.setdefault((group["step"], group["summary"]), [0, group["jobs"][0]])
-        totals[0] += group["count"]
+    groups: dict[tuple[str, str], Failure] = {}
+    for found in reader.items("failures"):
+        group = groups.setdefault((found["step"], likeness(found)), found)
+        group["count"] += found["count"] if group is not found else 0
+    rows = sorted(groups.values(), key=lambda group: -group["count"])
     lines: Iterable[list[Content]] = (
-        [step, f"{count:,}", job, summary] for (step, summary), (count, job) in groups.items()
+        [row["step"], f"{row['count']:,}", row["jobs"][0], row["summary"]]
+        for row in rows[:_MOST_ROWS]
     )
-    heads = ["Step", ">Jobs", ">First job", "Cause"]
-    return section("Failures", table(heads, islice(lines, _MOST_ROWS), "")) if groups else None
+    heads = ["Step", ">Jobs", ">First job", "Its cause"]
+    return section("Failures", table(heads, lines, ""), _more(rows)) if rows else None
 
 
 def jobs(rows: list[Job]) -> list[Element]:
