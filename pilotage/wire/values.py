@@ -7,19 +7,19 @@ still shared when they are loaded. Large buffers, such as NumPy's, are blobs of 
 """
 
 import contextlib
-import copyreg
 import functools
 import io
 import json
 import pickle
 import threading
 import types
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Optional, Union
 
+from pilotage.wire import exceptions
 from pilotage.wire.blobs import BlobStore, BlobWriter, digest_of
+from pilotage.wire.classes import Classes, Unpickler, restore
 
 INLINE = 2**16
 """A pickle larger than this goes in a blob."""
@@ -265,33 +265,11 @@ def pack(value: Any, store: BlobStore) -> tuple[bytes, list[str]]:
     """The value as bytes, and the digests of the blobs that those refer to."""
     if is_plain((value,)) and len(data := pickle.dumps(value, 5)) <= INLINE:
         return data, []
-    packer = Packer(store, _exception_pickler() if isinstance(value, BaseException) else None)
+    packer = Packer(store, exceptions.pickler() if isinstance(value, BaseException) else None)
     data = packer.pack(value)
     if packer.needs:
         raise TypeError("a future can be pickled only as an argument of a job")
     return data, packer.blobs
-
-
-@functools.lru_cache(1)
-def _exception_pickler() -> type[pickle.Pickler]:
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, BaseException) and _has_only_own_init(type(value)):
-                kind, arguments, *state = tuple(value.__reduce__())
-                return (_exception, (kind, arguments), *state)
-            return super().reducer_override(value)
-
-    return Pickler
-
-
-def _has_only_own_init(kind: type) -> bool:
-    """Whether `pickle` would call an exception's `__init__` with what that only passed on."""
-    hooks = "__init__", "__new__", "__reduce__", "__reduce_ex__"
-    own = [name for name in hooks if isinstance(getattr(kind, name), types.FunctionType)]
-    slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    return own == ["__init__"] and not slots and kind not in copyreg.dispatch_table
 
 
 def is_inline(data: bytes) -> bool:
@@ -299,71 +277,10 @@ def is_inline(data: bytes) -> bool:
     return data[:1] != _SERIES
 
 
-class _Members:
-    """What one pickle says is in a class that travels by value."""
-
-    def __init__(self, fill: Callable[[type, Any], object], state: Any) -> None:
-        self._fill = fill
-        self._state = state
-        self._token = object()  # The state refers to its class, and would keep it alive.
-
-    def put_in(self, kind: type) -> None:
-        if _filled.get(kind) is not self._token:
-            self._fill(kind, self._state)
-            _filled[kind] = self._token
-
-
-Classes = dict[type, _Members]
-
-_filled: "weakref.WeakKeyDictionary[type, object]" = weakref.WeakKeyDictionary()
-_hollow: set[str] = set()  # cloudpickle's ids of the classes that are made and not yet filled.
-
-
-def restore(classes: Classes) -> None:
-    """Make classes as they were in an earlier `unpack`. A process has only one of each."""
-    for kind, members in classes.items():
-        members.put_in(kind)
-
-
-def loaded_classes() -> list[type]:
-    """Those that came by value, the newest first."""
-    return list(_filled)[::-1]
-
-
-class _Unpickler(pickle.Unpickler):
-    """cloudpickle would overwrite a known class, giving its methods a stale copy of the globals."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if module == "cloudpickle.cloudpickle":
-            if name == "_class_setstate":
-                return functools.partial(_fill_class, found)
-            if name in ("_make_skeleton_class", "_make_skeleton_enum"):
-                return functools.partial(_make_class, found)
-        return found
-
-
-def _make_class(make: Any, *arguments: Any) -> Any:
-    if (name := arguments[-2]) not in make.__globals__["_DYNAMIC_CLASS_TRACKER_BY_ID"]:
-        _hollow.add(name)
-    return make(*arguments)
-
-
-def _fill_class(fill: Any, kind: type, state: Any) -> None:
-    name = fill.__globals__["_DYNAMIC_CLASS_TRACKER_BY_CLASS"].get(kind)
-    members = _Members(fill, state)
-    if (classes := _source().classes) is not None:
-        classes[kind] = members
-    if classes is not None or name in _hollow:
-        members.put_in(kind)
-        _hollow.discard(name)
-
-
 class _Source:
-    def __init__(self, store: BlobStore, needs: Sequence[bytes], classes: Optional[Classes]):
+    def __init__(self, store: BlobStore, needs: Sequence[bytes]) -> None:
         self.store = store
         self.needs = needs
-        self.classes = classes
 
 
 class _Turntable:
@@ -391,22 +308,22 @@ def unpack(
     """
     if not data:
         return None  # The result of a command whose output is not captured.
-    outer, _current.source = _current.source, _Source(store, needs, classes)
+    outer, _current.source = _current.source, _Source(store, needs)
     try:
         if data[:1] == _SERIES:
-            return _load_series(data, store)
+            return _load_series(data, store, classes)
         if data.find(b"_class_setstate") < 0:
             return pickle.loads(data)
-        return _Unpickler(io.BytesIO(data)).load()
+        return Unpickler(io.BytesIO(data), classes).load()
     finally:
         _current.source = outer
 
 
-def _load_series(data: bytes, store: BlobStore) -> Any:
+def _load_series(data: bytes, store: BlobStore, classes: Optional[Classes]) -> Any:
     head, _, last = data[1:].partition(b"\n")
     pickles, buffers = json.loads(head)
     table = _Turntable()
-    unpickler = _Unpickler(table, buffers=(_read(store, digest) for digest in buffers))
+    unpickler = Unpickler(table, classes, (_read(store, digest) for digest in buffers))
     value = None
     for digest in pickles:
         with store.open(digest) as table.file:
@@ -435,13 +352,6 @@ def _source() -> _Source:
 
 def call_each(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
     return [function(*arguments) for arguments in calls]
-
-
-def _exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
-    error = kind.__new__(kind, *arguments)
-    inits = (vars(base).get("__init__") for base in kind.__mro__)
-    next(init for init in inits if isinstance(init, types.WrapperDescriptorType))(error, *arguments)
-    return error
 
 
 def _need(index: int) -> Any:

@@ -4,20 +4,19 @@ import atexit
 import contextlib
 import ctypes
 import importlib
-import itertools
 import os
-import pickle
 import resource
 import signal
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Optional
 
 from pilotage.wire import messages as m
 from pilotage.wire import values
 from pilotage.wire.blobs import BlobStore, is_full
-from pilotage.worker import failures, system
+from pilotage.wire.classes import Classes, restore
+from pilotage.worker import failures, script, system
 from pilotage.worker.failures import Ending
 from pilotage.worker.pipes import Task
 
@@ -32,17 +31,14 @@ class Calls:
         self._store = store
         self._prepared = prepared
         self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
-        self._functions: dict[bytes, tuple[Any, values.Classes]] = {}
+        self._functions: dict[bytes, tuple[Any, Classes]] = {}
         self._job = _Variable(b"PILOTAGE_JOB")
         self._attempt = _Variable(b"PILOTAGE_ATTEMPT")
         self._pid = os.getpid()
         self._began = system.clock()
         self._high = 0
         self._zombie = 0, 0
-        self._main = sys.modules["__main__"]  # Its frames are still beneath ours.
-        sys.modules["__main__"] = main = types.ModuleType("__main__")
-        vars(main)["__getattr__"] = _from_script
-        sys.meta_path.insert(0, _SpawnWatch())
+        self._main = script.stand_in()  # Its frames are still beneath ours.
 
     def run(self, task: Task, function: bytes, outgoing: BlobStore) -> Ending:
         self._job.set(task.job)
@@ -79,7 +75,7 @@ class Calls:
             classes = known.copy()
             args, kwargs = values.unpack(task.payload, self._store, needs, classes)
             if classes:  # Another job, a share or a dependency may have brought other versions.
-                values.restore(classes)
+                restore(classes)
         except BaseException as error:
             return failures.not_pickled(error, "an argument cannot be unpickled on the node: ")
         try:
@@ -93,10 +89,10 @@ class Calls:
             return failures.not_pickled(error, "the result cannot be pickled: ")
         return m.DONE, result, m.Detail(blobs=blobs) if blobs else None
 
-    def _load(self, packed: bytes) -> tuple[Any, values.Classes]:
+    def _load(self, packed: bytes) -> tuple[Any, Classes]:
         if len(self._functions) >= _FUNCTIONS_KEPT:
             del self._functions[next(iter(self._functions))]
-        classes: values.Classes = {}
+        classes: Classes = {}
         try:
             function = values.unpack(packed, self._store, (), classes)
         except ImportError:
@@ -167,56 +163,6 @@ def open_streams() -> None:
         stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
-
-
-def _from_script(name: str) -> Any:
-    """Lets `pickle` find a function or a class of the user's script, which arrived by value."""
-    if not name.startswith("__"):
-        frames = list(_frames())
-        for frame in frames:
-            if frame.f_globals.get("__name__") == "__main__" and name in frame.f_globals:
-                return frame.f_globals[name]
-        held = (value for frame in frames for value in list(frame.f_locals.values()))
-        for value in itertools.chain(values.loaded_classes(), held):
-            if _is_scripts(value) and value.__qualname__ == name:
-                return value
-    raise AttributeError(f"module '__main__' has no attribute {name!r}")
-
-
-def _frames() -> Iterator[types.FrameType]:
-    for innermost in sys._current_frames().values():
-        frame: Optional[types.FrameType] = innermost
-        while frame:
-            yield frame
-            frame = frame.f_back
-
-
-def _is_scripts(value: Any) -> bool:
-    return issubclass(type(value), (types.FunctionType, type)) and value.__module__ == "__main__"
-
-
-class _SpawnWatch:
-    """An import finder that finds nothing. It spares most jobs the import of `multiprocessing`."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"):
-            sys.modules["multiprocessing.reduction"].ForkingPickler.reducer_override = _by_value
-
-
-def _by_value(pickler: object, value: Any) -> Any:
-    """A spawned process has no script to import, and a `Pool` would wait for it for ever."""
-    if not _is_scripts(value):
-        return NotImplemented
-    import cloudpickle
-
-    return _join_script, (cloudpickle.dumps(value),)
-
-
-def _join_script(data: bytes) -> Any:
-    """In `__main__`, so that the spawned process can send a class's instances back."""
-    value = pickle.loads(data)
-    vars(sys.modules["__main__"])[value.__qualname__] = value
-    return value
 
 
 class _Variable:

@@ -1,0 +1,37 @@
+"""Pickles a job's exception so that it arrives as itself, whatever its `__init__` takes."""
+
+import copyreg
+import functools
+import pickle
+import types
+from typing import Any
+
+
+@functools.lru_cache(1)
+def pickler() -> type[pickle.Pickler]:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, BaseException) and _has_only_own_init(type(value)):
+                kind, arguments, *state = tuple(value.__reduce__())
+                return (_exception, (kind, arguments), *state)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
+def _has_only_own_init(kind: type) -> bool:
+    """Whether `pickle` would call an exception's `__init__` with what that only passed on."""
+    hooks = "__init__", "__new__", "__reduce__", "__reduce_ex__"
+    own = [name for name in hooks if isinstance(getattr(kind, name), types.FunctionType)]
+    slots = any(vars(base).get("__slots__") for base in kind.__mro__)
+    return own == ["__init__"] and not slots and kind not in copyreg.dispatch_table
+
+
+# Stored pickles name this function, so its name and arguments are part of the format.
+def _exception(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+    error = kind.__new__(kind, *arguments)
+    inits = (vars(base).get("__init__") for base in kind.__mro__)
+    next(init for init in inits if isinstance(init, types.WrapperDescriptorType))(error, *arguments)
+    return error
