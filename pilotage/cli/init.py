@@ -11,7 +11,7 @@ import typer
 
 from pilotage.cli.arguments import unwritable
 from pilotage.cli.terminal import command, show, table, tell
-from pilotage.wire.errors import SiteError
+from pilotage.wire.errors import SiteError, Tempfail
 
 if TYPE_CHECKING:
     from pilotage.providers.survey import Partition, Survey
@@ -50,7 +50,15 @@ def init(
         tell("No scheduler is used: jobs will run on this machine.")
         lines = ["[allocation]", _line("cores", cores, 4, "jobs at once; by default, every core")]
     else:
-        offer = survey.take(provider)
+        try:
+            offer = survey.take(provider)
+        except Tempfail as error:
+            others = [
+                f"\nThis machine also has {name}'s commands. To use those, give --provider {name}."
+                for name in found
+                if name != provider
+            ]
+            raise Tempfail("".join([str(error), *others])) from None
         chosen = _choose_partition(ask, offer, partition, provider)
         lines = _allocation(ask, chosen, cores, gpus, walltime, provider)
         lines += _scheduler(ask, offer, chosen, account, provider)

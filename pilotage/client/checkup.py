@@ -58,6 +58,8 @@ def examine(name: str | None, patience: float) -> Iterator[Finding]:
         if config.provider in survey.PROGRAMS and _uses_commands(config):
             check = "dry run"
             yield _rehearse(config)
+            if config.provider == "htcondor":
+                yield from _sizes(config)
         check = "allocation"
         yield from _visit(config, patience)
     except PilotageError as error:
@@ -98,6 +100,23 @@ def _rehearse(config: Site) -> Finding:
     if outcome:  # It may be busy now, or accept from salloc what it refuses from sbatch.
         return Finding("note", "dry run", outcome.said)
     return Finding("ok", "dry run", "the scheduler accepts the request")
+
+
+def _sizes(config: Site) -> Iterator[Finding]:
+    """HTCondor accepts a request of any size, and the tiny allocation proves nothing about it."""
+    try:
+        pools = survey.take(config.provider).partitions
+    except PilotageError:
+        return
+    for pool in pools:
+        for key, spell in (("cores", str), ("memory", explain.size)):
+            asked, least = getattr(config.allocation, key), getattr(pool, key)
+            if asked and 0 < least < asked:
+                text = (
+                    f"allocation.{key} is {spell(asked)}, and the smallest machine has "
+                    f"{spell(least)}. If no machine has enough, allocations wait for ever."
+                )
+                yield Finding("note", "size", text)
 
 
 def _tiny(config: Site) -> Site:

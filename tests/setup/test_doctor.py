@@ -86,3 +86,11 @@ def test_requirements_that_are_wrong_or_match_nothing_are_named(htcondor):
     assert "PLAN9" in said
     assert "htcondor.requirements" in said
     assert htcondor.queue() == []
+
+
+def test_more_memory_than_the_pools_machines_have_is_noted(htcondor):
+    said = diagnosis(htcondor, 'provider = "htcondor"\n[allocation]\ncores = 4\nmemory = "900GB"')[
+        1
+    ]
+    assert "allocation.memory is 900 GiB, and the smallest machine has 4 GiB" in said
+    assert "allocation.cores" not in said

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from pilotage.providers.survey import Partition, parse_partitions, parse_slots
+from pilotage.providers.survey import PROGRAMS, Partition, parse_partitions, parse_slots
 
 GIB = 2**30
 
@@ -83,3 +83,11 @@ def test_a_new_user_goes_from_init_to_a_report(request, scheduler):
     cluster.pilotage("report", "run", check=True)
     assert (cluster.folder / "run/report.html").read_text().count("data-job=") == 2
     assert not (cluster.folder / ".pilotage").exists()
+
+
+def test_a_scheduler_that_does_not_answer_leads_to_the_other(local):
+    for program in (*PROGRAMS["slurm"], *PROGRAMS["htcondor"]):
+        local.write(f"bin/{program}", "#!/bin/sh\nexit 1").chmod(0o755)
+    done = local.pilotage("init", env={"PATH": f"{local.folder}/bin:{local.interpreter.parent}"})
+    assert done.returncode == 75
+    assert "give --provider htcondor" in done.stderr
