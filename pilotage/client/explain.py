@@ -182,14 +182,22 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
             group["count"] += found["count"] if group is not found else 0
     ranked = sorted(groups.values(), key=lambda group: -group["count"])
     lines = []
+    exited_on = set()
     for group in ranked[:_GROUPS]:
         example: Story = query("job", id=group["jobs"][0])
+        if example["cause"] == "exit":
+            exited_on.add(example["worker"])
         failed = "failed like this" if example["id"] in varied else "failed"
         lines.append(
             f"{count(group['count'], 'job')} of {group['step']} {failed}: {group['summary']}"
         )
         lines.append(f"  {'For example' if group['count'] > 1 else 'It is'} {label(example)}.")
         lines += _tail(query, example["attempts"][-1], "  | ") if example["attempts"] else []
+    if unshared := _unshared(query, exited_on):
+        lines.append(
+            f"The run's files are not shared with {_some(unshared)}, so a command there finds "
+            "only its declared `inputs`."
+        )
     if rest := ranked[_GROUPS:]:
         jobs = count(sum(group["count"] for group in rest), "more job")
         lines.append(f"{jobs} failed, in {count(len(rest), 'other way')}.")
@@ -199,6 +207,11 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
             "since a job before them failed or was cancelled."
         )
     return lines
+
+
+def _unshared(query: Query, ids: set[str | None]) -> list[str]:
+    workers = every(query, "workers") if ids else ()
+    return sorted({each["node"] for each in workers if each["id"] in ids and not each["shared"]})
 
 
 def likeness(failure: Failure) -> str:

@@ -220,3 +220,12 @@ def test_the_bars_of_watch_fit_the_terminal(width):
     row = overview.lines(state, [], width=width)[1]
     assert len(row) <= width
     assert ("━·" in row) == (width > 60)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shared", ["true", "false"])
+def test_a_failure_on_a_node_without_the_files_points_to_inputs(local, shared):
+    local.write("site.toml", f"[worker]\nshared_filesystem = {shared}")
+    local.write("p.toml", 'steps.a.run = "cat absent"')
+    said = local.pilotage("run", "p.toml", "--site", "site.toml").stderr
+    assert ("only its declared `inputs`" in said) == (shared == "false")
