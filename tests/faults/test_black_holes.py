@@ -99,7 +99,7 @@ def test_workers_that_never_start_end_in_a_site_error_with_their_log(trial, slur
 def test_a_job_that_kills_its_worker_fails_alone(trial, slurm, victims):
     trial.site(allocation={"cores": 3}, worker={"lease": "10s"})
     source = """
-        import sys, time, psutil, pilotage, executions
+        import os, sys, time, psutil, pilotage, executions
 
         def kill_the_worker():
             while open("executions.records").read().count("start") < 3:
@@ -107,9 +107,10 @@ def test_a_job_that_kills_its_worker_fails_alone(trial, slurm, victims):
             family = [psutil.Process(), *psutil.Process().parents()]
             *_, agent, guard = (p for p in family if "worker.zip" in "".join(p.cmdline()[:2]))
             if victims == "both":
-                agent.suspend()  # Or it might report the death of its guard.
-            for victim in {"agent": [agent], "guard": [guard], "both": [guard, agent]}[victims]:
-                victim.kill()
+                assert os.getpgid(agent.pid) == guard.pid
+                os.killpg(guard.pid, 9)  # At once, or the second might report the first's death.
+            else:
+                {"agent": agent, "guard": guard}[victims].kill()
             time.sleep(999)
 
         def neighbour(name):
