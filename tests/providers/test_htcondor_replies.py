@@ -151,7 +151,7 @@ def test_a_granted_handle_carries_its_schedd(pool, condor, tmp_path):
         ("hold: allowed_execute_duration", "walltime", ()),
         ("hold: allowed_job_duration", "walltime", ()),
         ("hold: by the user", "held", ()),
-        ("hold: periodic_hold", "held", ()),
+        ("hold: periodic_hold", "walltime", ()),  # Its reason is "too long".
         ("hold: missing output file", "held", ()),
         ("hold: memory, by SYSTEM_PERIODIC_HOLD", "failed", ()),
         ("hold: memory, by the node's policy Hold_If_Memory_Exceeded", "failed", ()),
@@ -160,6 +160,20 @@ def test_a_granted_handle_carries_its_schedd(pool, condor, tmp_path):
 def test_only_a_completed_job_proves_its_processes_dead(name, reason, dead):
     status = replies.status(ad(name, LastRemoteHost="slot1_1@n1.pool.test"))
     assert (status.reason, status.dead, status.lingers) == (reason, dead, name.startswith("hold"))
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "reason"),
+    [
+        ("hold: periodic_hold", {"HoldReason": "Job exceeded the 72 h runtime"}, "walltime"),
+        ("hold: periodic_hold", {"HoldReason": "Down for maintenance"}, "held"),
+        ("hold: by the user", {"HoldReason": "it takes too long"}, "held"),
+        ("remove: history", {"RemoveReason": "'RemoteWallClockTime > 60' is TRUE"}, "walltime"),
+        ("remove: history", {"LastHoldReasonCode": 47}, "walltime"),
+    ],
+)
+def test_a_pools_own_limit_on_time_counts_as_the_walltime(name, attributes, reason):
+    assert replies.status(ad(name, **attributes)).reason == reason
 
 
 def test_a_job_that_was_restarted_proves_nothing_by_completing():

@@ -35,6 +35,8 @@ _BY_POLICY = {3, 21, 26}
 _BY_PERSON = 1
 _OUT_OF_RESOURCES = 34
 _MEMORY = 102  # The subcode that HTCondor's own policies give.
+# A pool's own limit on time has no code, only its administrator's words.
+_TOO_LONG = re.compile(r"(run|wall) ?(time|clock)|time limit|too long", re.IGNORECASE)
 _OUTPUT_TRANSFER = {12, 33}
 _BAD_DESCRIPTION = {0, 5, 15}
 _CANNOT_START = {6, 7, 8, 9, 10, 13, 14, 32}  # Another node, or a later try, may do.
@@ -118,12 +120,13 @@ def status(ad: Ad, released: int = 0) -> Status | Release:
         return Waiting(said)
     nodes = _nodes(ad)
     # Its worker leaves on the hold's signal, so we may have removed it before we see the hold.
-    if state in (HELD, REMOVED) and (said := _outgrown(ad, "" if state == HELD else "Last")):
-        return Ended("failed", said, nodes, lingers=state == HELD)
+    if state in (HELD, REMOVED) and (ended := _past_a_limit(ad, nodes, held=state == HELD)):
+        return ended
     if state == HELD:
         return _held(ad, nodes, max(released, _number(ad, "NumHolds") - 1))
     if state == REMOVED:
-        return Ended("cancelled", _text(ad, "RemoveReason") or "removed", nodes)
+        said = _text(ad, "RemoveReason") or "removed"
+        return Ended("walltime" if _TOO_LONG.search(said) else "cancelled", said, nodes)
     if state == COMPLETED:
         # Only here has the node reported the end of the job's processes, and only of its last
         # start: an earlier one may live on, cut off.
@@ -151,20 +154,22 @@ def analysis(stdout: str) -> str:
     )
 
 
-def _outgrown(ad: Ad, which: str) -> str:
-    """Why it was held, if that was for using more than it had asked for."""
-    code, reason = _number(ad, f"{which}HoldReasonCode"), _text(ad, f"{which}HoldReason")
-    memory = _number(ad, f"{which}HoldReasonSubCode") == _MEMORY or "memory" in reason.lower()
+def _past_a_limit(ad: Ad, nodes: tuple[str, ...], held: bool) -> Ended | None:
+    """If it is or was held for taking more memory or time than it may."""
+    hold = "HoldReason" if held else "LastHoldReason"
+    code, reason = _number(ad, f"{hold}Code"), _text(ad, hold)
+    said = f"held with code {code}: {reason}"
+    memory = _number(ad, f"{hold}SubCode") == _MEMORY or "memory" in reason.lower()
     if code == _OUT_OF_RESOURCES or (code in _BY_POLICY and memory):
-        return f"held with code {code}: {reason}"
-    return ""
+        return Ended("failed", said, nodes, lingers=held)
+    if code in _WALLTIME or (code in _BY_POLICY and _TOO_LONG.search(reason)):
+        return Ended("walltime", said, nodes, lingers=held)
+    return None
 
 
 def _held(ad: Ad, nodes: tuple[str, ...], released: int) -> Status | Release:
     code, reason = _number(ad, "HoldReasonCode"), _text(ad, "HoldReason")
     said = f"held with code {code}: {reason}"
-    if code in _WALLTIME:
-        return Ended("walltime", said, nodes, lingers=True)
     if code in {_BY_PERSON, *_BY_POLICY, *_OUTPUT_TRANSFER}:
         return Ended("held", said, nodes, lingers=True)
     if code in _BAD_DESCRIPTION:
