@@ -31,6 +31,18 @@ def test_max_workers_caps_one_client_and_its_allocations():
     assert (story.most_at_once(), len(story.grants())) == (3, 2)
 
 
+def test_max_workers_allows_prefetching_until_more_cores_than_that_have_come():
+    story = Story(cores=2, max=5, max_workers=3)
+    story.submit(*many(2000, "work", 0.01))
+    story.wait_for(story.grants)
+    story.scheduler.queue_wait = 2
+
+    story.wait_for(lambda: story.holder.core.state.leases > 3, within=1.5)
+    story.finish()
+
+    assert (story.most_at_once(), len(story.grants())) == (3, 2)
+
+
 def test_one_client_s_exit_stops_its_jobs_and_leaves_the_other_s_alone():
     story, mine, theirs, shared = Story(cores=4), job("mine", 9), job("theirs", 9), job("both", 9)
     other = Script(story)

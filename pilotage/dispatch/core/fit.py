@@ -1,6 +1,6 @@
 """Whether a job's shape suits a worker or a site, and what a worker has left."""
 
-from pilotage.dispatch.core.state import NEVER, Capacity, Shape, State, Supplier, Worker
+from pilotage.dispatch.core.state import NEVER, Capacity, Client, Shape, State, Supplier, Worker
 
 # Room for a job to be a little slower than the slowest of its step so far.
 _SLACK = 1.1
@@ -19,6 +19,22 @@ def is_open(state: State, worker: Worker) -> bool:
         and worker.hello.node not in state.benched
         and not (allocation and allocation.suspended)
     )
+
+
+def cores_present(state: State, enough: int) -> int:
+    """Of all workers, counted only until there are more than enough."""
+    cores = 0
+    for worker in state.workers.values():
+        cores += worker.hello.cores
+        if cores > enough:
+            break
+    return cores
+
+
+def is_capped(state: State, client: Client) -> bool:
+    """Whether its `max_workers` must limit its leases. Fewer cores keep that limit themselves."""
+    cap = client.max_workers
+    return cap > 0 and cores_present(state, cap) > cap
 
 
 def holds(state: State, worker: Worker, shape: Shape) -> bool:

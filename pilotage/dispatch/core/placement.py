@@ -39,7 +39,7 @@ def _rank(state: State, lane: Lane) -> _Rank:
 def _depth(state: State, lane: Lane) -> int:
     """How many of the lane's jobs a core may have waiting."""
     timing, shape = state.timings.get(lane.shape.step), lane.shape
-    if timing is None or timing.mean > _SHORT or lane.owner.max_workers:
+    if timing is None or timing.mean > _SHORT or fit.is_capped(state, lane.owner):
         return 0
     if shape.gpus or shape.avoid or fit.takes_whole_workers(shape):
         return 0
@@ -70,7 +70,7 @@ class _Pass:
         while self.heap and (state.free or state.roomy):
             (level, *_), _, lane = heappop(self.heap)
             owner = lane.owner
-            if owner.max_workers and owner.leases >= owner.max_workers:
+            if owner.leases >= owner.max_workers and fit.is_capped(state, owner):
                 continue
             if not (self._start(lane, level) or self._prefetch(lane, level)):
                 self._block(lane, level)

@@ -65,13 +65,14 @@ def _give_up(state: State, suppliers: dict[Lane, list[Supplier]]) -> None:
         sites.forgive(site)
 
 
-def _demand(site: Supplier, waiting: list[Lane]) -> float:
+def _demand(state: State, site: Supplier, waiting: list[Lane]) -> float:
     """The allocations that it would take to start all this work."""
     demand = 0.0
     for lane in waiting:
         owner, count = lane.owner, lane.count
         if owner.max_workers:
-            count = min(count, max(0, owner.max_workers - owner.leases))
+            running = min(owner.leases, fit.cores_present(state, owner.max_workers))
+            count = min(count, max(0, owner.max_workers - running))
         if not lane.shape.avoid:  # A free try is worth a node that exists, and no new one.
             demand += count * fit.share(site, lane.shape)
     return demand
@@ -102,7 +103,7 @@ def _scale(state: State, site: Supplier, waiting: list[Lane]) -> None:
     limits = site.config.allocation
     attended = state.stay or any(c.connected and not c.observer for c in state.clients.values())
     least = limits.min if site.active and attended else 0
-    demand = _demand(site, waiting)
+    demand = _demand(state, site, waiting)
     live = sites.live(site)
     # Queued ones do not count, or nodes would be given up for ones that may never come.
     kept = sum(allocation.state == "running" for allocation in live)
@@ -209,7 +210,7 @@ def _awaits_nodes(allocation: Allocation, waiting: list[Lane]) -> bool:
 def _is_useless(state: State, allocation: Allocation, waiting: list[Lane], unused: float) -> bool:
     """Whether it idles while work waits that a new allocation could run."""
     workers = [worker for worker in allocation.workers.values() if worker.connected]
-    runnable = [lane for lane in waiting if _demand(allocation.site, [lane])]
+    runnable = [lane for lane in waiting if _demand(state, allocation.site, [lane])]
     if not runnable or _is_coming(state, allocation):
         return False
     if len(workers) < (allocation.config.allocation.nodes or 1):
