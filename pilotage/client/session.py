@@ -13,7 +13,7 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pilotage.client.definitions import make_context, make_spec, script_folder
@@ -141,11 +141,14 @@ class Session:
         step: str | None = None,
         everything: bool = False,
         force: bool = False,
+        stamps: Mapping[int, str] | None = None,
         timeout: float | None = None,
     ) -> int:
         """How many jobs were cancelled. Their `Finished` has been delivered by then."""
         parts = _parts(list(jobs)) or [[]]
         asked = [m.Cancel(next(self._numbers), part, step, everything, force) for part in parts]
+        if stamps:
+            asked = [each._replace(stamps=[stamps[job] for job in each.jobs]) for each in asked]
         return sum(self._ask(message, timeout).total for message in asked)
 
     def cancel_soon(self, jobs: Sequence[int]) -> None:

@@ -81,6 +81,8 @@ class Desk:
             known = self.ledger.by_keys(_dependencies(recorded.extra for recorded in again))
             core.resume(peer, again, known, self.definitions)
         elif isinstance(message, m.Cancel):
+            if message.stamps:
+                message = message._replace(jobs=self._still_stamped(message))
             ended = [n for n in message.jobs if message.force and n not in state.jobs]
             core.cancel(peer, message, self._current().by_ids(ended), self.definitions)
         elif isinstance(message, m.Remember):
@@ -95,6 +97,11 @@ class Desk:
         if self.core.state.changes:
             self.ledger.write(self.core.take_changes())
         return self.ledger
+
+    def _still_stamped(self, cancel: m.Cancel) -> list[int]:
+        meant = dict(zip(cancel.jobs, cancel.stamps, strict=True))
+        known = self._current().by_ids(cancel.jobs)
+        return [n for n, job in known.items() if (job.extra or {}).get("stamp") == meant[n]]
 
     def _answer(self, query: m.Query) -> m.Answer:
         ledger = self._current()

@@ -338,6 +338,8 @@ class Cancel(NamedTuple):
     # With `force`, running attempts are killed. Without, only unstarted jobs are cancelled, and
     # one that another client waits for is cancelled for this client alone.
     force: bool = False
+    # If given, one for each job. A job that has another stamp by now is a new one, and is spared.
+    stamps: list[str] = []
 
 
 class Remember(NamedTuple):

@@ -265,6 +265,40 @@ def test_a_run_from_before_an_edit_submits_nothing_over_the_new_version(local):
 
 
 @pytest.mark.slow
+def test_a_slow_drivers_cancel_spares_the_job_that_replaced_the_stale_one(local):
+    text = f"""
+        steps.a.run = "until [ -e let ]; do sleep 0.05; done; echo %s > value"
+        steps.b = {{after = "a", run = "touch $(cat value); {UNTIL_GO}"}}
+    """
+    slow_driver = """
+        import pathlib, time
+        from pilotage.cli import main
+        from pilotage.client.session import Session
+
+        def cancel(*arguments, real=Session.cancel, **options):
+            pathlib.Path("let").touch()
+            while not pathlib.Path("new").exists():
+                time.sleep(0.05)
+            real(*arguments, **options)
+            pathlib.Path("go").touch()
+
+        Session.cancel = cancel
+        main()
+    """
+    local.write("p.toml", text % "old")
+    let = local.write("let", "")
+    first = local.popen("pilotage", "run", "p.toml")
+    appears(local, "old")
+    first.kill()
+    let.unlink()
+    local.write("p.toml", text % "new")
+    slow = local.popen(*local.script(slow_driver), "run", "p.toml")
+    appears(local, "let")
+    local.pilotage("run", "p.toml", check=True)
+    assert slow.wait() == 0
+
+
+@pytest.mark.slow
 def test_a_detached_run_can_be_followed_cancelled_and_stopped(local):
     local.write(
         "p.toml",

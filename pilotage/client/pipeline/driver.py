@@ -193,7 +193,8 @@ class Driver:
             for job in past_jobs(self._session.query)
             if job.state != m.DONE and job.id in self._jobs
         }
-        self._cancel(self._history.drop_leftovers(built_on(self._pipeline, unfinished)))
+        if stale := self._history.drop_leftovers(built_on(self._pipeline, unfinished)):
+            self._session.cancel(list(stale), force=True, stamps=stale)
         self._next_stale_check = began + 10 * (time.monotonic() - began)
 
     def _cancel(self, jobs: list[int]) -> None:

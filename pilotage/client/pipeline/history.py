@@ -16,6 +16,7 @@ class Past(NamedTuple):
     state: str
     attempt: int
     changed: float
+    stamp: str
 
 
 def past_jobs(query: Query) -> Iterator[Past]:
@@ -23,7 +24,8 @@ def past_jobs(query: Query) -> Iterator[Past]:
     for job in every(query, "jobs"):
         name = job["name"] or ""
         if job["key"] == job_key(job["step"], name).hex():
-            yield Past(job["id"], job["step"], name, job["state"], job["attempt"], job["changed"])
+            facts = job["state"], job["attempt"], job["changed"], job["stamp"]
+            yield Past(job["id"], job["step"], name, *facts)
 
 
 class History:
@@ -64,10 +66,11 @@ class History:
         jobs = self._open[step]
         return [jobs.pop(name).id for name in jobs.keys() - names] if jobs else []
 
-    def drop_leftovers(self, stale: Collection[tuple[str, str | None]]) -> list[int]:
-        return [
-            jobs.pop(name).id
+    def drop_leftovers(self, stale: Collection[tuple[str, str | None]]) -> dict[int, str]:
+        """With their stamps, since a racing driver may replace them before they are cancelled."""
+        return {
+            job.id: jobs.pop(name).stamp
             for step, jobs in self._open.items()
             for name, job in list(jobs.items())
             if job.state != FAILED and ((step, None) in stale or (step, name) in stale)
-        ]
+        }
