@@ -26,6 +26,6 @@ def test_the_sweep_loads_once_in_each_process_and_resumes_after_a_kill(slurm):
     assert 2800 <= int(reused.replace(",", "")) < 22_400
     logs = slurm.pilotage("logs", "runs/sweep", check=True).stdout
     loads = re.findall(r"process (\d+) loads", logs)
-    assert 1 <= len(loads) == len(set(loads)) <= 2, loads
+    assert 1 <= len(loads) == len(set(loads)) <= 4, loads  # Two cores, and two scripts.
     assert len(slurm.squeue(ended=True)) == 1
     assert slurm.squeue() == []

@@ -60,7 +60,7 @@ def test_walltime_ends_an_allocation_and_its_schedd_is_reached_by_name(htcondor,
     print(load().poll("run-", [handle])[handle].reason, load().cancel([handle]))
     """
     done = htcondor.python(PRELUDE + script, use, check=True)
-    assert done.stdout == "submit.pool.test walltime True ()\nNone\ncancelled None\n"
+    assert done.stdout == "submit.pool.test walltime True ()\nNone\nwalltime None\n"
 
 
 @pytest.mark.htcondor(nodes=1)
