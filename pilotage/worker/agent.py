@@ -22,7 +22,6 @@ from pilotage.worker.recipes import Recipes
 _FIRST_CONNECTION = 20.0
 _SIGNAL_GRACE = 10.0  # Well inside the 30 s for which SLURM waits by default.
 _CLEANUP = 5.0  # For the code after a setup function's `yield`.
-_GATHER = 0.04  # For short jobs' results to share a message, and so a commit.
 _PARTING = 1.0  # For the dispatcher to acknowledge the last results,
 _PARTING_UPLOADS = 10.0  # or those whose files are still on their way.
 
@@ -144,8 +143,8 @@ class _Agent:
         pool.start(now)
         self._delivery.tick(now)
         messages = self._delivery.drain()
-        if now < self._drained + _GATHER and leases.can_wait():
-            due = min(due, self._drained + _GATHER)
+        if now < (gathered := self._drained + leases.patience()):
+            due = min(due, gathered)
         elif news := leases.drain():
             messages += news
             self._drained = now

@@ -25,7 +25,8 @@ CONTEXTS_KEPT = 256
 _SETTLED_KEPT = 20_000
 _UNANSWERED = 3
 _RESULTS_BYTES = 2**20  # Small frames let heartbeats pass between them.
-_TINY = 5000  # Microseconds. Such a job takes about as long as telling of it.
+_TINY = 0.005  # Such a job takes about as long as telling of it.
+_GATHER = 0.04  # For short jobs' results to share a message, and so a commit.
 _UNSTARTED = Outcome(m.UNSTARTED)
 _NO_SPEC, _NO_CONTEXT = m.Spec("", "", ""), m.Context("", "", {})
 
@@ -149,13 +150,17 @@ class Leases:
         self._started = [job for job in self.held.values() if job.announced and not job.outcome]
         self._over = [job for job in self.held.values() if job.outcome and not job.withheld]
 
-    def can_wait(self) -> bool:
-        """Whether all the news is of tiny jobs, with so many more queued that no core waits."""
+    def patience(self) -> float:
+        """How long the news may wait for more: only if all is of short jobs, and no core waits."""
         over = self._over
         if not 0 < 2 * len(over) < len(self.slots.queue) or self._outbox or self._started:
-            return False
+            return 0.0
         done = [j.outcome.duration for j in over if j.outcome and j.outcome.verdict == m.DONE]
-        return len(done) == len(over) and sum(done) < _TINY * len(done)
+        if len(done) < len(over):
+            return 0.0
+        mean = sum(done) / len(done) / 1e6
+        # What depends on a longer job is held up by no more than that job's own length.
+        return _GATHER if mean < _TINY else mean if mean < _GATHER else 0.0
 
     def drain(self) -> list[m.Message]:
         """What to send now. Heartbeats among it should overtake everything that is queued."""

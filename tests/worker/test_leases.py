@@ -1,3 +1,5 @@
+import pytest
+
 from pilotage.wire import messages as m
 from pilotage.worker import leases as module
 from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
@@ -51,6 +53,26 @@ def test_a_repeated_lease_starts_nothing_even_after_its_result_is_acknowledged()
     worker.hear(m.Acknowledge([1], [1]), m.Acknowledge([1], [1]))
     worker.lease(1)
     assert worker.start() == [] and worker.leases.held == {}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "microseconds", "queued", "seconds"),
+    [
+        (m.DONE, 50, 9, 0.04),
+        (m.DONE, 10_000, 9, 0.01),
+        (m.DONE, 100_000, 9, 0),
+        (m.DONE, 50, 0, 0),
+        (m.FAILED, 50, 9, 0),
+    ],
+)
+def test_only_short_successes_wait_for_company(verdict, microseconds, queued, seconds):
+    worker = Worker()
+    worker.lease(*range(1, 3 + queued))
+    first, _ = worker.start()
+
+    worker.leases.finish(first, Outcome(verdict, duration=microseconds))
+
+    assert worker.leases.patience() == seconds
 
 
 def test_the_deadline_counts_from_when_the_acknowledged_heartbeat_was_sent():
@@ -156,16 +178,3 @@ def test_a_guard_kills_at_the_deadline_but_freezes_for_ten_seconds_after_waking(
     awake, woken = Deadline(2, 0), Deadline(2, 0)
     assert [awake.check(now) for now in (1, 1.9, 2)] == [RUN, RUN, KILL]
     assert [woken.check(now) for now in range(50, 61)] == [FREEZE] * 10 + [KILL]
-
-
-def test_only_a_tiny_success_waits_for_company_and_only_while_more_work_is_queued():
-    def can_wait(outcome, queued):
-        worker = Worker()
-        worker.lease(*range(2 + queued))
-        worker.leases.finish(worker.start()[0], outcome)
-        return worker.leases.can_wait()
-
-    assert can_wait(Outcome(m.DONE, duration=100), queued=10)
-    assert not can_wait(Outcome(m.DONE, duration=100), queued=1)
-    assert not can_wait(Outcome(m.DONE, duration=10_000), queued=10)
-    assert not can_wait(Outcome(m.FAILED, duration=100), queued=10)
