@@ -8,9 +8,9 @@ The rules:
 - `Goodbye` is said once no attempt is alive.
 
 The caller feeds in `connected`, `disconnected`, `receive`, `observe` and `tick`. It runs what
-`start` returns, and tells of those jobs through `announce`, `output`, `finish` and `give_back`.
-After each turn it acts on `disturbed`, tells the guard `guard_deadline`, sends `drain()`, and
-closes the connection if `hang_up` is set.
+`start` and `follow` return, and tells of those jobs through `announce`, `output`, `finish` and
+`give_back`. After each turn it acts on `disturbed`, tells the guard `guard_deadline`, sends
+`drain()`, and closes the connection if `hang_up` is set.
 """
 
 from collections.abc import Iterator
@@ -311,6 +311,13 @@ class Leases:
         if taken:
             self.live.update({job.key: job for job in taken[1]})
         return taken
+
+    def follow(self, job: Job, slot: Slot, now: float) -> list[Job]:
+        """More jobs for the slot in which this one is the last, so that it need not stand idle."""
+        self._check(now)
+        jobs = self.slots.follow(job, slot) if self._state == RUN else []
+        self.live.update({each.key: each for each in jobs})
+        return jobs
 
     def give_back(self, jobs: list[Job]) -> None:
         """These were handed out, and have been withdrawn before they started."""

@@ -41,6 +41,7 @@ class Pool:
         self._cgroup = cgroup
         self._finish = finish
         self._idle: list[Process] = []
+        self._low: list[Process] = []  # They have just begun the last job that they were given.
         self._cells = list(range(CELLS))
         self._waiting: dict[Job, tuple[float, Outcome]] = {}  # For the allocation's signal.
         self._ending = ""  # The verdict of every job, once the allocation is ending.
@@ -67,6 +68,16 @@ class Pool:
                 self._refuse(slot, jobs, Outcome(m.TEMPFAIL, detail=detail))
                 continue
             process.slot, process.since = slot, now
+            self._order(process, slot, jobs, now)
+        while self._low:
+            process = self._low.pop()
+            well = process.code is None and not process.killed
+            if well and process.slot and len(process.jobs) == 1:
+                jobs = self._leases.follow(process.jobs[0], process.slot, now)
+                self._order(process, process.slot, jobs, now)
+
+    def _order(self, process: Process, slot: Slot, jobs: list[Job], now: float) -> None:
+        if jobs:
             rows = list(map(self._recipes.row, jobs))
             process.order(jobs, rows, self._leases.deadline.at, self._recipes.cpus(slot))
             if process.unsent:
@@ -147,6 +158,8 @@ class Pool:
             process.since = now
             self._leases.slots.observe(job.spec.step, total / count)
             self._rest(process)
+            if len(jobs) == 1:
+                self._low.append(process)
         return printed
 
     def _hear(self, process: Process, report: tuple[Any, ...], now: float) -> None:

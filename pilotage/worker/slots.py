@@ -84,19 +84,19 @@ class Slots:
         cores, memory, gpus = map(min, asked, self._whole)
         if cores > len(self._cores) or memory > self._memory or gpus > len(self._gpus):
             return None
-        jobs = self._batch(max(1, self._whole[0] // max(cores, 1)))
         slot = Slot(tuple(self._cores[:cores]), tuple(self._gpus[:gpus]), memory)
         del self._cores[:cores], self._gpus[:gpus]
         self._memory -= memory
-        return slot, jobs
+        return slot, [self.queue.popleft(), *self.follow(first, slot)]
 
-    def _batch(self, slots: int) -> list[Job]:
-        queue = self.queue
-        first = queue.popleft()
-        jobs, spec, memory = [first], first.spec, first.memory
+    def follow(self, first: Job, slot: Slot) -> list[Job]:
+        """Short jobs like `first` to run behind it, as far as every slot can have as many."""
+        queue, spec, memory = self.queue, first.spec, first.memory
+        jobs: list[Job] = []
         duration = self._durations.get(spec.step)
         if duration is not None:
             limit = min(_BATCH_JOBS, int(_BATCH_MICROSECONDS / (duration + 1)))
+            slots = max(1, self._whole[0] // max(len(slot.cores), 1))
             for _ in range(min(limit - 1, len(queue) // slots)):
                 job = queue[0]
                 if job.spec is not spec or ((job.extra or first.extra) and job.memory != memory):

@@ -75,6 +75,20 @@ def test_only_short_successes_wait_for_company(verdict, microseconds, queued, se
     assert worker.leases.patience() == seconds
 
 
+def test_a_slot_is_topped_up_with_short_jobs_but_not_past_the_deadline():
+    worker = Worker()
+    worker.lease(*range(1, 20))
+    leases = worker.leases
+    leases.slots.observe("step", 10_000)
+    slot, [_, last] = leases.start(worker.now)
+
+    [third] = leases.follow(last, slot, worker.now)
+    assert leases.live[3, 1] is third
+
+    worker.until(101)
+    assert leases.follow(third, slot, worker.now) == []
+
+
 def test_the_deadline_counts_from_when_the_acknowledged_heartbeat_was_sent():
     worker = Worker()
     worker.until(10)
