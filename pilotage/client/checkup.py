@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pilotage import providers, site
-from pilotage.client import explain, runs
+from pilotage.client import explain, folders
 from pilotage.client.executor import Executor
 from pilotage.ledger import directory
 from pilotage.ledger.queries.shapes import Worker
@@ -158,7 +158,7 @@ def _visit(config: Site, patience: float) -> Iterator[Finding]:
         yield from _python(pool, worker)
     finally:
         pool._intake.steward.stop()
-        runs.remove(run)
+        folders.remove(run.layout)
 
 
 def _await_worker(

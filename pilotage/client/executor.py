@@ -1,30 +1,27 @@
-"""`pilotage.Executor`: a `concurrent.futures.Executor` whose workers are on a cluster."""
+"""`pilotage.Executor`: a `concurrent.futures.Executor` whose workers are on a cluster.
+
+Most of the client is imported where it is used, so that it loads while the dispatcher does.
+"""
+
+from __future__ import annotations
 
 import concurrent.futures
 import itertools
-import os
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from subprocess import CompletedProcess
 from types import TracebackType
-from typing import Any, NoReturn, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack
 
-from pilotage import site as sites
-from pilotage.client import classes, display, endings, failures, mapping, runs, starter
-from pilotage.client.definitions import make_context
-from pilotage.client.fingerprint import Marked, fingerprint
-from pilotage.client.functions import step_name
-from pilotage.client.future import Future
-from pilotage.client.intake import Intake
-from pilotage.client.options import Options, Settings, checked, command_text, variable_texts, whole
-from pilotage.client.runs import Path
-from pilotage.client.steward import Steward
-from pilotage.ledger import directory
-from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
-from pilotage.wire.messages import Context
+from pilotage.client import display, endings, folders, starter
+from pilotage.client.folders import Path
+
+if TYPE_CHECKING:
+    from pilotage.client.future import Future
+    from pilotage.client.intake import Intake
+    from pilotage.client.options import Options, Settings
 
 T = TypeVar("T")
 
@@ -32,25 +29,10 @@ _WINDOW = 1000  # Enough to keep batches full when jobs are short.
 _STREAM_KEYS = 20_000  # The calls of one `imap` that are known by their arguments alone.
 
 
-class Shared(values.Share, Marked):
-    """What `Executor.share` returns."""
-
-    def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
-        super().__init__(value, classes.packer(store, lasting))
-        self._kind = type(value).__name__
-        self._fingerprint = fingerprint(value) if lasting else b""
-
-    def _mark(self) -> bytes:
-        return self._fingerprint
-
-    def __repr__(self) -> str:
-        return f"<pilotage share of a {self._kind}: pass it to jobs in place of the value>"
-
-
 class Submitter(concurrent.futures.Executor):
     """An executor with options: what `Executor.options` returns."""
 
-    def __init__(self, executor: "Executor", settings: Settings) -> None:
+    def __init__(self, executor: Executor, settings: Settings) -> None:
         self._owner: Executor | None = executor  # It would shut down if it were dropped.
         self._intake: Intake = executor._intake
         self._settings = settings
@@ -64,10 +46,9 @@ class Submitter(concurrent.futures.Executor):
         self, command: str | Sequence[Any], /, **variables: Any
     ) -> Future[CompletedProcess[str]]:
         """Run a bash command, or a program and its arguments. `variables` join its environment."""
-        text = command_text(command)
-        return self._intake.shell(self._settings, text, variable_texts(variables, text))
+        return self._intake.shell(self._settings, command, variables)
 
-    def options(self, **options: Unpack[Options]) -> "Submitter":
+    def options(self, **options: Unpack[Options]) -> Submitter:
         """The same executor, with these options for every job submitted through the result."""
         owner: Any = self._owner or self
         return Submitter(owner, self._settings.updated(options))
@@ -81,6 +62,11 @@ class Submitter(concurrent.futures.Executor):
         buffersize: int | None = None,
     ) -> Iterator[T]:
         """Like the built-in `map`, with `chunksize` calls to a job."""
+        from pilotage.client import mapping
+        from pilotage.client.functions import step_name
+        from pilotage.client.options import checked, whole
+        from pilotage.wire import values
+
         self._check_many("map")
         size = checked("chunksize", chunksize, whole(1))
         ahead = None if buffersize is None else checked("buffersize", buffersize, whole(1))
@@ -105,6 +91,9 @@ class Submitter(concurrent.futures.Executor):
         buffersize: int | None = None,
     ) -> Iterator[T]:
         """Results as they come, reading no more than `buffersize` items ahead of them."""
+        from pilotage.client import mapping
+        from pilotage.client.options import checked, whole
+
         self._check_many("imap")
         window = max(_WINDOW, 2 * self._max_workers) if buffersize is None else buffersize
         window = checked("buffersize", window, whole(1))
@@ -114,6 +103,9 @@ class Submitter(concurrent.futures.Executor):
 
     def share(self, value: T) -> T:
         """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
+        from pilotage.client import failures
+        from pilotage.client.shared import Shared
+
         self._intake.check_open()
         steward = self._intake.steward
         try:
@@ -149,21 +141,6 @@ class Submitter(concurrent.futures.Executor):
             raise ValueError(f"`key` names one job, so it cannot be used with `{method}`.")
 
 
-def _context(opened: directory.Run, setup: Callable[[], object] | None) -> Context:
-    """Where an executor's jobs run."""
-    packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
-    try:
-        packed = packer.pack(setup) if setup else b""
-        if packer.needs:
-            raise TypeError("it holds a future")
-    except Exception as error:
-        if opened.temporary:
-            runs.remove(opened)
-        failures.check_room(error, opened.layout.root)
-        raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
-    return make_context(None, packed, packer.blobs)
-
-
 class Executor(Submitter):
     """Runs functions and commands on the nodes of one or more sites.
 
@@ -182,21 +159,26 @@ class Executor(Submitter):
         max_workers: int | None = None,
     ) -> None:
         endings.install()
-        if not isinstance(site, os.PathLike | Iterable | sites.Site | None):
-            raise TypeError(f"site={site!r}: name a site. To limit jobs, write max_workers=N.")
         if setup is not None and not callable(setup):
             raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")
-        cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
-        self._sites = runs.choose_sites(site, run, cap)
-        layout = runs.place(run)
-        with starter.head_start(layout) as contender:
+        layout = folders.place(run)
+        with folders.on_trial(layout, run is None), starter.head_start(layout) as contender:
+            from pilotage.client import sites
+            from pilotage.client.intake import Intake, context_for
+            from pilotage.client.options import Settings, checked, whole
+            from pilotage.client.steward import Steward
+            from pilotage.ledger import directory
+            from pilotage.site import encode
+
+            cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
+            self._sites = sites.choose(site, run, cap)
             opened = directory.create(layout.root, temporary=run is None)
-            context = _context(opened, setup)
-        steward = Steward(opened, list(map(sites.encode, self._sites)), cap)
+            context = context_for(opened, setup)
+        steward = Steward(opened, list(map(encode, self._sites)), cap)
         self._owner = None
         self._intake = Intake(steward, context, setup)
         self._settings = Settings({})
-        self._max_workers = cap or runs.capacity(self._sites)
+        self._max_workers = cap or sites.capacity(self._sites)
         weakref.finalize(self, steward.release).atexit = False
         steward.start(contender)
 

@@ -5,18 +5,20 @@ import json
 import marshal
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pilotage.client import classes, failures, keys
-from pilotage.client.definitions import make_spec, set_apart
+from pilotage.client.definitions import make_context, make_spec, set_apart
 from pilotage.client.fingerprint import fingerprint
 from pilotage.client.functions import Function, Functions, step_name
 from pilotage.client.future import Future
-from pilotage.client.options import Settings
+from pilotage.client.options import Settings, command_text, variable_texts
 from pilotage.client.reloads import reloads
 from pilotage.client.steward import Steward
+from pilotage.ledger.directory import Run
 from pilotage.wire import values
+from pilotage.wire.blobs import BlobStore
 from pilotage.wire.errors import DependencyError
 from pilotage.wire.messages import FAILED, Context, Extra
 
@@ -24,6 +26,19 @@ MAX_DEPENDENCIES = 1_000_000
 
 _SPECS_KEPT = 4096
 _SHELL = Function("shell", b"", [], b"shell")
+
+
+def context_for(opened: Run, setup: Callable[[], object] | None) -> Context:
+    """Where an executor's jobs run."""
+    packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
+    try:
+        packed = packer.pack(setup) if setup else b""
+        if packer.needs:
+            raise TypeError("it holds a future")
+    except Exception as error:
+        failures.check_room(error, opened.layout.root)
+        raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
+    return make_context(None, packed, packer.blobs)
 
 
 class Intake:
@@ -106,9 +121,13 @@ class Intake:
         mark = fingerprint(fn, known) if function.carried else function.mark
         return mark + (marshal.dumps(call, 2) if plain else b"\0" + fingerprint(call, known))
 
-    def shell(self, settings: Settings, command: str, variables: dict[str, str]) -> Future[Any]:
+    def shell(
+        self, settings: Settings, command: str | Sequence[Any], variables: dict[str, Any]
+    ) -> Future[Any]:
+        text = command_text(command)
+        texts = variable_texts(variables, text)
         self.check_open()
-        payload = json.dumps({"command": command, "variables": variables}).encode()
+        payload = json.dumps({"command": text, "variables": texts}).encode()
         return self._hand_over(settings, _SHELL, _SHELL.mark + payload, payload, None, [], None)
 
     def _hand_over(

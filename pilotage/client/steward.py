@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from pilotage.client import endings, runs
+from pilotage.client import endings, folders
 from pilotage.client.session import resubmit_command
 from pilotage.client.starter import Contender
 from pilotage.client.tracker import Tracker, say
@@ -136,4 +136,4 @@ class Steward:
             # A dispatcher that never heard the goodbye needs the run to give its allocations back,
             # and then removes it.
             if left is not None or session.halt:
-                runs.remove(self.run)
+                folders.remove(self.run.layout)
