@@ -85,7 +85,8 @@ def interpreter():
 
 def _works(python):
     probe = "import cloudpickle, msgspec, pilotage.site as s; assert s.shipped()"
-    command = [*AS_NOBODY, python, "-I", "-c", probe]
+    # Through `env`, since setpriv still has root's rights when it starts its own command.
+    command = [*AS_NOBODY, "env", python, "-I", "-c", probe]
     return subprocess.run(command, cwd="/", capture_output=True).returncode == 0
 
 
