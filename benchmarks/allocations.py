@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.compare import Result, results
 from benchmarks.scale import CLI, check, executor, wait_until
 from pilotage.ledger.reader import Reader
-from pilotage.wire.layout import Layout
+from pilotage.rundir.layout import Layout
 
 _CORES = 16
 _SETTLING = 130  # Seconds for which polls may still be backing off.

@@ -18,10 +18,11 @@ from typing import Any
 import pilotage
 from benchmarks.compare import MIB, Result, results
 from benchmarks.scale import check, dispatcher, executor, increment, timed, wait_until
-from pilotage.wire import holder, tls
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 from pilotage.wire import messages as m
+from pilotage.wire import tls
 from pilotage.wire.channel import Closed, TlsChannel
-from pilotage.wire.layout import Layout
 
 _LEASE = 900.0  # The default.
 _INTERVAL = m.heartbeat_interval(_LEASE)

@@ -19,19 +19,16 @@ __all__ = [
 
 # Every process of ours imports this file, workers too, so each name is loaded on first use.
 _HOMES = {
-    "Executor": "pilotage.client.executor",
-    "Future": "pilotage.client.future",
-    "open": "pilotage.client.results",
+    "Executor": "pilotage.client.api.executor",
+    "Future": "pilotage.client.futures.future",
+    "open": "pilotage.inspection.results",
     "context": "pilotage.worker.current",
     "report": "pilotage.worker.current",
 }
 
 TYPE_CHECKING = False  # Importing `typing` for this would take longer than all the rest.
 if TYPE_CHECKING:
-    from pilotage.client.executor import Executor
-    from pilotage.client.future import Future
-    from pilotage.client.results import open
-    from pilotage.wire.errors import (
+    from pilotage.base.errors import (
         DataError,
         DependencyError,
         JobError,
@@ -40,13 +37,16 @@ if TYPE_CHECKING:
         SiteError,
         Tempfail,
     )
+    from pilotage.client.api.executor import Executor
+    from pilotage.client.futures.future import Future
+    from pilotage.inspection.results import open
     from pilotage.worker.current import context, report
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'pilotage' has no attribute {name!r}")
-        module = __import__(_HOMES.get(name, "pilotage.wire.errors"), fromlist=[name])
+        module = __import__(_HOMES.get(name, "pilotage.base.errors"), fromlist=[name])
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

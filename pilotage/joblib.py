@@ -13,7 +13,7 @@ from typing import Any
 
 from joblib import ParallelBackendBase, register_parallel_backend
 
-from pilotage.client.executor import Executor, Submitter
+from pilotage.client.api.executor import Executor, Submitter
 
 __all__: list[str] = []
 

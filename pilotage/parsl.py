@@ -7,7 +7,7 @@ from typing import Any
 from parsl.executors.base import ParslExecutor
 from parsl.executors.errors import InvalidResourceSpecification
 
-from pilotage.client.executor import Executor
+from pilotage.client.api.executor import Executor
 
 __all__ = ["PilotageExecutor"]
 

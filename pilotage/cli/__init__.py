@@ -10,7 +10,7 @@ import sys
 import time
 from typing import NoReturn
 
-from pilotage.wire.errors import PilotageError
+from pilotage.base.errors import PilotageError
 
 # When the command began. The process may be far older, since a shell can exec its last command.
 BEGAN = time.time()
@@ -26,7 +26,7 @@ def _insist_on_utf8() -> None:
 def main() -> NoReturn:
     _insist_on_utf8()
     from pilotage.cli.app import app
-    from pilotage.cli.terminal import spell_out, tell
+    from pilotage.cli.display.terminal import spell_out, tell
 
     codecs.register_error("pilotage", spell_out)
     for stream in (sys.stdout, sys.stderr):

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-from pilotage.cli import cancel, dispatch, doctor, init, logs, run, status, web, worker
+from pilotage.cli.commands import cancel, dispatch, init, logs, status, web, worker
+from pilotage.cli.commands.doctor import command as doctor
+from pilotage.cli.commands.run import command as run
 
 app = typer.Typer(
     help="Run Python functions and shell pipelines on SLURM and HTCondor.",

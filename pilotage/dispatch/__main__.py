@@ -16,15 +16,15 @@ import sys
 import time
 
 from pilotage import site
-from pilotage.dispatch import network
+from pilotage.base.errors import PilotageError
 from pilotage.dispatch.core import Core
-from pilotage.dispatch.desk import HoldLapsed
+from pilotage.dispatch.net import network
 from pilotage.dispatch.server import Server
+from pilotage.dispatch.turn import HoldLapsed
 from pilotage.ledger import directory, hold
 from pilotage.ledger.directory import Run
+from pilotage.rundir import holder
 from pilotage.site import Site
-from pilotage.wire import holder
-from pilotage.wire.errors import PilotageError
 from pilotage.wire.messages import Halt
 
 _SHORTEST_PERIOD = 2.0

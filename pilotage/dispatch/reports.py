@@ -10,15 +10,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 
+from pilotage.base.loop import Loop
 from pilotage.dispatch.core import workers
 from pilotage.dispatch.core.instructions import ReadSpool
-from pilotage.dispatch.desk import Desk
-from pilotage.dispatch.loop import Loop
-from pilotage.dispatch.transfers import Drafts, Transfers
+from pilotage.dispatch.effects.transfers import Drafts, Transfers
+from pilotage.dispatch.turn import Desk
+from pilotage.rundir import ticket
+from pilotage.rundir.layout import Layout
 from pilotage.wire import messages as m
-from pilotage.wire import ticket
 from pilotage.wire.frames import Decoder, FrameError
-from pilotage.wire.layout import Layout
 
 _OVERLAP = 4096  # The bytes that two reads of a spool share.
 

@@ -6,15 +6,15 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from pilotage.dispatch import transfers
+from pilotage.base.loop import Loop
 from pilotage.dispatch.core import TICK, Core
 from pilotage.dispatch.core.instructions import Errand, HangUp, ReadSpool
-from pilotage.dispatch.desk import Desk
-from pilotage.dispatch.door import Door
-from pilotage.dispatch.loop import Loop
-from pilotage.dispatch.pacing import Pacer
+from pilotage.dispatch.effects import transfers
+from pilotage.dispatch.effects.pacing import Pacer
+from pilotage.dispatch.effects.schedulers import Schedulers
+from pilotage.dispatch.net.acceptor import Door
 from pilotage.dispatch.reports import Reports
-from pilotage.dispatch.schedulers import Schedulers
+from pilotage.dispatch.turn import Desk
 from pilotage.ledger.directory import Run
 from pilotage.ledger.hold import Hold
 from pilotage.wire import mailbox, tls

@@ -11,8 +11,8 @@ from pathlib import Path
 from shlex import quote
 
 from pilotage.launcher import container, environment
+from pilotage.rundir.ticket import BUNDLE, TICKET
 from pilotage.site import Site
-from pilotage.wire.ticket import BUNDLE, TICKET
 
 SCRIPT = "start.sh"
 LOG = "allocation.log"

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from pilotage.base.errors import DataError
+from pilotage.base.syncing import sync
 from pilotage.ledger import files
-from pilotage.wire import holder
-from pilotage.wire.errors import DataError
-from pilotage.wire.layout import Layout
-from pilotage.wire.syncing import sync
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 
 WAL = "-wal"
 _BLOCK = 2**20

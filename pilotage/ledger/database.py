@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from itertools import chain
 from typing import Any
 
-from pilotage.wire.errors import DataError, SiteError
+from pilotage.base.errors import DataError, SiteError
 
 MIGRATIONS: list[str] = []
 """Scripts that lead from format 1 to 2, 2 to 3, and so on. `schema.sql` is the newest format."""

@@ -4,11 +4,11 @@ import json
 import os
 from typing import NamedTuple
 
+from pilotage.base.errors import DataError
+from pilotage.base.syncing import sync
 from pilotage.ledger import files
 from pilotage.ledger.errors import storage_error
-from pilotage.wire.errors import DataError
-from pilotage.wire.layout import Layout
-from pilotage.wire.syncing import sync
+from pilotage.rundir.layout import Layout
 
 
 class Run(NamedTuple):

@@ -2,7 +2,7 @@
 
 import errno
 
-from pilotage.wire.errors import DataError, PilotageError, Tempfail
+from pilotage.base.errors import DataError, PilotageError, Tempfail
 
 
 class LedgerError(Tempfail):

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from pilotage.wire.syncing import sync
+from pilotage.base.syncing import sync
 
 STAGING = ".new-"
 

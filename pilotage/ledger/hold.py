@@ -10,13 +10,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from pilotage.base.syncing import sync
 from pilotage.ledger import copies, files, timing
 from pilotage.ledger.errors import LedgerError, storage_error
 from pilotage.ledger.store import Ledger
-from pilotage.wire import holder
-from pilotage.wire.holder import Holder
-from pilotage.wire.layout import Layout
-from pilotage.wire.syncing import sync
+from pilotage.rundir import holder
+from pilotage.rundir.holder import Holder
+from pilotage.rundir.layout import Layout
 
 
 class Hold:

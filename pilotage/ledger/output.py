@@ -4,11 +4,11 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from pilotage.base.syncing import sync
 from pilotage.ledger import files
-from pilotage.wire import holder
-from pilotage.wire.layout import Layout
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 from pilotage.wire.messages import Output
-from pilotage.wire.syncing import sync
 
 _INLINE = 128  # A line or two costs the ledger little, and saves the commit a second sync.
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from pilotage.ledger import timing
 from pilotage.ledger.pages import every
-from pilotage.wire import holder, tls
+from pilotage.rundir import holder
+from pilotage.rundir.holder import Holder
+from pilotage.rundir.layout import Layout
+from pilotage.wire import tls
 from pilotage.wire.channel import Closed, TlsChannel
-from pilotage.wire.holder import Holder
-from pilotage.wire.layout import Layout
 from pilotage.wire.messages import PROTOCOL, Answer, ClientHello, Heartbeat, Message, Query, Welcome
 
 if TYPE_CHECKING:

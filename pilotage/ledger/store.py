@@ -12,8 +12,8 @@ from pilotage.ledger.errors import LedgerError, storage_error, write_error
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.output import Pack
 from pilotage.ledger.records import Changes, Outcome, Recorded, Snapshot
+from pilotage.rundir.layout import Layout
 from pilotage.wire.frames import Decoder
-from pilotage.wire.layout import Layout
 from pilotage.wire.messages import Context, Extra, Message, Output, Spec
 
 __all__ = ["Ledger", "LedgerError"]

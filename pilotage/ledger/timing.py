@@ -7,7 +7,7 @@ period from the end of the read that showed that renewal. The other half absorbs
 import time
 from typing import Literal
 
-from pilotage.wire.holder import Holder
+from pilotage.rundir.holder import Holder
 
 
 def now() -> float:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pilotage.ledger import copies, database, files, queries
 from pilotage.ledger.errors import LedgerError, QueryError, storage_error
-from pilotage.wire import holder
-from pilotage.wire.layout import Layout
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 
 _PATIENCE = 10.0
 

@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
+from pilotage.base.errors import SiteError
 from pilotage.providers.base import Provider, Request
 from pilotage.providers.outcomes import (
     Busy,
@@ -17,7 +18,6 @@ from pilotage.providers.outcomes import (
     Waiting,
 )
 from pilotage.site import Site
-from pilotage.wire.errors import SiteError
 
 __all__ = [
     "Busy",

@@ -16,10 +16,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pilotage import providers, site
+from pilotage.base.errors import PilotageError
 from pilotage.providers.base import Provider, Request
 from pilotage.providers.outcomes import Ended, Granted, Handle, Rejected, Running, Status, Unknown
-from pilotage.wire.errors import PilotageError
-from pilotage.wire.ticket import BUNDLE, KEY, SPOOL, TICKET, Ticket
+from pilotage.rundir.ticket import BUNDLE, KEY, SPOOL, TICKET, Ticket
 
 __all__ = ["check"]
 

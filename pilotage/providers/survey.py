@@ -6,10 +6,10 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from pilotage.base.errors import SiteError, Tempfail
 from pilotage.providers.commands import Commands
 from pilotage.providers.slurm import asking, replies
 from pilotage.providers.slurm.asking import MARK
-from pilotage.wire.errors import SiteError, Tempfail
 
 PROGRAMS = {
     "slurm": ("sbatch", "salloc", "srun", "squeue", "scancel", "sinfo"),

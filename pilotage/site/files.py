@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pilotage import text
+from pilotage.base.errors import SiteError
 from pilotage.site import parse
 from pilotage.site.parse import Layer, refuse
 from pilotage.site.types import Site
-from pilotage.wire.errors import SiteError
 
 Name = str | os.PathLike[str]
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from pilotage import units
+from pilotage.text import units
 
 Reader = Callable[[Any], Any]
 

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import msgspec
 
 from pilotage import text
+from pilotage.base.errors import SiteError
 from pilotage.site import keys
 from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker
-from pilotage.wire.errors import SiteError
 
 BUILT_IN = ("local", "slurm", "htcondor")
 _TOP = ("provider", "extends")

@@ -12,14 +12,13 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from pilotage.client import explain
-from pilotage.client.pipeline import outlook
+from pilotage.base.errors import PilotageError
+from pilotage.inspection import outlook, reasons
 from pilotage.ledger.queries.shapes import Job
 from pilotage.ledger.reader import Reader
 from pilotage.web import timeline, views
 from pilotage.web.document import document
 from pilotage.web.markup import render, section, tag
-from pilotage.wire.errors import PilotageError
 
 _PAGE = 100
 _SEARCH_TIME = 0.1  # For one request. Each costs a round trip through the tunnel.
@@ -66,9 +65,9 @@ class _Pages:
         where = f"The dispatcher runs on {holder['host']}." if holder else "No dispatcher runs."
         held_up = status["jobs"]["failed"] or (status["jobs"]["waiting"] and not status["cores"])
         lines = (
-            explain.why(reader.query, dispatched=holder is not None)
+            reasons.why(reader.query, dispatched=holder is not None)
             if held_up
-            else explain.not_started(list(outlook.unstarted(reader.query)))
+            else reasons.not_started(list(outlook.unstarted(reader.query)))
         )
         why = [tag("pre", "\n".join(lines))] if lines else []
         return HTMLResponse(

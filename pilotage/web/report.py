@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
 from pilotage import site
-from pilotage.client.explain import count
+from pilotage.inspection.reasons import count
 from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures, timeline, views

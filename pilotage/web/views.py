@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sized
 from xml.etree.ElementTree import Element
 
-from pilotage.client.explain import likeness
+from pilotage.inspection.reasons import likeness
 from pilotage.ledger.queries.shapes import Allocation, Counts, Failure, Job, Step, Story, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures

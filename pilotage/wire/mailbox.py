@@ -16,9 +16,9 @@ import zlib
 from time import monotonic
 from typing import Optional
 
+from pilotage.rundir.layout import Layout
 from pilotage.wire.channel import Buffered, Channel, Closed
 from pilotage.wire.frames import Decoder, FrameError
-from pilotage.wire.layout import Layout
 from pilotage.wire.messages import Message
 
 POLL = 0.02

@@ -12,9 +12,9 @@ import time
 from collections.abc import Sequence
 from typing import Union
 
+from pilotage.base.errors import DataError
+from pilotage.rundir.layout import Layout
 from pilotage.wire.channel import TlsChannel
-from pilotage.wire.errors import DataError
-from pilotage.wire.layout import Layout
 
 
 class Unreachable(Exception):

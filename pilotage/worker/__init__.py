@@ -3,6 +3,6 @@
 
 def main(ticket_path: str) -> int:
     """Be a worker until told to stop, and return the exit code. Forks: call it without threads."""
-    from pilotage.worker import guard
+    from pilotage.worker.guard import supervisor
 
-    return guard.main(ticket_path)
+    return supervisor.main(ticket_path)

@@ -8,8 +8,10 @@ import os
 import sys
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Union
 
+_PACKAGES = ("base", "patterns", "rundir", "pickling", "wire", "worker")
 _MAIN = """\
 import os
 import sys
@@ -37,15 +39,13 @@ def _modules() -> Iterator[tuple[str, str]]:
     cloudpickle = importlib.util.find_spec("cloudpickle")
     if cloudpickle is None or cloudpickle.origin is None:
         raise ModuleNotFoundError("cloudpickle is not installed")
-    yield "pilotage/__init__.py", os.path.join(worker, "bare.py")
-    for package, folder in (
-        ("pilotage/worker", worker),
-        ("pilotage/wire", os.path.join(os.path.dirname(worker), "wire")),
-        ("cloudpickle", os.path.dirname(cloudpickle.origin)),
-    ):
-        for name in sorted(os.listdir(folder)):
-            if name.endswith(".py") and name not in ("bare.py", "bundle.py"):
-                yield f"{package}/{name}", os.path.join(folder, name)
+    yield "pilotage/__init__.py", os.path.join(worker, "zip_init.py")
+    folders = [Path(worker).with_name(name) for name in _PACKAGES]
+    for folder in (*folders, Path(cloudpickle.origin).parent):
+        top = folder.parents[1] if folder in folders else folder.parent
+        for file in sorted(folder.rglob("*.py")):
+            if file.name not in ("zip_init.py", "bundle.py"):
+                yield str(file.relative_to(top)), str(file)
 
 
 def build(path: Union[str, "os.PathLike[str]"]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Optional
 
-from pilotage.wire.errors import PilotageError
+from pilotage.base.errors import PilotageError
 
 
 class JobContext(NamedTuple):

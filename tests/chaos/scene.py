@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from pilotage.wire import holder
-from pilotage.wire.layout import Layout
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 from tests.support.executions import Executions
 from tests.support.waiting import wait_until
 

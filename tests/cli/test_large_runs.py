@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from pilotage.cli import recorded, rounds
-from pilotage.client import explain
+from pilotage.cli.commands import recorded
+from pilotage.cli.display import rounds
+from pilotage.inspection import reasons
 from pilotage.ledger import directory, hold
 from pilotage.ledger.pages import every
 from pilotage.ledger.queries import paging
@@ -38,7 +39,7 @@ def test_a_steps_failures_come_first_however_late_they_are(query):
 
 
 def test_why_finds_a_blocked_job_before_many_finished_ones(query):
-    assert "job 23 (merge), waits for job 22" in "".join(explain.waiting(query))
+    assert "job 23 (merge), waits for job 22" in "".join(reasons.waiting(query))
 
 
 def test_the_timeline_shows_a_running_job_after_many_finished_ones(query):

@@ -9,8 +9,8 @@ import re
 import psutil
 import pytest
 
-from pilotage.cli import overview
-from pilotage.client import explain
+from pilotage.cli.display import overview
+from pilotage.inspection import reasons
 from tests.support.waiting import wait_until
 
 RUN = ".pilotage/p"
@@ -57,8 +57,8 @@ def test_failures_that_differ_only_in_particulars_are_one_group(local):
 
 
 def test_a_longer_wait_for_the_same_reason_is_no_news():
-    assert explain.gist(["queued for 9.5 s"]) == explain.gist(["queued for 12 min"])
-    assert explain.gist(["queued: Priority"]) != explain.gist(["queued: Resources"])
+    assert reasons.gist(["queued for 9.5 s"]) == reasons.gist(["queued for 12 min"])
+    assert reasons.gist(["queued: Priority"]) != reasons.gist(["queued: Resources"])
 
 
 def test_an_ascii_locale_runs_any_text_and_draws_in_ascii(local):

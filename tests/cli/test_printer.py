@@ -1,4 +1,4 @@
-from pilotage.cli.printer import Printer
+from pilotage.cli.display.printer import Printer
 from pilotage.ledger import directory
 from pilotage.ledger.reader import Reader
 

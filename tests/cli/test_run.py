@@ -273,7 +273,7 @@ def test_a_slow_drivers_cancel_spares_the_job_that_replaced_the_stale_one(local)
     slow_driver = """
         import pathlib, time
         from pilotage.cli import main
-        from pilotage.client.session import Session
+        from pilotage.connection.session import Session
 
         def cancel(*arguments, real=Session.cancel, **options):
             pathlib.Path("let").touch()

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import pilotage
-from pilotage.client import classes
-from pilotage.client.reloads import Reloads
-from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
+from pilotage.client.identity.reloads import Reloads
+from pilotage.client.submit import classes
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
 
 
 def printed(folder, source):

@@ -302,6 +302,6 @@ def test_a_notebook_shows_summaries_with_users_text_as_text(pool):
 
 def test_a_long_wait_is_explained_on_stderr(pool, gate, monkeypatch):
     said = queue.SimpleQueue()
-    monkeypatch.setattr("pilotage.client.steward.say", said.put)
-    monkeypatch.setattr("pilotage.client.steward.STALL", 0.0)
+    monkeypatch.setattr("pilotage.client.futures.monitor.say", said.put)
+    monkeypatch.setattr("pilotage.client.futures.monitor.STALL", 0.0)
     assert "running" in said.get()

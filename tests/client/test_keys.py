@@ -5,11 +5,11 @@ import types
 
 import pytest
 
-from pilotage.client import keys
-from pilotage.client.fingerprint import fingerprint
-from pilotage.client.functions import Functions
-from pilotage.wire import values
-from pilotage.wire.blobs import BlobStore
+from pilotage.client.identity import keys
+from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.client.submit.functions import Functions
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
 
 SCRIPT = """
 import dataclasses, enum, functools, threading
@@ -36,7 +36,7 @@ def make(scale):
         known = [n for n in NAMES if n in {"x", "y", "z"}]
         return helpers.used(x) * scale + LIMIT + cached(x), known, Colour.RED, later
     return job
-from pilotage.client.fingerprint import fingerprint
+from pilotage.client.identity.fingerprint import fingerprint
 print(fingerprint((make(500), Point(frozenset(NAMES)), {"set": {"p", "q", 600}})).hex())
 """
 FILES = {

@@ -11,8 +11,8 @@ import time
 import pytest
 
 import pilotage
-from pilotage.wire import holder
-from pilotage.wire.layout import Layout
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 
 PRELUDE = """
 import os, sys, time, pilotage

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from pilotage.wire import holder
-from pilotage.wire.layout import Layout
+from pilotage.rundir import holder
+from pilotage.rundir.layout import Layout
 from tests.support.examples import copy_example
 
 

@@ -7,7 +7,7 @@ from pilotage.dispatch.core.instructions import ReadSpool
 from pilotage.dispatch.reports import Reports
 from pilotage.ledger import directory
 from pilotage.wire import messages as m
-from pilotage.worker import spool
+from pilotage.worker.agent import spool
 
 
 def test_reports_written_over_a_failed_write_are_read(tmp_path):

@@ -10,8 +10,9 @@ import struct
 import pytest
 
 from pilotage.ledger import directory
+from pilotage.rundir import ticket
 from pilotage.wire import messages as m
-from pilotage.wire import ticket, tls
+from pilotage.wire import tls
 from pilotage.wire.frames import MAX_FRAME, encode
 from pilotage.worker import bundle
 

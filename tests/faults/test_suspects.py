@@ -1,7 +1,7 @@
 """A whole worker that vanishes while other nodes keep its allocation going."""
 
 from pilotage.wire import messages as m
-from tests.dispatch.stories import Story, job
+from tests.dispatch.core.stories import Story, job
 
 
 def lose_its_worker(story, task, times, quietly):

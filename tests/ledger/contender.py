@@ -5,7 +5,7 @@ import sys
 
 from pilotage.ledger import copies, hold
 from pilotage.ledger.records import Changes
-from pilotage.wire.layout import Layout
+from pilotage.rundir.layout import Layout
 
 
 def die_in_mid_copy(source, target):

@@ -9,8 +9,8 @@ from threading import Barrier
 
 import pytest
 
+from pilotage.base.errors import DataError, PilotageError
 from pilotage.ledger import credentials, directory
-from pilotage.wire.errors import DataError, PilotageError
 from tests.ledger.helpers import AWKWARD
 
 

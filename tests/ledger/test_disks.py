@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from pilotage.base.errors import DataError
 from pilotage.ledger import directory, hold
 from pilotage.ledger.errors import LedgerError
 from pilotage.ledger.reader import Reader
-from pilotage.wire import holder
-from pilotage.wire.errors import DataError
+from pilotage.rundir import holder
 from pilotage.wire.messages import Output
 from tests.ledger.helpers import jobs
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from pilotage.ledger import copies, directory, hold, timing
 from pilotage.ledger.errors import LedgerError
-from pilotage.wire import holder
-from pilotage.wire.holder import Holder
+from pilotage.rundir import holder
+from pilotage.rundir.holder import Holder
 from tests.ledger.helpers import jobs, ledgers, until
 
 LONG = 600  # A test that waited for this period would time out.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from pilotage.base.errors import DataError, SiteError
 from pilotage.ledger import copies, database, hold, keys, output
 from pilotage.ledger.reader import Reader
 from pilotage.ledger.records import AllocationRow, Changes, SiteRow, WorkerRow
-from pilotage.wire.errors import DataError, SiteError
 from pilotage.wire.messages import Context, Output, Spec
 from tests.ledger.helpers import hello, jobs, key
 

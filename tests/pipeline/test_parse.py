@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.client.pipeline import model
-from pilotage.client.pipeline.doubts import doubts
-from pilotage.client.pipeline.parse import parse
-from pilotage.wire.errors import DataError
+from pilotage.base.errors import DataError
+from pilotage.pipeline import model
+from pilotage.pipeline.parse import parse
+from pilotage.pipeline.warnings import doubts
 
 STEP = '[steps.a]\nrun = "true"\n'
 

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.client.pipeline import files, variables
-from pilotage.client.pipeline.frontier import Frontier, built_on
-from pilotage.client.pipeline.parse import parse
-from pilotage.client.pipeline.plan import Planner
-from pilotage.wire.errors import DataError
+from pilotage.base.errors import DataError
+from pilotage.patterns import files
+from pilotage.pipeline import variables
+from pilotage.pipeline.parse import parse
+from pilotage.pipeline.plan import Planner
+from pilotage.planner.frontier import Frontier, built_on
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pilotage.base.errors import SiteError
 from pilotage.providers import Handle, Rejected, Request, Unknown, child
 from pilotage.providers.commands import Commands
 from pilotage.providers.htcondor import HTCondorProvider, description, replies, schedd
 from pilotage.site import Allocation, HTCondor, Site, Worker
-from pilotage.wire.errors import SiteError
 
 
 def commands(site, name="run-1", exclude=()):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from pilotage import providers
+from pilotage.base.errors import SiteError
 from pilotage.providers import Busy, Rejected, Request, Unknown
 from pilotage.providers.child import Raised
 from pilotage.providers.slurm import native
 from pilotage.site import Allocation, Site, Slurm
-from pilotage.wire.errors import SiteError
 
 
 def site(allocation=None, **slurm):

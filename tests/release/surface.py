@@ -7,14 +7,14 @@ import typer.main
 
 from pilotage import site
 from pilotage.cli.app import app
-from pilotage.client.options import Options
+from pilotage.client.submit.options import Options
 from pilotage.site.keys import TABLES
 
 MODULES = ("pilotage", "pilotage.providers", "pilotage.providers.conformance", "pilotage.parsl")
 # Users get these from public functions, and never import them.
 HANDED_OUT = {
-    "pilotage.open()": "pilotage.client.results:Results",
-    "pilotage.open().job()": "pilotage.client.results:Job",
+    "pilotage.open()": "pilotage.inspection.results:Results",
+    "pilotage.open().job()": "pilotage.inspection.results:Job",
     "pilotage.context()": "pilotage.worker.current:JobContext",
 }
 

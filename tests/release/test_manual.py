@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pilotage import site
-from pilotage.client.pipeline.parse import parse
+from pilotage.pipeline.parse import parse
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

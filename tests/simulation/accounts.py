@@ -1,6 +1,6 @@
 """The core's own bookkeeping, worked out afresh from its jobs and compared."""
 
-from pilotage.dispatch.core import fit
+from pilotage.dispatch.core.placement import fit
 from pilotage.dispatch.core.state import WAITING
 from tests.simulation.promises import require
 

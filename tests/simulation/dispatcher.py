@@ -2,7 +2,7 @@
 
 from pilotage.dispatch.core import Core
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
-from pilotage.dispatch.desk import Desk
+from pilotage.dispatch.turn import Desk
 from pilotage.wire import messages as m
 from tests.simulation import accounts
 from tests.simulation.ledger import MemoryLedger

@@ -6,7 +6,7 @@ from pilotage.ledger import database
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.output import Pack
 from pilotage.ledger.store import Ledger
-from pilotage.wire.layout import Layout
+from pilotage.rundir.layout import Layout
 
 _LAYOUT = Layout("simulated")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pilotage.dispatch.core import workers
-from pilotage.dispatch.desk import Desk
+from pilotage.dispatch.turn import Desk
 from tests.simulation import node
 from tests.simulation.__main__ import main
 from tests.simulation.scenario import play, prepare

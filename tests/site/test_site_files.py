@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilotage import providers, site
+from pilotage.base.errors import SiteError
 from pilotage.site import keys, parse
-from pilotage.wire.errors import SiteError
 
 REAL = "alliance anvil chtc expanse frontier lumi lxplus ospool perlmutter stampede3".split()  # noqa: SIM905
 SLURM = 'provider = "slurm"\n'

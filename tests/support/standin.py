@@ -3,7 +3,7 @@
 import json
 
 from pilotage.providers import Request
-from pilotage.wire.ticket import BUNDLE, TICKET
+from pilotage.rundir.ticket import BUNDLE, TICKET
 
 # Python runs a plain script under any name. It reports where it is, and waits for SIGTERM.
 _SOURCE = """

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from cryptography import x509
 
+from pilotage.base.errors import DataError
 from pilotage.ledger import directory
 from pilotage.wire import tls
-from pilotage.wire.errors import DataError
 
 
 @pytest.fixture

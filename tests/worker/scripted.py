@@ -16,12 +16,13 @@ import cloudpickle
 import psutil
 
 from pilotage.ledger import directory
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
+from pilotage.rundir.ticket import Ticket
 from pilotage.wire import messages as m
-from pilotage.wire import tls, values
-from pilotage.wire.blobs import BlobStore
+from pilotage.wire import tls
 from pilotage.wire.channel import Closed, TlsChannel
 from pilotage.wire.frames import Decoder
-from pilotage.wire.ticket import Ticket
 
 PATIENCE = 60
 

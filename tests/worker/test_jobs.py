@@ -9,9 +9,9 @@ import time
 
 import pytest
 
+from pilotage.pickling import values
 from pilotage.wire import messages as m
-from pilotage.wire import values
-from pilotage.worker import printed
+from pilotage.worker.agent import printed
 from tests.worker.scripted import alive
 
 

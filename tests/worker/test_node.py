@@ -3,9 +3,9 @@ import subprocess
 import sys
 import time
 
-from pilotage.wire.ticket import Ticket
-from pilotage.worker import environment
-from pilotage.worker.resources import Cgroup, detect
+from pilotage.rundir.ticket import Ticket
+from pilotage.worker.agent.resources import Cgroup, detect
+from pilotage.worker.job import environment
 
 TICKET = Ticket("/run", "id", "a-1", [], 0, 900, 60)
 
@@ -68,10 +68,10 @@ def test_on_a_bare_node_the_submitters_names_import_and_explain_themselves(worke
 
 
 def test_the_rest_of_the_package_is_found_where_it_is_installed(worker_zip):
-    project = os.path.dirname(os.path.dirname(os.path.dirname(environment.__file__)))
+    project = os.path.dirname(os.path.dirname(pilotage.__file__))
     source = "import pilotage; print(pilotage.Executor.__module__, pilotage.context.__module__)"
     done = from_zip(worker_zip, source, project, *sys.path)
-    assert done.stdout == "pilotage.client.executor pilotage.worker.current\n", done.stderr
+    assert done.stdout == "pilotage.client.api.executor pilotage.worker.current\n", done.stderr
 
 
 def test_a_jobs_own_srun_inherits_no_gpu_count_for_each_task_or_for_all_nodes():

@@ -7,19 +7,11 @@ and calls `settle`. The changes must be committed before any instruction is carr
 from collections.abc import Mapping
 from random import Random
 
-from pilotage.dispatch.core import (
-    allocations,
-    cancelling,
-    clients,
-    intake,
-    placement,
-    scaling,
-    sites,
-    takeover,
-    verdicts,
-    workers,
-)
+from pilotage.dispatch.core import clients, takeover, workers
+from pilotage.dispatch.core.graph import admission, cancelling, verdicts
 from pilotage.dispatch.core.instructions import GiveBack, Instructions, Poll
+from pilotage.dispatch.core.placement import assign
+from pilotage.dispatch.core.pools import allocations, scaling, sites
 from pilotage.dispatch.core.state import State
 from pilotage.ledger.records import Changes, Recorded, Snapshot
 from pilotage.providers.outcomes import Handle, Status, Submitted, Unknown
@@ -44,7 +36,7 @@ class Core:
         self.state = State(run_id, epoch, stay, temporary, Random(seed), now, now)
         self._next_tick = now
 
-    def restore(self, snapshot: Snapshot, specs: intake.Specs) -> None:
+    def restore(self, snapshot: Snapshot, specs: admission.Specs) -> None:
         takeover.restore(self.state, snapshot, specs)
 
     def configure(self, configs: list[Site]) -> None:
@@ -80,27 +72,27 @@ class Core:
             workers.on_spool_read(self.state, worker)
 
     def submit(
-        self, peer: str, message: m.Submit, known: Mapping[bytes, Recorded], specs: intake.Specs
+        self, peer: str, message: m.Submit, known: Mapping[bytes, Recorded], specs: admission.Specs
     ) -> None:
-        intake.on_submit(self.state, self.state.clients[peer], message, known, specs)
+        admission.on_submit(self.state, self.state.clients[peer], message, known, specs)
 
     def join(self, peer: str, message: m.Join, known: Mapping[int, Recorded]) -> None:
-        intake.on_join(self.state, self.state.clients[peer], message, known)
+        admission.on_join(self.state, self.state.clients[peer], message, known)
 
     def resume(
         self,
         peer: str,
         unsuccessful: list[Recorded],
         known: Mapping[bytes, Recorded],
-        specs: intake.Specs,
+        specs: admission.Specs,
     ) -> None:
-        intake.on_resume(self.state, self.state.clients[peer], unsuccessful, known, specs)
+        admission.on_resume(self.state, self.state.clients[peer], unsuccessful, known, specs)
 
     def cancel(
-        self, peer: str, message: m.Cancel, known: Mapping[int, Recorded], specs: intake.Specs
+        self, peer: str, message: m.Cancel, known: Mapping[int, Recorded], specs: admission.Specs
     ) -> None:
         for recorded in known.values():
-            intake.on_obsolete(self.state, recorded, specs)
+            admission.on_obsolete(self.state, recorded, specs)
         cancelling.on_cancel(self.state, self.state.clients[peer], message)
 
     def dismiss(self) -> None:
@@ -147,11 +139,11 @@ class Core:
         due = state.now >= self.next_wake()
         if state.now >= self._next_tick:
             self._next_tick = state.now + TICK
-            for part in (workers, verdicts, placement, clients):
+            for part in (workers, verdicts, assign, clients):
                 part.on_tick(state)
         if state.no_room:
             clients.halt_for_room(state)
-        placement.place(state)
+        assign.place(state)
         if state.cancellations:
             cancelling.reply(state)
         if due or state.review:

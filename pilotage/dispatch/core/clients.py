@@ -1,6 +1,7 @@
 """Clients coming and going, and so when the dispatcher closes."""
 
-from pilotage.dispatch.core import allocations, jobs, sites
+from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.pools import allocations, sites
 from pilotage.dispatch.core.state import Client, State
 from pilotage.site import Site
 from pilotage.wire.messages import ClientHello, Halt, Leave, Left, Welcome

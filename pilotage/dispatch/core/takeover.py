@@ -1,7 +1,10 @@
 """Carrying on from the ledger. Every lease is counted afresh from this moment."""
 
 from pilotage import site as site_files
-from pilotage.dispatch.core import allocations, intake, jobs, lanes, sites, workers
+from pilotage.dispatch.core import workers
+from pilotage.dispatch.core.graph import admission, jobs
+from pilotage.dispatch.core.placement import queues
+from pilotage.dispatch.core.pools import allocations, sites
 from pilotage.dispatch.core.state import WAITING, Client, Job, State
 from pilotage.ledger.records import AllocationRow, Snapshot
 from pilotage.providers.outcomes import Handle
@@ -10,7 +13,7 @@ from pilotage.providers.outcomes import Handle
 _REUNION = 15.0
 
 
-def restore(state: State, snapshot: Snapshot, specs: intake.Specs) -> None:
+def restore(state: State, snapshot: Snapshot, specs: admission.Specs) -> None:
     state.next_job, state.next_allocation = snapshot.next_job, snapshot.next_allocation
     state.batches = dict(snapshot.clients)
     for site_row in snapshot.sites:
@@ -30,7 +33,7 @@ def restore(state: State, snapshot: Snapshot, specs: intake.Specs) -> None:
         # A dependency that has ended badly was done once, or this job would have ended with it.
         job.blockers = {blocker for blocker in blockers if blocker in state.jobs}
         for blocker in job.blockers:
-            intake.add_dependant(state.jobs[blocker], job)
+            admission.add_dependant(state.jobs[blocker], job)
     at_work = state.leases or any(a.state not in ("closing", "ended") for a in snapshot.allocations)
     if at_work and not state.temporary:
         state.reunion = state.now + _REUNION
@@ -57,8 +60,8 @@ def _restore_allocation(state: State, row: AllocationRow) -> None:
 def _adopt(state: State, job: Job, house: Client, worker: str, status: str) -> None:
     """A lease is accounted by its lane, so pass the job through one."""
     job.watchers = house.alone
-    lanes.enqueue(state, job)
-    lanes.dequeue(state, job)
+    queues.enqueue(state, job)
+    queues.dequeue(state, job)
     job.watchers, job.state = (), status
     lent = [state.workers[w] for w in (job.tally or {}).get("lent", ()) if w in state.workers]
     jobs.take_lease(state, job, state.workers[worker], lent)

@@ -4,8 +4,10 @@ A dropped connection is no evidence. A silent worker's leases end only on its ow
 word, on the scheduler's proof, or after the guard's deadline, and its spool is read first.
 """
 
-from pilotage.dispatch.core import allocations, cancelling, fit, jobs, verdicts
+from pilotage.dispatch.core.graph import cancelling, jobs, verdicts
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
+from pilotage.dispatch.core.placement import fit
+from pilotage.dispatch.core.pools import allocations
 from pilotage.dispatch.core.state import LEASED, NEVER, RUNNING, WAITING, Job, State, Worker
 from pilotage.ledger.records import WorkerRow
 from pilotage.wire import messages as m

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pilotage.ledger.database import scalar
 from pilotage.ledger.queries.shapes import Page
-from pilotage.wire.layout import Layout
+from pilotage.rundir.layout import Layout
 
 ROWS = 2000
 WINDOW = 20_000  # Ids that one call looks at.

@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
+from pilotage.base.errors import SiteError
 from pilotage.providers.outcomes import Handle
+from pilotage.rundir.ticket import BUNDLE, KEY, SPOOL, TICKET
 from pilotage.site import Site
-from pilotage.wire.errors import SiteError
-from pilotage.wire.ticket import BUNDLE, KEY, SPOOL, TICKET
 
 NAME = "PilotName"  # The job attribute that holds an allocation's name.
 SCRIPT = "sandbox.sh"

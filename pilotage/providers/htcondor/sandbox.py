@@ -5,8 +5,8 @@ from pathlib import Path
 from pilotage import launcher
 from pilotage.launcher import container, environment
 from pilotage.providers.htcondor.description import SCRIPT
+from pilotage.rundir.ticket import SPOOL
 from pilotage.site import Site
-from pilotage.wire.ticket import SPOOL
 
 _PROLOGUE = f"""\
 #!/bin/bash

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
+from pilotage.base.errors import SiteError
 from pilotage.providers import child
 from pilotage.providers.commands import Commands
 from pilotage.providers.htcondor import replies
 from pilotage.providers.htcondor.replies import ATTRIBUTES, Ad
 from pilotage.providers.outcomes import Busy, Rejected, Unknown
 from pilotage.site import Site
-from pilotage.wire.errors import SiteError
 
 # A hung schedd fails a query after 20 s, but never a submission.
 TIME_LIMIT = 60.0

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from pilotage import launcher
+from pilotage.base.errors import SiteError
 from pilotage.providers import child
 from pilotage.providers.base import Request
 from pilotage.providers.commands import Commands
 from pilotage.providers.outcomes import Busy, Granted, Handle, Rejected, Submitted, Unknown
 from pilotage.providers.slurm import asking, replies
 from pilotage.site import Site
-from pilotage.wire.errors import SiteError
 
 # The numbers are those of slurm_errno.h.
 _LOST = {1002, 1003, 1004, 1013, 1801, 1802, 1803, 5004, 5005}  # It may have been accepted.

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from pilotage import units
 from pilotage.providers.commands import Reply
 from pilotage.providers.outcomes import (
     Busy,
@@ -20,6 +19,7 @@ from pilotage.providers.outcomes import (
 )
 from pilotage.providers.slurm import hostlist
 from pilotage.providers.slurm.asking import MARK
+from pilotage.text import units
 
 
 @dataclass(frozen=True)

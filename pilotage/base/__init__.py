@@ -1,0 +1,1 @@
+"""What every part needs: errors, the clock, fsync, the event loop and process control."""

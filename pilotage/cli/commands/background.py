@@ -1,0 +1,67 @@
+"""Leaves a dispatcher, and a pipeline's driver, running after the terminal has gone."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pilotage.base.errors import Tempfail
+from pilotage.cli.commands.run.follow import Work, check_owner
+from pilotage.cli.display.terminal import command, tell
+from pilotage.connection.session import Session, error_for
+from pilotage.connection.starter import Contender, log_tail
+from pilotage.ledger.directory import Run
+from pilotage.ledger.errors import storage_error
+from pilotage.pipeline import source
+from pilotage.wire.messages import Halt
+
+
+def start_dispatcher(run: Run, sites: list[str], *, stay: bool) -> bool:
+    """Whether a new one holds the run. If not, another is alive."""
+    try:
+        contender = Contender(run.layout, sites, stay=stay)
+    except OSError as error:
+        raise storage_error("start a dispatcher for", run.layout.root, error) from error
+    contender.answered.wait()
+    if contender.answer == "error":
+        raise error_for(Halt(contender.exit_code, contender.error))
+    if contender.answer == "crashed":
+        raise Tempfail(
+            f"The dispatcher did not start. The end of {run.layout.log}:\n{log_tail(run.layout)}"
+        )
+    return contender.answer == "holding"
+
+
+@contextmanager
+def visiting(run: Run, sites: list[str]) -> Iterator[Session]:
+    """A short stay as a client, whose sites replace the run's."""
+    session = Session(run, lambda event: None, sites=sites, values=False)
+    session.start()
+    try:
+        yield session
+        session.query("facts")  # Its answer comes after all that was said is committed.
+    finally:
+        session.leave()
+
+
+def detach(work: Work) -> None:
+    assert work.planner is not None
+    check_owner(work)
+    root = work.run.layout.root
+    staying = start_dispatcher(work.run, work.sites, stay=True)
+    with visiting(work.run, work.sites) as session:
+        session.remember(source.FACT, source.as_fact(work.planner.pipeline))
+    path = os.path.join(root, "driver.log")
+    with open(path, "ab") as log:
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "pilotage", "resubmit", root, "--failed"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    tell(f"Running in the background. Its messages go to {path}.")
+    tell(f"  To follow it: {command('watch', root)}")
+    if staying:
+        tell(f"  To stop it and its dispatcher: {command('dispatch', root, '--stop')}")

@@ -1,0 +1,1 @@
+"""`pilotage run` and `pilotage resubmit`."""

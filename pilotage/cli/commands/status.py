@@ -1,0 +1,97 @@
+"""`status`, `watch` and `why`. They only read, and never start a dispatcher."""
+
+import itertools
+import json
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from pilotage.cli.commands.arguments import Json, RunPath
+from pilotage.cli.display.terminal import command, plain, show
+
+_STORIES = 5
+_MOST_TELLING_FIRST = ("failed", "waiting", "running", "cancelled", "done")
+
+
+def status(run: RunPath, as_json: Json = False) -> None:
+    """Show a run's jobs by step, its allocations and its dispatcher."""
+    from pilotage.cli.commands import recorded
+    from pilotage.cli.display import overview
+    from pilotage.inspection import outlook
+
+    with recorded.reader(run) as reader:
+        state = overview.gather(reader)
+        unstarted = [] if as_json else list(outlook.unstarted(reader.query))
+    if as_json:
+        print(json.dumps(state, indent=2))
+    else:
+        show(overview.lines(state, unstarted))
+
+
+def watch(run: RunPath, as_json: Json = False) -> None:
+    """Show a run's progress live, until its dispatcher ends. Ctrl-C leaves the run alone."""
+    from pilotage.cli.commands import recorded
+    from pilotage.cli.display import overview
+    from pilotage.inspection import outlook
+
+    with recorded.reader(run) as reader:
+        states = overview.changes(reader, time.sleep)
+        if as_json or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+            last = None
+            for state, _ in states:
+                line = json.dumps(state) if as_json else overview.headline(state)
+                if (now := (state["jobs"], state["allocations"], state["dispatcher"])) != last:
+                    print(line, flush=True)
+                last = now
+            return
+
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(auto_refresh=False) as live:
+            for state, reasons in states:
+                unstarted = list(outlook.unstarted(reader.query))
+                lines = overview.lines(state, unstarted, width=live.console.width)
+                live.update(Text(plain("\n".join([*lines, *reasons]))), refresh=True)
+
+
+def why(
+    run: RunPath,
+    job: Annotated[
+        str | None, typer.Argument(metavar="JOB", help="A job's number or name, or a step.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say why jobs wait or why they failed, or tell one job's story."""
+    from pilotage.cli.commands import recorded
+    from pilotage.inspection import outlook
+    from pilotage.inspection import reasons as explain
+
+    with recorded.reader(run) as reader:
+        query, dispatched = reader.query, reader.dispatcher() is not None
+        unstarted = outlook.unstarted(query)
+        if job is None or (job in unstarted and recorded.is_step(query, job)):
+            lines = [outlook.no_jobs_yet(unstarted[job])] if job else []
+            lines += explain.why(query, dispatched=dispatched)
+            counts = recorded.counts(query)
+            if counts["failed"]:
+                lines.append(
+                    f"To run the failed jobs again: {command('resubmit', run, '--failed')}"
+                )
+            elif not dispatched and (counts["waiting"] or counts["running"] or unstarted):
+                cancelled = ["--failed"] if unstarted and counts["cancelled"] else []
+                lines.append(f"To carry on: {command('resubmit', run, *cancelled)}")
+        else:
+            selected = recorded.select(query, job, _MOST_TELLING_FIRST)
+            found = list(itertools.islice(selected, _STORIES + 1))
+            lines = []
+            for each in found[:_STORIES]:
+                lines += [*explain.story(query, each["id"], dispatched=dispatched), ""]
+            lines[-1:] = [f'"{job}" has more jobs than these.'] if found[_STORIES:] else []
+    if as_json:
+        print(json.dumps({"why": lines}, indent=2))
+    else:
+        show(lines)

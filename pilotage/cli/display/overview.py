@@ -1,0 +1,99 @@
+"""A run at a glance, as data and as lines."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pilotage.cli.display.terminal import table
+from pilotage.inspection import reasons
+from pilotage.ledger.reader import Reader
+
+State = dict[str, Any]
+
+_STATES = ("waiting", "running", "done", "failed", "cancelled")
+_ALLOCATIONS = 10
+_BAR = 20
+_SHORTEST_BAR = 5
+
+
+def gather(reader: Reader) -> State:
+    # Asked first: if there is no dispatcher, the counts that follow are final.
+    dispatcher = reader.dispatcher()
+    status = reader.query("status")
+    return {
+        "jobs": status["jobs"],
+        "steps": reader.query("steps"),
+        "allocations": status["allocations"],
+        "workers": status["workers"],
+        "cores": status["cores"],
+        "dispatcher": dispatcher,
+    }
+
+
+def changes(reader: Reader, sleep: Callable[[float], None]) -> Iterator[tuple[State, list[str]]]:
+    """The state each second, and why nothing runs, until there is nothing more to see."""
+    idle = 0
+    while True:
+        state = gather(reader)
+        dispatched = state["dispatcher"] is not None
+        yield state, reasons.waiting(reader.query, dispatched=dispatched, only_if_stalled=True)
+        # A pipeline has no unfinished job for a moment between two steps.
+        idle = 0 if state["jobs"]["waiting"] or state["jobs"]["running"] else idle + 1
+        if not dispatched or (idle > 3 and any(state["jobs"].values())):
+            return
+        sleep(1.0)
+
+
+def _time_left(step: State) -> float | None:
+    unfinished = step["jobs"]["waiting"] + step["jobs"]["running"]
+    return unfinished / step["rate"] if unfinished and step["rate"] else None
+
+
+def headline(state: State) -> str:
+    line = ", ".join(f"{state['jobs'][name]:,} {name}" for name in _STATES)
+    if state["dispatcher"] is None:
+        return f"{line}; no dispatcher"
+    left = max(filter(None, map(_time_left, state["steps"])), default=None)
+    return f"{line}; about {reasons.span(left)} left" if left else line
+
+
+def lines(state: State, unstarted: list[str], *, width: int = 0) -> list[str]:
+    """Each step gets a bar if `width` columns leave room for one."""
+    dispatcher = state["dispatcher"]
+    rows = [["step", *_STATES, "mean", "left"]]
+    for step in state["steps"]:
+        jobs, left = step["jobs"], _time_left(step) if dispatcher else None
+        times = [reasons.span(value) if value else "" for value in (step["duration"], left)]
+        rows.append([step["step"][:40], *(f"{jobs[name]:,}" for name in _STATES), *times])
+    if len(state["steps"]) != 1:
+        rows.append(["all", *(f"{state['jobs'][name]:,}" for name in _STATES), "", ""])
+    steps = table(rows)
+    used = len(steps[0]) + 2
+    if (length := min(_BAR, width - used)) >= _SHORTEST_BAR:
+        for at, step in enumerate(state["steps"], 1):
+            full = length * step["jobs"]["done"] // max(1, sum(step["jobs"].values()))
+            steps[at] = steps[at].ljust(used) + "━" * full + "·" * (length - full)
+    steps += reasons.not_started(unstarted)
+    return [*steps, "", *_allocations(state["allocations"]), _dispatcher(state, bool(unstarted))]
+
+
+def _allocations(allocations: list[State]) -> list[str]:
+    if not allocations:
+        return []
+    rows = [["allocation", "site", "state", "nodes or reason"]]
+    for each in allocations[:_ALLOCATIONS]:
+        about = ",".join(each["nodes"]) or each["said"]
+        rows.append([each["id"] or each["name"], each["site"], each["state"], about[:80]])
+    more = len(allocations) - _ALLOCATIONS
+    return [*table(rows, left=4), *([f"… and {more:,} more"] if more > 0 else []), ""]
+
+
+def _dispatcher(state: State, has_unstarted: bool) -> str:
+    if (holder := state["dispatcher"]) is None:
+        jobs = state["jobs"]
+        can_start = has_unstarted and not (jobs["failed"] or jobs["cancelled"])
+        unfinished = jobs["waiting"] or jobs["running"] or can_start
+        return "No dispatcher." + (" `pilotage resubmit` finishes the work." if unfinished else "")
+    return (
+        f"Dispatcher: process {holder['pid']} on {holder['host']}, with "
+        f"{reasons.count(state['cores'], 'core')} on {reasons.count(state['workers'], 'worker')}."
+    )

@@ -1,0 +1,1 @@
+"""`pilotage.Executor` and the objects that its methods return."""

@@ -1,0 +1,217 @@
+"""`pilotage.Executor`: a `concurrent.futures.Executor` whose workers are on a cluster.
+
+Most of the client is imported where it is used, so that it loads while the dispatcher does.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import itertools
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from subprocess import CompletedProcess
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack
+
+from pilotage.client.futures import endings, folders
+from pilotage.client.futures.folders import Path
+from pilotage.connection import starter
+from pilotage.inspection import notebook
+
+if TYPE_CHECKING:
+    from pilotage.client.futures.future import Future
+    from pilotage.client.submit.options import Options, Settings
+    from pilotage.client.submit.packing import Intake
+
+T = TypeVar("T")
+
+_WINDOW = 1000  # Enough to keep batches full when jobs are short.
+_STREAM_KEYS = 20_000  # The calls of one `imap` that are known by their arguments alone.
+
+
+class Submitter(concurrent.futures.Executor):
+    """An executor with options: what `Executor.options` returns."""
+
+    def __init__(self, executor: Executor, settings: Settings) -> None:
+        self._owner: Executor | None = executor  # It would shut down if it were dropped.
+        self._intake: Intake = executor._intake
+        self._settings = settings
+        self._max_workers: int = executor._max_workers  # Dask keeps this many tasks submitted.
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """Run `fn(*args, **kwargs)` as a job. Futures in the arguments become their results."""
+        return self._intake.call(self._settings, fn, args, kwargs)
+
+    def shell(
+        self, command: str | Sequence[Any], /, **variables: Any
+    ) -> Future[CompletedProcess[str]]:
+        """Run a bash command, or a program and its arguments. `variables` join its environment."""
+        return self._intake.shell(self._settings, command, variables)
+
+    def options(self, **options: Unpack[Options]) -> Submitter:
+        """The same executor, with these options for every job submitted through the result."""
+        owner: Any = self._owner or self
+        return Submitter(owner, self._settings.updated(options))
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Like the built-in `map`, with `chunksize` calls to a job."""
+        from pilotage.client.api import mapping
+        from pilotage.client.submit.functions import step_name
+        from pilotage.client.submit.options import checked, whole
+        from pilotage.pickling import values
+
+        self._check_many("map")
+        size = checked("chunksize", chunksize, whole(1))
+        ahead = None if buffersize is None else checked("buffersize", buffersize, whole(1))
+        deadline = None if timeout is None else time.monotonic() + timeout
+        intake, settings, step = self._intake, self._settings, step_name(fn)
+        calls = zip(*iterables, strict=False)
+        if size == 1:
+            jobs = (self.submit(fn, *call) for call in calls)
+        else:
+            chunks = iter(lambda: list(itertools.islice(calls, size)), [])
+            jobs = (intake.call(settings, values.call_each, (fn, c), {}, step) for c in chunks)
+        futures = deque(itertools.islice(jobs, ahead))
+        results = mapping.in_order(intake.steward.tracker, futures, jobs, deadline)
+        return results if size == 1 else (result for chunk in results for result in chunk)  # type: ignore[attr-defined]
+
+    def imap(
+        self,
+        fn: Callable[[Any], T],
+        iterable: Iterable[Any],
+        ordered: bool = False,
+        *,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Results as they come, reading no more than `buffersize` items ahead of them."""
+        from pilotage.client.api import mapping
+        from pilotage.client.submit.options import checked, whole
+
+        self._check_many("imap")
+        window = max(_WINDOW, 2 * self._max_workers) if buffersize is None else buffersize
+        window = checked("buffersize", window, whole(1))
+        stream = self._intake.stream(fn, _STREAM_KEYS)
+        jobs = (self._intake.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
+        return mapping.streamed(self._intake.steward.tracker, jobs, window, ordered)
+
+    def share(self, value: T) -> T:
+        """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
+        from pilotage.client.api.shared import Shared
+        from pilotage.inspection import failures
+
+        self._intake.check_open()
+        steward = self._intake.steward
+        try:
+            return Shared(value, steward.tracker.store, not steward.run.temporary)  # type: ignore[return-value]
+        except OSError as error:
+            failures.check_room(error, steward.run.layout.root)
+            raise
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more jobs, and give the allocations back once the submitted ones have ended."""
+        self._intake.steward.shutdown(wait, cancel_futures)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt | endings.Terminated):
+            self._intake.steward.stop()
+        else:
+            self.shutdown()
+
+    def __repr__(self) -> str:
+        return f"{self._owner!r}.options({self._settings})"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an executor cannot be sent to a job")
+
+    def _check_many(self, method: str) -> None:
+        self._intake.check_open()
+        if self._settings.key:
+            raise ValueError(f"`key` names one job, so it cannot be used with `{method}`.")
+
+
+class Executor(Submitter):
+    """Runs functions and commands on the nodes of one or more sites.
+
+    `site` is a site file, a site's name, or a list of those. With `run`, the work is kept in that
+    directory, and running the script again resumes it. `setup` is called once in each job process;
+    jobs find what it returned in `pilotage.context().setup`. `max_workers` caps the jobs that run
+    at once.
+    """
+
+    def __init__(
+        self,
+        site: Path | Iterable[Path] | None = None,
+        *,
+        run: Path | None = None,
+        setup: Callable[[], object] | None = None,
+        max_workers: int | None = None,
+    ) -> None:
+        endings.install()
+        if setup is not None and not callable(setup):
+            raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")
+        layout = folders.place(run)
+        with folders.on_trial(layout, run is None), starter.head_start(layout) as contender:
+            from pilotage.client.api import sites
+            from pilotage.client.futures.monitor import Steward
+            from pilotage.client.submit.options import Settings, checked, whole
+            from pilotage.client.submit.packing import Intake, context_for
+            from pilotage.ledger import directory
+            from pilotage.site import encode
+
+            cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
+            self._sites = sites.choose(site, run, cap)
+            opened = directory.create(layout.root, temporary=run is None)
+            context = context_for(opened, setup)
+        steward = Steward(opened, list(map(encode, self._sites)), cap)
+        self._owner = None
+        self._intake = Intake(steward, context, setup)
+        self._settings = Settings({})
+        self._max_workers = cap or sites.capacity(self._sites)
+        weakref.finalize(self, steward.release).atexit = False
+        steward.start(contender)
+
+    @property
+    def run(self) -> str:
+        """The run's directory, for `pilotage.open` and the command line."""
+        return self._intake.steward.run.layout.root
+
+    def status(self) -> dict[str, Any]:
+        """The whole run's `jobs` by state, its live `allocations`, and its `workers`."""
+        from pilotage.inspection.results import Results
+
+        with Results(self.run) as results:
+            return results.status()
+
+    def __repr__(self) -> str:
+        return f"<pilotage.Executor {', '.join(f'{k}: {v}' for k, v in self._summary())}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.table("executor", self._summary())
+
+    def _summary(self) -> list[tuple[str, object]]:
+        steward = self._intake.steward
+        unfinished, ended = steward.tracker.unfinished(), steward.tracker.ended
+        running = sum(future.running() for future in unfinished)
+        state = "shut down" if steward.closing else "open"
+        return [
+            ("run", self.run),
+            ("sites", " ".join(config.name for config in self._sites) or "the run's own"),
+            ("state", "halted" if steward.tracker.session.halt else state),
+            ("waiting", len(unfinished) - running),
+            ("running", running),
+            *((name, ended[name]) for name in ("done", "failed", "cancelled")),
+        ]

@@ -1,0 +1,41 @@
+"""The sites that an executor's arguments stand for."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from pilotage import site
+from pilotage.client.futures.folders import Path
+from pilotage.rundir.layout import Layout
+
+_NODE_CORES = 128  # A guess at a node of which the site file says nothing.
+
+
+def choose(
+    given: Path | Iterable[Path] | None, run: Path | None, max_workers: int
+) -> list[site.Site]:
+    """An empty list leaves an existing run with the sites that it has."""
+    if isinstance(given, site.Site):  # From `pilotage doctor`.
+        return [given]
+    if not isinstance(given, os.PathLike | Iterable | None):
+        raise TypeError(f"site={given!r}: name a site. To limit jobs, write max_workers=N.")
+    if given is not None:
+        return site.load_all([given] if isinstance(given, str | os.PathLike) else given)
+    if os.environ.get("PILOTAGE_SITE"):
+        return [site.load(None)]
+    if run is not None and os.path.exists(Layout(os.fspath(run)).identity):
+        return []
+    local = site.load(None)
+    if local.provider == "local" and max_workers > _cores(local):
+        local = replace(local, allocation=replace(local.allocation, cores=max_workers))
+    return [local]
+
+
+def capacity(sites: Sequence[site.Site]) -> int:
+    """How many jobs the sites might run at once. Too many does less harm than too few."""
+    return sum(s.allocation.max * (s.allocation.nodes or 1) * _cores(s) for s in sites) or 1024
+
+
+def _cores(config: site.Site) -> int:
+    return config.allocation.cores or _NODE_CORES

@@ -1,0 +1,1 @@
+"""Follows an executor's jobs until they end, and closes its run."""

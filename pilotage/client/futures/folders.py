@@ -1,0 +1,50 @@
+"""Where a run lives, and the removal of a temporary one."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from pilotage.rundir.layout import Layout
+
+Path = str | os.PathLike[str]
+
+_TEMPORARY = ".pilotage"
+
+
+def place(path: Path | None) -> Layout:
+    if path is not None and not os.fspath(path):
+        raise ValueError("run='': name a directory, or leave `run` out.")
+    return Layout(_temporary_folder() if path is None else os.fspath(path))
+
+
+def _temporary_folder() -> str:
+    # The working directory comes first, because nodes usually see it and never see this /tmp.
+    for _ in range(3):  # Another script may remove the empty parent between the two steps.
+        with contextlib.suppress(OSError):
+            os.makedirs(_TEMPORARY, exist_ok=True)
+            return tempfile.mkdtemp(prefix="temporary-", dir=os.path.abspath(_TEMPORARY))
+    return tempfile.mkdtemp(prefix="pilotage-")
+
+
+@contextlib.contextmanager
+def on_trial(layout: Layout, temporary: bool) -> Iterator[None]:
+    """A temporary run is removed if the block fails to set it up."""
+    try:
+        yield
+    except BaseException:
+        if temporary:
+            remove(layout)
+        raise
+
+
+def remove(layout: Layout) -> None:
+    # Without its identity, no late dispatcher takes it for a run.
+    with contextlib.suppress(OSError):
+        os.unlink(layout.identity)
+    shutil.rmtree(layout.root, ignore_errors=True)
+    parent = os.path.dirname(layout.root)
+    if os.path.basename(parent) == _TEMPORARY:
+        with contextlib.suppress(OSError):
+            os.rmdir(parent)

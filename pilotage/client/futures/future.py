@@ -1,0 +1,269 @@
+"""The future of a job.
+
+A script may hold a million of these, so they keep only what `concurrent.futures.wait` and
+`as_completed` need: `_state`, `_waiters`, and a lock as `_condition`. Results are unpickled by the
+thread that asks for them, never by the session's.
+"""
+
+import concurrent.futures
+import threading
+from _thread import RLock
+from collections.abc import Callable, Sequence
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
+from concurrent.futures._base import FINISHED, PENDING, RUNNING
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from pilotage.base.errors import DependencyError
+from pilotage.client.identity.fingerprint import Marked
+from pilotage.inspection import failures, notebook
+from pilotage.pickling import values
+from pilotage.wire import messages
+
+if TYPE_CHECKING:
+    from pilotage.client.futures.tracker import Tracker
+
+T = TypeVar("T")
+
+_OVER = (FINISHED, CANCELLED)
+
+
+class _Sleeper:
+    """One thread's wait for one future."""
+
+    __slots__ = ("lock",)
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.lock.acquire()
+
+    def add_result(self, future: object) -> None:
+        self.lock.release()
+
+    add_exception = add_cancelled = add_result
+
+
+class Future(concurrent.futures.Future[T], values.Dependency, Marked):
+    """A `concurrent.futures.Future` that can also be an argument of a later job."""
+
+    # What few futures have stays in the class until one does.
+    _after: Sequence["Future[Any]"] = ()
+    _name: str | None = None
+    _failure: tuple[str, messages.Detail] | None = None
+    _exception: BaseException | None = None
+    _callbacks: Sequence[Callable[[Self], object]] = ()
+    _listeners: Sequence[Callable[[Self, Any], object]] = ()
+    _progress = b""
+    _condition: Any
+    _waiters: list[Any]
+
+    def __init__(self, tracker: "Tracker", step: str) -> None:
+        self._condition = RLock()
+        self._state = PENDING
+        self._waiters = []
+        self._tracker = tracker
+        self._step = step
+        self._key = b""  # Stays empty if the job never leaves this process.
+        self._id: int | None = None
+        self._packed: bytes | None = None
+        self._result: Any = None
+
+    @property
+    def id(self) -> int | None:
+        """The job's number in its run. Waits until it is accepted; None if it never was."""
+        self._tracker.await_admission([self])
+        return self._id
+
+    @property
+    def key(self) -> str:
+        """What `key=` gave, or else the job's computed key in hexadecimal."""
+        return self._name or self._key.hex()
+
+    @property
+    def progress(self) -> Any:
+        """The latest value that the job gave to `pilotage.report`, or None."""
+        return values.unpack(self._progress, self._tracker.store)
+
+    def add_progress_callback(self, fn: Callable[[Self, Any], object]) -> None:
+        """Call `fn(future, value)` for the latest value reported so far, and for each later one."""
+        with self._condition:
+            self._listeners = [*self._listeners, fn]
+            if self._progress:
+                self._tracker.callbacks.call(self._tell, [fn], self._progress)
+
+    def add_done_callback(self, fn: Callable[[Self], object]) -> None:
+        with self._condition:
+            if self._state not in _OVER:
+                self._callbacks = [*self._callbacks, fn]
+                return
+        super().add_done_callback(fn)  # type: ignore[arg-type]
+
+    def cancel(self) -> bool:
+        """Ask the dispatcher to cancel the job. True only if it never started, and never will."""
+        self._tracker.cancel([self])
+        return self.cancelled()
+
+    def result(self, timeout: float | None = None) -> T:
+        if self._state != FINISHED:
+            self._wait(timeout)
+        if self._packed is not None:
+            self._load()
+        if self._exception is not None:
+            raise self._exception
+        return self._result  # type: ignore[no-any-return]
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if self._state != FINISHED:
+            self._wait(timeout)
+        # Callers such as asyncio take None as a promise that `result` will not raise.
+        if self._packed is not None:
+            self._load()
+        return self._exception
+
+    def set_result(self, result: T) -> None:
+        raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
+
+    def __repr__(self) -> str:
+        return f"<pilotage.Future {self._label()}: {self._status()}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.table(self._label(), [("state", self._status()), ("key", self.key)])
+
+    def _label(self) -> str:
+        name = f"{self._step}, {self._name}" if self._name else self._step
+        return f"job {self._id} ({name})" if self._id else f"a job ({name})"
+
+    def _status(self) -> str:
+        if self._state != FINISHED:
+            return {PENDING: "waiting", RUNNING: "running"}.get(self._state, "cancelled")
+        if self._failure:
+            return f"failed: {self._failure[1].get('summary', self._failure[0])}"
+        return "done" if self._exception is None else f"failed: {self._exception}"
+
+    def _mark(self) -> bytes:
+        return self._key
+
+    def _add_waiter(self, waiter: Any) -> None:
+        with self._condition:
+            if self._state in _OVER:
+                waiter.add_result(self)
+            else:
+                self._waiters.append(waiter)
+
+    def _wait(self, timeout: float | None) -> None:
+        if self._tracker.forked and self._state not in _OVER:
+            raise RuntimeError("A future cannot be waited for in a forked process.")
+        sleeper = _Sleeper()
+        with self._condition:
+            over = self._state in _OVER
+            self._waiters.append(sleeper)
+        try:
+            if not over:
+                limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+                sleeper.lock.acquire(timeout=limit)
+        finally:
+            with self._condition:
+                self._waiters.remove(sleeper)
+        if self._state == CANCELLED:
+            raise concurrent.futures.CancelledError
+        if self._state != FINISHED:
+            raise TimeoutError
+
+    def _load(self) -> None:
+        with self._condition:
+            if (packed := self._packed) is None:
+                return
+            if self._failure:
+                self._exception = self._explain(packed, *self._failure)
+            else:
+                try:
+                    self._result = values.unpack(packed, self._tracker.store)
+                except Exception as error:
+                    self._exception = failures.unloadable(self._subject(), error)
+            self._packed = None
+
+    def _subject(self) -> str:
+        label = self._label()
+        return label[0].upper() + label[1:]
+
+    def _explain(self, packed: bytes, state: str, detail: messages.Detail) -> BaseException:
+        if detail.get("cause") == "dependency" and (culprit := self._culprit()) is not self:
+            what = "was cancelled" if culprit.cancelled() else culprit._status()
+            error = DependencyError(
+                f"{self._subject()} did not run, because {culprit._label()} {what}"
+            )
+            error.__cause__ = None if culprit.cancelled() else culprit.exception()
+            return error
+        return failures.exception_for(self._subject(), state, packed, detail, self._tracker.store)
+
+    def _unsuccessful(self) -> bool:
+        return self._state == CANCELLED or bool(self._failure or self._exception)
+
+    def _culprit(self) -> "Future[Any]":
+        """The job whose failure began the chain that ends in this one."""
+        chain: list[Future[Any]] = [self]
+        while earlier := next(filter(Future._unsuccessful, chain[-1]._after), None):
+            chain.append(earlier)
+        for link in chain[:-1]:
+            link._after = chain[-1:]
+        return chain[-1]
+
+    def _start(self) -> None:
+        with self._condition:
+            if self._state == PENDING:
+                self._state = RUNNING
+
+    def _report(self, packed: bytes) -> None:
+        with self._condition:
+            self._progress = packed
+            if self._listeners:
+                self._tracker.callbacks.call(self._tell, self._listeners, packed)
+
+    def _tell(self, listeners: Sequence[Callable[[Self, Any], object]], packed: bytes) -> None:
+        for listener in listeners:
+            listener(self, values.unpack(packed, self._tracker.store))
+
+    def _finish(self, state: str, packed: bytes, detail: messages.Detail | None) -> None:
+        if state == messages.DONE:
+            self._end(FINISHED, packed)
+        elif detail and detail.get("cause") == "dependency":
+            self._end(FINISHED, packed, (state, detail), blame=True)
+        elif state == messages.CANCELLED:
+            self._end(CANCELLED, None)
+        else:
+            self._end(FINISHED, packed, (state, detail or {}))
+
+    def _fail(self, error: BaseException) -> None:
+        with self._condition:
+            if self._state not in _OVER:
+                self._exception = error
+                self._end(FINISHED, None)
+
+    def _end(
+        self,
+        state: str,
+        packed: bytes | None,
+        failure: tuple[str, messages.Detail] | None = None,
+        blame: bool = False,
+    ) -> None:
+        with self._condition:
+            if self._state in _OVER:
+                return
+            if failure:
+                self._failure = failure
+            if self._after and not blame:
+                self._after = ()
+            self._packed = packed
+            self._state = state
+            for waiter in self._waiters:
+                if state == CANCELLED:
+                    waiter.add_cancelled(self)
+                elif failure or self._exception is not None:
+                    waiter.add_exception(self)
+                else:
+                    waiter.add_result(self)
+        if self._callbacks:
+            self._tracker.callbacks.call_each(self._callbacks, self)
+            self._callbacks = ()

@@ -1,0 +1,139 @@
+"""The thread that looks after one executor: it says why jobs wait, and closes the run."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Sequence
+
+from pilotage.base.errors import PilotageError, Tempfail
+from pilotage.client.futures import endings, folders
+from pilotage.client.futures.tracker import Tracker, say
+from pilotage.connection.session import resubmit_command
+from pilotage.connection.starter import Contender
+from pilotage.ledger.directory import Run
+
+STALL = 30.0
+"""After this long without progress, a script says why it waits."""
+
+_TICK = 1.0
+_GOODBYE = 60.0
+
+
+class Steward:
+    def __init__(self, run: Run, sites: Sequence[str], max_workers: int) -> None:
+        self.run = run
+        self.closing = False
+        self.closed = threading.Event()
+        self.intake = threading.RLock()  # Held while a job is handed over.
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._interrupted = False
+        self._reused_seen = self._reused_said = 0
+        self._explained = ""
+        self._explained_at = 0.0
+        self.tracker = Tracker(run, sites, max_workers, self._on_idle)
+
+    def start(self, contender: Contender | None) -> None:
+        endings.opened(self)
+        self.tracker.session.start(contender)
+        threading.Thread(target=self._main, name="pilotage-steward", daemon=True).start()
+
+    def release(self) -> None:
+        """Close once the jobs have ended. Takes no lock, so a finalizer may call it."""
+        self.closing = True
+        self._bell.put(None)
+
+    def interrupt(self) -> None:
+        """Close now, leaving unfinished jobs queued. A signal handler may call it."""
+        self._interrupted = True
+        self.release()
+        self.tracker.session.begin_leave()
+
+    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
+        if self.tracker.forked:
+            return
+        try:
+            self.release()
+            if cancel_futures:
+                with self.intake:
+                    futures = self.tracker.unfinished()
+                self.tracker.cancel(futures)
+            if wait:
+                self.closed.wait()
+                self.tracker.callbacks.drain()
+        except (KeyboardInterrupt, endings.Terminated):
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        if not self.tracker.forked:
+            self.interrupt()
+            self.closed.wait(endings.GOODBYE + 2)
+
+    def _on_idle(self) -> None:
+        if self.closing or self.tracker.session.halt:
+            self._bell.put(None)
+
+    def _is_over(self) -> bool:
+        if self._interrupted or self.tracker.session.halt:
+            return True
+        if not self.closing or self.tracker.busy():
+            return False
+        with self.intake:
+            return not self.tracker.busy()
+
+    def _main(self) -> None:
+        try:
+            while not self._is_over():
+                with contextlib.suppress(queue.Empty):
+                    self._bell.get(timeout=_TICK)
+                if self.tracker.reused == self._reused_seen:
+                    self._say_reused()
+                self._reused_seen = self.tracker.reused
+                self._explain()
+            self._say_reused()
+            self._close()
+        finally:
+            self.closed.set()
+            self.tracker.callbacks.drain()
+            endings.closed(self)
+
+    def _say_reused(self) -> None:
+        if (count := self.tracker.reused) > self._reused_said:
+            self._reused_said = count
+            say(f"reused {count:,} finished job{'s' * (count > 1)} from {self.run.layout.root}")
+
+    def _explain(self) -> None:
+        now = time.monotonic()
+        if not self.tracker.busy():
+            self._explained_at = now
+        if now - max(self.tracker.advanced, self._explained_at) < STALL:
+            return
+        from pilotage.inspection import reasons
+        from pilotage.ledger.reader import Reader
+
+        self._explained_at = now
+        # A reader answers even when the dispatcher is what the jobs wait for.
+        with contextlib.suppress(PilotageError, OSError), Reader(self.run.layout) as reader:
+            lines = reasons.why(reader.query)
+            if (gist := reasons.gist(lines)) != self._explained:
+                self._explained = gist
+                say("\n  ".join(lines))
+
+    def _close(self) -> None:
+        tracker, session = self.tracker, self.tracker.session
+        left = session.leave(timeout=endings.GOODBYE if self._interrupted else _GOODBYE)
+        session.ended.wait(1.0)
+        tracker.abandon()
+        if left is not None and left.warning:
+            say(left.warning)
+        if not self.run.temporary:
+            if self._interrupted and tracker.left_work and not session.halt:
+                say(f"interrupted. Run the script again, or: {resubmit_command(self.run)}")
+        elif not (session.halt and session.halt.exit_code == Tempfail.exit_code):
+            for future in list(tracker.unloaded):
+                future._load()
+            # A dispatcher that never heard the goodbye needs the run to give its allocations back,
+            # and then removes it.
+            if left is not None or session.halt:
+                folders.remove(self.run.layout)

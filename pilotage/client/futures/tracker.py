@@ -1,0 +1,155 @@
+"""An executor's unfinished futures, and what the session's news does to them."""
+
+import contextlib
+import sys
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures._base import PENDING
+from typing import Any
+
+from pilotage.base.errors import PilotageError
+from pilotage.client.futures.callbacks import Callbacks
+from pilotage.client.futures.future import Future
+from pilotage.connection.session import Admitted, Event, Session
+from pilotage.ledger.directory import Run
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
+from pilotage.wire import messages as m
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # There may be no stderr.
+        sys.stderr.write(f"pilotage: {text}\n")
+        sys.stderr.flush()
+
+
+class Tracker:
+    """Only the session's thread changes what is admitted, until the session has ended."""
+
+    def __init__(
+        self, run: Run, sites: Sequence[str], max_workers: int, on_idle: Callable[[], None]
+    ) -> None:
+        self.store = BlobStore(run.layout.blobs)
+        self.callbacks = Callbacks()
+        self.session = Session(run, self._hear, sites=sites, max_workers=max_workers)
+        self.fresh: set[Future[Any]] = set()  # Submitted, and not yet admitted.
+        self.ended: Counter[str] = Counter()
+        self.reused = 0
+        self.advanced = time.monotonic()  # When a job was last admitted, started or ended.
+        self.unloaded: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # Results in blobs.
+        self.left_work = False
+        self._on_idle = on_idle
+        self._jobs: dict[int, Future[Any]] = {}
+        self._twins: dict[int, list[Future[Any]]] = {}  # Further futures with the same `key=`.
+        self._unwanted: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # Once they have ids.
+        self._admission = threading.Condition()
+
+    @property
+    def forked(self) -> bool:
+        return self.session.forked
+
+    def busy(self) -> bool:
+        return bool(self.fresh or self._jobs)
+
+    def unfinished(self) -> list[Future[Any]]:
+        # In the order that futures move, so that none is missed.
+        futures = [*self.fresh.copy(), *self._jobs.copy().values()]
+        futures += [twin for twins in self._twins.copy().values() for twin in twins]
+        return list(dict.fromkeys(futures))
+
+    def await_admission(self, futures: Iterable[Future[Any]]) -> None:
+        for future in futures:
+            if future._id is None and not self.forked:
+                with self._admission:
+                    while future._id is None and not future.done():
+                        self._admission.wait()
+
+    def cancel(self, futures: Iterable[Future[Any]]) -> None:
+        """Cancel those that have not started, in one request."""
+        waiting = [future for future in futures if not future.done() and not future.running()]
+        if not waiting or self.forked:
+            return
+        self.await_admission(waiting)
+        if jobs := sorted({job._id for job in waiting if job._id and not job.done()}):
+            # A session that has ended has finished these futures, or is about to.
+            with contextlib.suppress(PilotageError, RuntimeError):
+                self.session.cancel(jobs)
+
+    def cancel_soon(self, futures: Iterable[Future[Any]]) -> None:
+        """Like `cancel`, without waiting: a dropped iterator may be finalized on any thread."""
+        futures = list(futures)
+        self._unwanted.update(future for future in futures if future._id is None)
+        if jobs := [job._id for job in futures if job._id and job._state == PENDING]:
+            self.session.cancel_soon(jobs)
+
+    def abandon(self) -> None:
+        """End every unfinished future: with the halt's exception, or else as cancelled."""
+        for future in self.unfinished():
+            self.left_work = True
+            if self.session.halt:
+                future._fail(self.session.why_over())
+            else:
+                future._finish(m.CANCELLED, b"", None)
+            self.fresh.discard(future)
+        self._jobs.clear()
+        self._twins.clear()
+        with self._admission:
+            self._admission.notify_all()
+
+    def _hear(self, event: Event) -> None:
+        match event:
+            case Admitted():
+                self._admit(event)
+            case m.Finished():
+                self._finish(event)
+            case m.Started(jobs):
+                self.advanced = time.monotonic()
+                for job in jobs:
+                    for future in self._futures(job):
+                        future._start()
+            case m.Progress(job, _, value):
+                self.advanced = time.monotonic()
+                for future in self._futures(job):
+                    future._start()
+                    future._report(value)
+            case m.Notice(text):
+                say(text)
+            case m.Halt():
+                self.abandon()
+                self._on_idle()
+
+    def _futures(self, job: int) -> list[Future[Any]]:
+        return [self._jobs[job], *self._twins.get(job, ())] if job in self._jobs else []
+
+    def _admit(self, event: Admitted) -> None:
+        jobs = self._jobs
+        if not jobs:
+            self.advanced = time.monotonic()
+        for future, job in zip(event.tokens, event.jobs, strict=True):
+            future._id = job
+            if jobs.setdefault(job, future) is not future:
+                self._twins.setdefault(job, []).append(future)
+        self.fresh.difference_update(event.tokens)
+        self.reused += event.reused
+        if self._unwanted:
+            self.session.cancel_soon([job._id for job in event.tokens if job in self._unwanted])
+        with self._admission:
+            self._admission.notify_all()
+
+    def _finish(self, event: m.Finished) -> None:
+        jobs, twins = self._jobs, self._twins
+        self.advanced = time.monotonic()
+        self.ended.update(event.states)
+        for job, state, _, result, detail in zip(*event, strict=True):
+            if (future := jobs.get(job)) is None:
+                continue
+            for each in (future, *twins.pop(job, ())) if twins else (future,):
+                if not values.is_inline(result):
+                    self.unloaded.add(each)
+                each._finish(state, result, detail)
+            del jobs[job]
+        if not self.busy():
+            self._on_idle()

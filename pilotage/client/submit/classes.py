@@ -1,0 +1,72 @@
+"""Makes a result from an earlier run of a script an instance of this run's class.
+
+cloudpickle sends a class of `__main__` by value under a random id, and a process that knows the id
+loads it as its own class. With the class's fingerprint as that id, the next process knows it too.
+"""
+
+import functools
+import marshal
+import operator
+import pkgutil
+import weakref
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+from cloudpickle import cloudpickle as internals
+
+from pilotage.client.identity.code import random_function
+from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.pickling.values import Packer
+from pilotage.rundir.blobs import BlobStore
+
+_named: weakref.WeakSet[type] = weakref.WeakSet()
+_CACHED = type(functools.cache(abs))
+
+
+def packer(store: BlobStore, lasting: bool) -> Packer:
+    """`lasting` is whether a later process may read what comes of the value."""
+    return Packer(store, _LastingPickler if lasting else _Pickler)
+
+
+class _Cache:
+    """Loads as the decorator that made a cached function."""
+
+    def __init__(self, cached: Any) -> None:
+        self._parameters = cached.cache_parameters()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value, 2),)
+        if isinstance(value, _CACHED) and _is_local(value):  # It would be sent by its name alone.
+            return operator.call, (_Cache(value), value.__wrapped__)
+        if name := random_function(value):  # With copies of its generator, all jobs draw alike.
+            return pkgutil.resolve_name, (name,)
+        return super().reducer_override(value)
+
+
+class _LastingPickler(_Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if issubclass(type(value), type) and value.__module__ == "__main__":
+            _name(value)
+        return super().reducer_override(value)
+
+
+def _is_local(function: Any) -> bool:
+    return function.__module__ == "__main__" or "<" in getattr(function, "__qualname__", "<")
+
+
+def _name(kind: type) -> None:
+    # A function may make many classes that look alike, and those must stay apart.
+    if "<locals>" in kind.__qualname__ or kind in _named:
+        return
+    ids = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", {})
+    classes = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_ID", {})
+    ids[kind] = name = fingerprint(kind).hex()[:32]
+    classes[name] = kind
+    _named.add(kind)

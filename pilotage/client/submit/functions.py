@@ -1,0 +1,161 @@
+"""Functions as they are at each `submit`, packed again only when they may have changed."""
+
+import functools
+import operator
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from pilotage.client.identity import code
+from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.client.submit import classes
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
+
+T = TypeVar("T")
+
+_KEPT = 256
+_VERSIONS = 16  # Of one step. More are closures made in a loop, which need no spec each.
+_UNSET = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """What a spec says of a function."""
+
+    step: str
+    packed: bytes
+    blobs: list[str]
+    mark: bytes  # Its fingerprint.
+    carried: bool = False  # The real function travels as each call's first argument.
+
+
+def step_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+class _Watch:
+    """All that a function's pickle depends on, if none of that can change in place."""
+
+    def __init__(self) -> None:
+        self._names: list[tuple[dict[str, Any], str, Any]] = []
+        self._cells: list[tuple[CellType, Any]] = []
+        self._functions: dict[FunctionType, tuple[Any, Any, Any]] = {}
+
+    def add(self, value: Any) -> bool:
+        """False if the value, or anything that it holds, is mutable."""
+        kind = type(value)
+        if kind in values.ATOMS or kind is range or value is _UNSET:
+            return True
+        if isinstance(value, values.Share) or _is_imported(value):
+            return True
+        if kind is tuple or kind is frozenset:
+            return all(map(self.add, value))
+        return kind is FunctionType and (value in self._functions or self._add_function(value))
+
+    def _add_function(self, function: FunctionType) -> bool:
+        keywords = function.__kwdefaults__
+        self._functions[function] = function.__code__, function.__defaults__, keywords
+        used = {chain[0] for chain in code.read(function.__code__).globals}
+        names = [(function.__globals__, key, function.__globals__.get(key, _UNSET)) for key in used]
+        names += [(keywords or {}, name, value) for name, value in (keywords or {}).items()]
+        try:
+            cells = [(cell, cell.cell_contents) for cell in function.__closure__ or ()]
+        except ValueError:
+            return False
+        self._names += names
+        self._cells += cells
+        held = [function.__defaults__, *(entry[-1] for entry in (*names, *cells))]
+        return not vars(function) and all(map(self.add, held))
+
+    def unchanged(self) -> bool:
+        for function, (body, defaults, keywords) in self._functions.items():
+            if (
+                function.__code__ is not body
+                or function.__defaults__ is not defaults
+                or function.__kwdefaults__ is not keywords
+                or function.__dict__
+            ):
+                return False
+        for namespace, name, value in self._names:
+            if namespace.get(name, _UNSET) is not value:
+                return False
+        try:
+            return not self._cells or all(cell.cell_contents is was for cell, was in self._cells)
+        except ValueError:
+            return False
+
+
+def _is_imported(value: Any) -> bool:
+    """Whether cloudpickle only names this, for the job to import."""
+    if cloudpickle.list_registry_pickle_by_value():
+        return False
+    if isinstance(value, ModuleType):
+        return value.__name__ in sys.modules
+    if not isinstance(value, FunctionType | BuiltinFunctionType | type):
+        return False
+    found: Any = None if value.__module__ == "__main__" else sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+class Functions:
+    def __init__(self, store: BlobStore, lasting: bool) -> None:
+        self._store = store
+        self._lasting = lasting
+        self._watched: dict[int, tuple[Any, _Watch, Function]] = {}
+        self._packed: dict[tuple[str, bytes], Function] = {}
+        self._versions: Counter[str] = Counter()
+        self._call = values.pack(operator.call, store)[0]
+
+    def prepare(self, function: Callable[..., Any], step: str | None = None) -> Function:
+        known = self._watched.get(id(function))
+        if known is not None and step is None and known[1].unchanged():
+            return known[2]
+        watch = _Watch()
+        fixed = watch.add(function)
+        # A job process keeps a spec's function, but what a partial or an object holds is an
+        # argument: each job must get its own copy.
+        if fixed or type(function) is FunctionType:
+            prepared = self._pack(function, step or step_name(function))
+        else:
+            prepared = self._carrier(step or step_name(function))
+        if fixed and step is None:
+            _keep(self._watched, id(function), (function, watch, prepared))
+        return prepared
+
+    def _pack(self, function: Callable[..., Any], step: str) -> Function:
+        packer = classes.packer(self._store, self._lasting)
+        packed = packer.pack(function, split=True)
+        if known := self._packed.get((step, packed)):
+            if not packer.needs:
+                return known
+        elif not packer.needs and self._versions[step] < _VERSIONS:
+            self._versions[step] += 1
+            prepared = Function(step, packed, packer.blobs, self.mark(function))
+            return _keep(self._packed, (step, packed), prepared)
+        return self._carrier(step)
+
+    def _carrier(self, step: str) -> Function:
+        return self._packed.get((step, b"")) or _keep(
+            self._packed, (step, b""), Function(step, self._call, [], b"", carried=True)
+        )
+
+    def mark(self, function: Any) -> bytes:
+        return fingerprint(function) if self._lasting else b""
+
+
+def _keep(cache: dict[Any, T], key: Any, value: T) -> T:
+    if len(cache) >= _KEPT:
+        cache.clear()
+    cache[key] = value
+    return value

@@ -1,0 +1,1 @@
+"""Finds or starts a run's dispatcher, and talks to it."""

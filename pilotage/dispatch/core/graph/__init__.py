@@ -1,0 +1,1 @@
+"""Jobs and their dependencies: how they come in, wait and end."""

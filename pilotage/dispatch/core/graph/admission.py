@@ -1,0 +1,219 @@
+"""Jobs coming in from clients: new ones, and ones that the run already knows by their keys.
+
+`known` is what the ledger says about the keys or ids in the message. For an unfinished job, the
+core's own record counts.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.instructions import Replay
+from pilotage.dispatch.core.state import WAITING, Client, Job, State
+from pilotage.ledger.records import Recorded
+from pilotage.wire import messages as m
+
+Specs = Mapping[str, m.Spec]
+
+
+def dependency_keys(extra: m.Extra | None) -> list[bytes]:
+    if not extra:
+        return []
+    return [bytes.fromhex(key) for key in (*extra.get("needs", ()), *extra.get("after", ()))]
+
+
+def _replay(state: State, client: Client, number: int, end: str) -> None:
+    replay = state.out.batch(client.id, Replay, lambda: Replay([], []))
+    replay.jobs.append(number)
+    replay.states.append(end)
+
+
+def _recreate(recorded: Recorded, specs: Specs) -> Job:
+    number, spec, end, fence, attempt, _, tally = recorded.row
+    return Job(number, specs[spec], end, fence, attempt, tally=tally)
+
+
+class _Intake:
+    def __init__(
+        self, state: State, client: Client, known: Mapping[bytes, Recorded], specs: Specs
+    ) -> None:
+        self.state, self.client, self.known, self.specs = state, client, known, specs
+        self.taken: dict[bytes, Job] = {}  # By this message, and so newer than `known`.
+
+    def submit(self, message: m.Submit) -> None:
+        state, client, known = self.state, self.client, self.known
+        # A batch that was committed but not acknowledged must not retry what failed since.
+        repeated = message.batch <= state.batches.get(client.id, 0)
+        if not repeated:
+            state.batches[client.id] = state.changes.clients[client.id] = message.batch
+        ids: list[int] = []
+        reused = known and sum(map(self._is_reusable, message.keys, message.extras))
+        state.out.send(client.id, m.Accepted(message.batch, ids, reused or 0))
+        columns = message.keys, message.specs, message.payloads, message.extras
+        for key, spec_id, payload, extra in zip(*columns, strict=True):
+            spec, retry = self.specs[spec_id], message.retry
+            if extra and "seen" in extra:
+                extra = extra.copy()
+                seen = extra.pop("seen")
+                retry = retry and not (key in known and _ended_unseen(known[key], seen))
+            if key in self.taken:
+                job = self.taken[key]
+                if job.id not in state.jobs:
+                    _replay(state, client, job.id, job.state)
+            elif key not in known:
+                job = jobs.create(state, spec)
+                self._define(job, key, payload, extra)
+            else:
+                job = state.jobs.get(known[key].row[0]) or _recreate(known[key], self.specs)
+                if repeated or not self._renew(job, key, spec, payload, extra, retry):
+                    self._join(job)
+            self.taken[key] = job
+            ids.append(job.id)
+
+    def _is_reusable(self, key: bytes, extra: m.Extra | None) -> bool:
+        recorded = self.known.get(key)
+        return recorded is not None and recorded.row[2] == m.DONE and not _is_stale(recorded, extra)
+
+    def _join(self, job: Job) -> None:
+        if job.id in self.state.jobs:
+            jobs.watch(self.state, job, self.client)
+        else:
+            _replay(self.state, self.client, job.id, job.state)
+
+    def _renew(
+        self, job: Job, key: bytes, spec: m.Spec, payload: bytes, extra: m.Extra | None, retry: bool
+    ) -> bool:
+        """Give a known job its new definition, if that is called for, and say whether it was."""
+        state, recorded = self.state, self.known[key]
+        doomed = job.worker and (job.tally or {}).get("fate") == "cancel"
+        if _is_stale(recorded, extra):
+            _mark_stale(job, recorded)
+        elif not (retry and (doomed or job.state in (m.FAILED, m.CANCELLED))):
+            # Resources are no part of a key, and a key from `key=` says nothing of the payload.
+            changed = job.spec.id != spec.id or extra != recorded.extra or bool(extra)
+            if not (
+                changed and job.state == WAITING and not any(c.connected for c in job.watchers)
+            ):
+                return False
+        if job.worker:
+            jobs.note(job, fate="supersede", outdated=True)
+            jobs.kill(state, job)
+        elif job.state != WAITING or job.spec.id != spec.id or extra != recorded.extra:
+            jobs.restart(state, job)
+        jobs.respecify(state, job, spec)
+        self._define(job, key, payload, extra)
+        return True
+
+    def _define(self, job: Job, key: bytes, payload: bytes, extra: m.Extra | None) -> None:
+        self.state.changes.definitions.append((job.id, key, payload, extra))
+        self.link(job, extra)
+
+    def link(self, job: Job, extra: m.Extra | None) -> None:
+        """Have the job wait for its dependencies, and the client for the job."""
+        state, keys = self.state, dependency_keys(extra) if extra else None
+        if not keys:
+            job.blockers = None
+            jobs.watch_alone(state, job, self.client)
+            return
+        job.blockers = set()
+        obstacle = self._block(job, keys)
+        stranded = min(state.stranded.keys() & job.blockers, default=0)
+        if obstacle or (stranded and not job.worker):
+            jobs.watch_alone(state, job, self.client)
+        else:
+            jobs.watch(state, job, self.client)
+        if obstacle and job.worker:
+            jobs.cancel(state, job)
+        elif obstacle:
+            outcome = jobs.without_attempt(job, m.CANCELLED, "dependency", obstacle)
+            jobs.finish(state, job, m.CANCELLED, outcome)
+        elif stranded and not job.worker:
+            jobs.strand(state, job, state.stranded[stranded])
+
+    def _block(self, job: Job, keys: Iterable[bytes]) -> str | None:
+        """Add the job's blockers, or say why it can never run."""
+        assert job.blockers is not None
+        for key in keys:
+            dependency, recorded = self.taken.get(key), self.known.get(key)
+            if dependency is None and recorded is not None:
+                dependency = self.state.jobs.get(recorded.row[0]) or _recreate(recorded, self.specs)
+            if dependency is None or dependency is job:
+                return "it depends on a job that this run does not have"
+            if dependency.state in (m.FAILED, m.CANCELLED):
+                return jobs.dependency_summary(jobs.label(dependency), dependency.state)
+            if dependency.state != m.DONE and dependency.id not in job.blockers:
+                job.blockers.add(dependency.id)
+                add_dependant(dependency, job)
+        return None
+
+
+def add_dependant(dependency: Job, job: Job) -> None:
+    if dependency.dependants is None:
+        dependency.dependants = []
+    dependency.dependants.append(job)
+
+
+def _is_stale(recorded: Recorded, extra: m.Extra | None) -> bool:
+    if not extra:
+        return False
+    # `redo` names the attempt that the client saw, so of eight racing clients only one succeeds.
+    redo = recorded.row[2] == m.DONE and extra.get("redo") == recorded.row[4]
+    return redo or extra.get("stamp") != (recorded.extra or {}).get("stamp")
+
+
+def _ended_unseen(recorded: Recorded, seen: int) -> bool:
+    """Whether it ended under a racing client, and so has had the attempt that this one wants."""
+    return recorded.row[2] in (m.FAILED, m.CANCELLED) and recorded.row[4] != seen
+
+
+def _mark_stale(job: Job, recorded: Recorded) -> None:
+    old = recorded.extra or m.Extra()
+    if job.attempt and old.get("outputs") and "stale" not in (job.tally or {}):
+        declared = [path for path in old["outputs"] if path not in old.get("inputs", ())]
+        jobs.note(job, stale=[job.attempt, job.spec.id, declared])
+
+
+def on_submit(
+    state: State, client: Client, message: m.Submit, known: Mapping[bytes, Recorded], specs: Specs
+) -> None:
+    _Intake(state, client, known, specs).submit(message)
+    if not state.workers:
+        state.review = True
+
+
+def on_obsolete(state: State, recorded: Recorded, specs: Specs) -> None:
+    """Bring a failed job back, for the `Cancel` that names it: it no longer counts as a failure."""
+    if recorded.row[2] == m.FAILED:
+        jobs.restart(state, _recreate(recorded, specs))
+
+
+def on_join(state: State, client: Client, join: m.Join, known: Mapping[int, Recorded]) -> None:
+    for number in join.jobs:
+        job = state.jobs.get(number)
+        if job:
+            jobs.watch(state, job, client)
+        elif number in known:
+            _replay(state, client, number, known[number].row[2])
+    state.review = True
+
+
+def on_resume(
+    state: State,
+    client: Client,
+    unsuccessful: list[Recorded],
+    known: Mapping[bytes, Recorded],
+    specs: Specs,
+) -> None:
+    """Watch every unfinished job, and start the `unsuccessful` ones afresh."""
+    state.out.send(client.id, m.Resumed(len(state.jobs) + len(unsuccessful)))
+    for job in list(state.jobs.values()):
+        jobs.watch(state, job, client)
+    revived = [(_recreate(recorded, specs), recorded.extra) for recorded in unsuccessful]
+    for job, _ in revived:
+        jobs.restart(state, job)
+    intake = _Intake(state, client, known, specs)
+    for job, extra in revived:
+        if job.id in state.jobs:
+            intake.link(job, extra)
+        else:  # Ended with a dependency above, before the client watched it.
+            _replay(state, client, job.id, job.state)
+    state.review = True

@@ -1,0 +1,70 @@
+"""Cancelling jobs. Without force, a leased job is cancelled only on its worker's word."""
+
+from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.state import LEASED, WAITING, Cancellation, Client, Job, State
+from pilotage.wire.messages import CANCELLED, Cancel, Cancelled, Recall
+
+_ANSWER_TIME = 5.0  # A worker that has not answered by then may have started the job.
+
+
+def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
+    if cancel.everything or cancel.step is not None:
+        chosen = [j for j in state.jobs.values() if cancel.everything or j.spec.step == cancel.step]
+    else:
+        chosen = [state.jobs[number] for number in set(cancel.jobs) if number in state.jobs]
+    pending = Cancellation(client, cancel.request, state.now + _ANSWER_TIME)
+    # Latest first, so that a dependant is cancelled in its own right.
+    for job in sorted(chosen, key=lambda job: -job.id):
+        if job.id not in state.jobs:
+            pending.count += 1
+        elif cancel.force:
+            jobs.cancel(state, job)
+            pending.count += 1
+        elif job.state == WAITING or (job.state == LEASED and _is_shared(job, client)):
+            _withdraw(state, job, client)
+            pending.count += 1
+        elif job.state == LEASED and job.worker and job.worker.connected:
+            recall = state.out.batch(job.worker.id, Recall, lambda: Recall([], []))
+            recall.jobs.append(job.id)
+            recall.fences.append(job.fence)
+            pending.jobs.add(job.id)
+    state.cancellations.append(pending)
+    state.review = True
+
+
+def _is_shared(job: Job, client: Client) -> bool:
+    return any(other.connected and other is not client for other in job.watchers)
+
+
+def _withdraw(state: State, job: Job, client: Client) -> None:
+    """Cancel an unstarted job, but only for this client if another waits for it too."""
+    if not _is_shared(job, client):
+        jobs.cancel(state, job)
+        return
+    dropped = [(job, "cancel", "it was cancelled")]
+    while dropped:
+        job, cause, summary = dropped.pop()
+        if client in job.watchers:
+            jobs.unwatch(state, job, client)
+            jobs.tell(
+                state, client, CANCELLED, jobs.without_attempt(job, CANCELLED, cause, summary)
+            )
+            summary = jobs.dependency_summary(jobs.label(job), CANCELLED)
+            dropped += [(later, "dependency", summary) for later in jobs.waiting_on(state, job)]
+
+
+def on_answer(state: State, job: Job) -> None:
+    """A worker has said what became of a leased job."""
+    for pending in state.cancellations:
+        if job.id in pending.jobs:
+            pending.jobs.remove(job.id)
+            if job.state == WAITING:
+                _withdraw(state, job, pending.client)
+                pending.count += 1
+
+
+def reply(state: State) -> None:
+    for pending in list(state.cancellations):
+        if not pending.jobs or state.now >= pending.deadline:
+            state.cancellations.remove(pending)
+            state.out.send(pending.client.id, Cancelled(pending.request, pending.count))

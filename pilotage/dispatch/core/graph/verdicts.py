@@ -1,0 +1,292 @@
+"""Whose fault an attempt's end is, and what follows from it.
+
+A job's tally holds what its earlier attempts left:
+
+    failures   of its own, against `retries`
+    tempfails  exits with 75
+    roomless   results of its that found the disk full
+    memory     its doubled limit
+    kills      workers that it took down alone; present from its first suspicion on
+    at_least   the seconds that it seems to need, after the walltime cut it off
+    outlived   whole allocations that it ran for in vain
+    fate       "cancel" or "supersede", once the current attempt is dead
+    outdated   the current attempt runs an earlier definition, so its result is worthless
+    stale      the superseded attempt whose outputs are still to be moved aside
+    lent       the other workers of its multi-node lease
+"""
+
+import math
+
+from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.placement import fit, queues
+from pilotage.dispatch.core.state import Cut, Fault, Job, State, Timing, Worker
+from pilotage.ledger.records import Outcome
+from pilotage.wire import messages as m
+
+_MAX_TEMPFAILS = 10
+_MAX_KILLS = 3
+_MAX_OUTLIVED = 3
+_WHOLE = 0.8  # An attempt that ran for this part of an allocation had a whole one.
+_LATE = 2  # Heartbeat intervals. MPI can notice a lost node before its connection is given up.
+_NODE_WAIT = 60.0  # How long a job's free try waits for a node that is still in the queue.
+
+
+def _count(job: Job, name: str) -> int:
+    count: int = (job.tally or {}).get(name, 0) + 1
+    jobs.note(job, **{name: count})
+    return count
+
+
+def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
+    """End the job's lease, whose attempt is dead, and decide what becomes of the job."""
+    if job.tally and "lent" in job.tally and outcome[3] == m.FAILED:
+        outcome = _excuse_lost_nodes(state, job.tally["lent"], outcome)
+    verdict = outcome[3]
+    jobs.end_lease(state, job)
+    if verdict == m.UNSTARTED:
+        job.attempt -= 1
+    fate = job.tally.get("fate") if job.tally else None
+    if verdict == m.DONE and not (fate and jobs.is_outdated(job)):
+        succeed(state, job, worker, outcome)
+    elif fate:
+        if verdict != m.UNSTARTED:
+            state.changes.outcomes.append(outcome)
+        if fate == "cancel":
+            jobs.cancel(state, job)
+        else:
+            jobs.restart(state, job)
+            queues.enqueue(state, job)
+    elif verdict == m.UNSTARTED:
+        jobs.requeue(state, job)
+    elif verdict == m.FAILED:
+        _fail(state, job, outcome)
+    elif verdict == m.OUT_OF_MEMORY:
+        _double_memory(state, job, worker)
+        _fail(state, job, outcome)
+    elif _found_no_room(worker, outcome):
+        _await_room(state, job, outcome)
+    elif verdict == m.TEMPFAIL:
+        _back_off(state, job, outcome)
+    elif verdict == m.NODE_FAULT:
+        _try_elsewhere(state, job, worker, outcome)
+    elif verdict == m.SUSPECT:
+        _suspect(state, job, outcome)
+    else:
+        _interrupt(state, job, worker, outcome)
+
+
+def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outcome:
+    """To its own worker, a multi-node job that loses another node just exits non-zero."""
+    if all(_answers(state, state.workers.get(other)) for other in lent):
+        return outcome
+    # A suspect, since it may be what takes the node down each time.
+    detail = m.Detail(cause="lost", summary="one of its other nodes was lost")
+    return (*outcome[:3], m.SUSPECT, *outcome[4:7], detail, b"")
+
+
+def _answers(state: State, worker: Worker | None) -> bool:
+    if worker is None or not worker.connected:
+        return False
+    return state.now - worker.heard < _LATE * m.heartbeat_interval(worker.hello.lease)
+
+
+def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
+    seconds = outcome[5] / 1e6
+    timing = state.timings.get(job.spec.step)
+    if timing is None:
+        state.timings[job.spec.step] = Timing(seconds, seconds)
+    else:
+        timing.mean += (seconds - timing.mean) / 8
+        timing.high = max(seconds, timing.high * 0.98)
+    fault = state.faults.get(job.id)
+    # A benched node's success benches no other, or a flaky setup could leave the run with none.
+    if fault and fault.node != worker.hello.node and worker.hello.node not in state.benched:
+        summary = (fault.outcome[7] or {}).get("summary", "it failed")
+        bench(state, fault.node, f"a job that works on {worker.hello.node} gave there: {summary}")
+    jobs.finish(state, job, m.DONE, outcome)
+
+
+def bench(state: State, node: str, why: str) -> None:
+    if node in state.benched:
+        return
+    state.benched.add(node)
+    state.notify("benched", f"Node {node} is benched and gets no more work, because {why}")
+    for worker in state.workers.values():
+        fit.refile(state, worker)
+    # The jobs that failed there get their free try back, and count as demand again.
+    for number in [number for number, fault in state.faults.items() if fault.node == node]:
+        del state.faults[number]
+        queues.dequeue(state, state.jobs[number])
+        queues.enqueue(state, state.jobs[number])
+
+
+def _again(state: State, job: Job, outcome: Outcome) -> None:
+    state.changes.outcomes.append(outcome)
+    jobs.requeue(state, job)
+
+
+def _fail(state: State, job: Job, outcome: Outcome) -> None:
+    state.faults.pop(job.id, None)
+    if _count(job, "failures") <= job.spec.retries:
+        _again(state, job, outcome)
+    else:
+        jobs.finish(state, job, m.FAILED, outcome)
+
+
+def _double_memory(state: State, job: Job, worker: Worker) -> None:
+    assert job.lane is not None
+    sizes = [fit.capacity(site).memory or 0 for site in state.sites.values() if site.active]
+    jobs.note(job, memory=min(2 * job.lane.shape.memory, max([worker.hello.memory, *sizes])))
+
+
+def _found_no_room(worker: Worker, outcome: Outcome) -> bool:
+    """On the submitter's disk, that is. An unshared node's own is that node's fault."""
+    ours = worker.hello.shared or outcome[3] == m.TEMPFAIL
+    return ours and (outcome[7] or {}).get("cause") == "storage"
+
+
+def _await_room(state: State, job: Job, outcome: Outcome) -> None:
+    # One report may have waited in a worker until there was room again.
+    if _count(job, "roomless") > 1:
+        jobs.note(job, roomless=None)
+        state.no_room = f"{jobs.label(job)}: {(outcome[7] or {}).get('summary')}"
+    _again(state, job, outcome)
+
+
+def _back_off(state: State, job: Job, outcome: Outcome) -> None:
+    count = _count(job, "tempfails")
+    if count > _MAX_TEMPFAILS:
+        _fail(state, job, outcome)
+        return
+    state.delayed[job.id] = state.now + min(60.0, 2.0**count / 8) * state.random.uniform(0.8, 1.2)
+    _again(state, job, outcome)
+
+
+def _suspect(state: State, job: Job, outcome: Outcome) -> None:
+    assert job.lane is not None
+    if not job.lane.shape.alone:
+        jobs.note(job, kills=0)
+    elif _count(job, "kills") >= _MAX_KILLS:
+        state.changes.outcomes.append(outcome)
+        summary = (
+            f"it took down {_MAX_KILLS} workers while running alone; "
+            "it may need more memory than a node has"
+        )
+        jobs.finish(state, job, m.FAILED, jobs.without_attempt(job, m.FAILED, "workers", summary))
+        return
+    _again(state, job, outcome)
+
+
+def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
+    assert job.lane is not None
+    verdict, seconds, alone = outcome[3], outcome[5] / 1e6, job.lane.shape.alone
+    _again(state, job, outcome)
+    if verdict == m.INCOMPATIBLE:
+        summary = (outcome[7] or {}).get("summary", "the node's Python cannot load it")
+        state.incompatible[job.spec.context, worker.hello.python] = summary
+        state.review = True
+    elif verdict == m.WALLTIME:
+        cut_by_walltime(state, job, seconds, worker.span)
+    elif worker.allocation and seconds:
+        # Only the scheduler can say, later, what the signal was for.
+        worker.allocation.cut[job.id] = Cut(seconds, state.now - worker.came, alone)
+
+
+def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None:
+    """A job ran for `seconds` of an allocation's `span`, and then the time was up."""
+    if job.spec.checkpoints:
+        return
+    queues.dequeue(state, job)
+    # A power of two, so that such jobs share a few lanes.
+    jobs.note(job, at_least=2.0 ** math.ceil(math.log2(max(1.0, 1.5 * seconds))))
+    outlived = _count(job, "outlived") if seconds >= _WHOLE * span else 0
+    if outlived >= _MAX_OUTLIVED:
+        jobs.note(job, outlived=None)
+        why = (
+            f"{jobs.label(job)} outlived {_MAX_OUTLIVED} whole allocations. Raise allocation."
+            f"walltime in {_sources(state)}, or set `checkpoints` if the job saves its progress."
+        )
+        _strand(state, job, why)
+    jobs.record(state, job)
+    queues.enqueue(state, job)
+
+
+def cut_by_failure(state: State, job: Job, alone: bool, said: str) -> None:
+    """The scheduler ended the job's allocation for what ran in it, and gave warning first."""
+    queues.dequeue(state, job)
+    if not alone:
+        jobs.note(job, kills=(job.tally or {}).get("kills", 0))
+    elif _count(job, "kills") >= _MAX_KILLS:
+        jobs.note(job, kills=None)
+        why = (
+            f"{jobs.label(job)} ran alone in {_MAX_KILLS} allocations that failed under it. If it "
+            f"needs more memory, raise allocation.memory in {_sources(state)}. "
+            f"The scheduler said: {said}"
+        )
+        _strand(state, job, why)
+    jobs.record(state, job)
+    queues.enqueue(state, job)
+
+
+def _sources(state: State) -> str:
+    return ", ".join(site.config.source for site in state.sites.values() if site.active)
+
+
+def _strand(state: State, job: Job, why: str) -> None:
+    state.changes.notices.append(("stranded", why))
+    jobs.strand(state, job, why)
+    jobs.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
+
+
+def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
+    assert job.lane is not None
+    node = worker.hello.node
+    if node in state.benched:
+        _again(state, job, outcome)
+    elif job.id not in state.faults and _other_node(state, job, node, waited=0.0):
+        state.faults[job.id] = Fault(node, outcome, state.now)
+        _again(state, job, outcome)
+    else:
+        _fail(state, job, outcome)
+
+
+def _other_node(state: State, job: Job, node: str, waited: float) -> bool:
+    """Whether another node could try the job, now or soon."""
+    assert job.lane is not None
+    shape = job.lane.shape
+    others = [
+        worker
+        for worker in state.workers.values()
+        if worker.hello.node != node
+        and fit.is_open(state, worker)
+        and fit.holds(state, worker, shape)
+    ]
+    if shape.nodes > 1:
+        groups = [worker.allocation for worker in others]
+        return any(group and groups.count(group) >= shape.nodes for group in groups)
+    return bool(others) or (
+        waited < _NODE_WAIT
+        and any(
+            allocation.state in ("asked", "queued", "running")
+            and allocation.config.provider != "local"
+            and sum(worker.connected for worker in allocation.workers.values())
+            < (allocation.config.allocation.nodes or 1)
+            for allocation in state.allocations.values()
+        )
+    )
+
+
+def on_tick(state: State) -> None:
+    for number in [number for number, due in state.delayed.items() if due <= state.now]:
+        del state.delayed[number]
+        queues.enqueue(state, state.jobs[number])
+    for lane in [lane for lane in state.lanes.values() if lane.shape.avoid]:
+        if not lane.count:
+            continue
+        job = queues.first(state, lane)
+        if _other_node(state, job, lane.shape.avoid, state.now - state.faults[job.id].when):
+            continue
+        for job in list(queues.drain(state, lane)):
+            if fault := state.faults.get(job.id):
+                detail, result = fault.outcome[7:]
+                _fail(state, job, (job.id, job.attempt, None, m.FAILED, 0, 0, 0, detail, result))

@@ -1,0 +1,1 @@
+"""Queues the jobs that can run, and chooses a worker for each."""

@@ -1,0 +1,1 @@
+"""Blocking work, kept off the dispatcher's loop: scheduler calls and file transfers."""

@@ -1,0 +1,133 @@
+"""Calls the providers, off the loop, and brings their answers back to the core."""
+
+import contextlib
+import os
+import shutil
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pilotage import launcher, providers
+from pilotage.base.errors import SiteError
+from pilotage.base.loop import Loop
+from pilotage.dispatch.core import Core
+from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
+from pilotage.dispatch.net import network
+from pilotage.ledger.directory import Run
+from pilotage.providers.base import Provider, Request
+from pilotage.providers.outcomes import Busy, Handle, Rejected, Status, Submitted, Unknown
+from pilotage.rundir import ticket
+from pilotage.rundir.holder import LOOPBACK
+from pilotage.site import Site
+from pilotage.worker import bundle
+
+_T = TypeVar("_T")
+_TAIL_BYTES = 2000
+
+
+class Schedulers:
+    def __init__(self, run: Run, core: Core, loop: Loop) -> None:
+        self.port = 0  # Where workers are told to connect.
+        self._run, self._core, self._loop = run, core, loop
+        self._folders = Path(run.layout.allocations)
+        self._providers: dict[str, Provider] = {}
+        self._bundle: Path | None = None
+        self._lock = threading.Lock()
+
+    def start(self, errand: Ask | Poll | GiveBack) -> None:
+        core, in_thread = self._core, self._loop.in_thread
+        if isinstance(errand, Ask):
+            in_thread(partial(self._ask, errand), partial(core.submitted, errand.name))
+        elif isinstance(errand, Poll):
+            in_thread(partial(self._poll, errand), lambda answer: core.polled(errand, *answer))
+        else:
+            cancel = partial(self._call, errand, lambda provider: provider.cancel(errand.handles))
+            in_thread(cancel, partial(core.given_back, errand))
+
+    def close(self) -> None:
+        for provider in list(self._providers.values()):
+            provider.close()
+
+    def _provider(self, name: str, config: Site) -> Provider:
+        with self._lock:
+            provider = self._providers.get(name)
+            if provider is None or provider.site != config:
+                provider = self._providers[name] = providers.load(config, self._folders)
+            return provider
+
+    def _call(self, errand: Ask | Poll | GiveBack, call: Callable[[Provider], _T]) -> _T | Unknown:
+        try:
+            return call(self._provider(errand.site, errand.config))
+        except Exception as error:  # A provider's bug says nothing about the allocations.
+            traceback.print_exc()
+            return Unknown(f"the {errand.config.provider} provider raised {error!r}")
+
+    def _ask(self, errand: Ask) -> Submitted:
+        request = Request(errand.name, self._folders / str(errand.number), errand.exclude)
+        try:
+            self._provider(errand.site, errand.config)
+            self._furnish(request, errand.config)
+        except SiteError as error:
+            return Rejected(str(error))
+        except OSError as error:
+            return Busy(f"cannot write {request.folder}: {error.strerror}")
+        return self._call(errand, lambda provider: provider.submit(request))
+
+    def _furnish(self, request: Request, config: Site) -> None:
+        """Put the worker, its key and its ticket in the allocation's folder."""
+        folder = request.folder
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            if self._bundle is None:
+                bundle.build(str(folder / ticket.BUNDLE))
+                self._bundle = folder / ticket.BUNDLE
+            else:
+                _link(self._bundle, folder / ticket.BUNDLE)
+        _link(Path(self._run.layout.peer_key), folder / ticket.KEY)
+        (folder / ticket.TICKET).write_text(self._ticket(request.name, config).to_json())
+
+    def _ticket(self, name: str, config: Site) -> ticket.Ticket:
+        asked, local = config.allocation, config.provider == "local"
+        return ticket.Ticket(
+            run=self._run.layout.root,
+            run_id=self._run.id,
+            allocation=name,
+            addresses=[LOOPBACK] if local else network.addresses([config]),
+            port=self.port,
+            lease=config.worker.lease,
+            idle=asked.idle,
+            cores=asked.cores,
+            memory=asked.memory,
+            gpus=asked.gpus,
+            walltime=asked.walltime,
+            local=local,
+            affinity=config.worker.affinity,
+            shared=config.worker.shared_filesystem,
+            launcher=launcher.name(config),
+            transport=config.network.transport,
+        )
+
+    def _poll(self, errand: Poll) -> tuple[Mapping[Handle, Status] | Unknown, dict[int, str]]:
+        listing = self._call(errand, lambda provider: provider.poll(errand.prefix, errand.known))
+        return listing, {number: _tail(self._folders / str(number)) for number in errand.unheard}
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        target.unlink(missing_ok=True)
+        shutil.copy(source, target)
+
+
+def _tail(folder: Path) -> str:
+    """The last lines of an allocation's logs."""
+    lines: list[str] = []
+    for path in sorted(folder.glob("*.log")):
+        with contextlib.suppress(OSError), path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines += log.read().decode(errors="replace").splitlines()
+    return "\n".join(f"  {line}" for line in lines[-20:] if line.strip())

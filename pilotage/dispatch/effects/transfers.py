@@ -1,0 +1,133 @@
+"""Serves the nodes that share no files, without ever blocking the dispatcher's loop."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from pilotage.dispatch.effects.manifests import Catalogue
+from pilotage.dispatch.effects.outputs import Drafts, move_aside
+from pilotage.dispatch.effects.uploads import REFUSED, Uploads
+from pilotage.patterns.sandbox import Refused
+from pilotage.rundir.blobs import CHUNK, BlobStore
+from pilotage.rundir.layout import Layout
+from pilotage.wire.messages import (
+    Chunk,
+    Context,
+    Detail,
+    Extra,
+    Fetch,
+    Manifest,
+    Message,
+    Spec,
+    Stage,
+    Upload,
+    Uploaded,
+)
+
+__all__ = ["Drafts", "Transfers", "move_aside"]
+
+_MODULES_FRESH = 10.0  # Seconds for which a listing of a script's modules is used again.
+
+T = TypeVar("T")
+Reply = Callable[[Message], None]
+
+
+class Background(Protocol):
+    def __call__(self, work: Callable[[], T], then: Callable[[T], None], /) -> None:
+        """Run `work`, which must not raise, in a thread, and then `then` on the loop."""
+
+
+class Transfers:
+    def __init__(self, layout: Layout, background: Background) -> None:
+        self._layout = layout
+        self._background = background
+        self._blobs = BlobStore(layout.blobs)
+        self._catalogue = Catalogue(layout.root)
+        self._uploads = Uploads(layout)
+        self._swept = False
+        self._modules: dict[str, tuple[float, list[list[Any]]]] = {}
+        # Each file's chunks are written in the order of their arrival. The first is under way.
+        self._arrived: dict[tuple[str, str], deque[tuple[Upload, Reply]]] = {}
+
+    def stage(
+        self, message: Stage, context: Context, spec: Spec, extra: Extra | None, reply: Reply
+    ) -> None:
+        inputs = (extra or {}).get("inputs", [])
+        self._background(partial(self._manifest, message, context, spec, inputs), reply)
+
+    def fetch(self, message: Fetch, reply: Reply) -> None:
+        self._background(partial(self._chunk, message), reply)
+
+    def upload(self, worker: str, message: Upload, reply: Reply) -> None:
+        if not self._swept:
+            self._swept = True
+            self._background(self._uploads.sweep, lambda _: None)
+        waiting = self._arrived.setdefault((worker, message.digest), deque())
+        waiting.append((message, reply))
+        if len(waiting) == 1:
+            self._write(worker, waiting)
+
+    def absorb(self, worker: str, message: Upload) -> bool:
+        """Store a chunk from a spool, if that can be done. Blocks, and is safe for any thread."""
+        return self._uploads.write(worker, message) != REFUSED
+
+    def prepare(
+        self, directory: str, extra: Extra | None, detail: Detail, then: Callable[[Drafts], None]
+    ) -> None:
+        """Put a result's files beside their destinations, under temporary names."""
+        outputs, rows = (extra or {}).get("outputs", []), detail.get("files", [])
+        drafts = Drafts(self._uploads)
+        self._background(partial(drafts.prepare, self._layout.root, directory, outputs, rows), then)
+
+    def drop(self, detail: Detail) -> None:
+        """Free the uploads of a result that will not be prepared."""
+        rows: Any = detail.get("files")
+
+        def remove() -> None:
+            for row in rows:
+                if isinstance(row, list) and len(row) > 1:
+                    self._uploads.remove(row[1])
+
+        if rows and isinstance(rows, list):
+            self._background(remove, lambda _: None)
+
+    def _write(self, worker: str, waiting: deque[tuple[Upload, Reply]]) -> None:
+        message, reply = waiting[0]
+
+        def written(held: int) -> None:
+            waiting.popleft()
+            if waiting:
+                self._write(worker, waiting)
+            else:
+                del self._arrived[worker, message.digest]
+            reply(Uploaded(message.digest, held))
+
+        self._background(partial(self._uploads.write, worker, message), written)
+
+    def _manifest(self, stage: Stage, context: Context, spec: Spec, inputs: list[str]) -> Manifest:
+        try:
+            files = self._catalogue.inputs(context.directory, inputs)
+            modules = self._list_modules(context.home) if context.home and not spec.shell else []
+        except (Refused, OSError, ValueError, RecursionError) as error:
+            return Manifest(stage.job, stage.fence, [], [], str(error))
+        return Manifest(stage.job, stage.fence, files, modules, "")
+
+    def _list_modules(self, home: str) -> list[list[Any]]:
+        until, rows = self._modules.get(home, (0.0, []))
+        if time.monotonic() >= until:
+            rows = self._catalogue.modules(home)
+            self._modules[home] = time.monotonic() + _MODULES_FRESH, rows
+        return rows
+
+    def _chunk(self, fetch: Fetch) -> Chunk:
+        try:
+            source = self._catalogue.source(fetch.digest)
+            with open(source, "rb") if source else self._blobs.open(fetch.digest) as file:
+                size = os.fstat(file.fileno()).st_size
+                return Chunk(*fetch, size, os.pread(file.fileno(), CHUNK, fetch.offset))
+        except (OSError, ValueError, OverflowError):
+            self._modules.clear()  # One of them may have been edited.
+            return Chunk(*fetch, -1, b"")

@@ -1,0 +1,1 @@
+"""Accepts connections, and builds the messages that go out on them."""

@@ -1,0 +1,113 @@
+"""Turns the core's letters into messages: adds what the ledger holds, and keeps frames small."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pilotage.dispatch.core.instructions import Grant, Letter, Replay
+from pilotage.ledger.definitions import Definitions
+from pilotage.ledger.store import Ledger
+from pilotage.wire import messages as m
+
+# A heartbeat waits for at most one frame, so frames hold about this much.
+_BYTES = 2**20
+_ROWS = 1024
+# Workers remember twice as many definitions as this, so what we think they have, they have.
+_SPECS = 1024
+_CONTEXTS = 128
+
+
+def _cuts(sizes: Sequence[int]) -> Iterator[slice]:
+    """Slices that each make a frame of a fair size."""
+    if len(sizes) <= _ROWS and sum(sizes) <= _BYTES:
+        yield slice(None)
+        return
+    start = total = 0
+    for index, size in enumerate(sizes):
+        if index > start and (total + size > _BYTES or index - start >= _ROWS):
+            yield slice(start, index)
+            start, total = index, 0
+        total += size
+    yield slice(start, None)
+
+
+def _weights(contents: Sequence[bytes], notes: Sequence[Any]) -> list[int]:
+    if not any(notes):
+        return list(map(len, contents))
+    return [len(content) + len(str(note)) for content, note in zip(contents, notes, strict=True)]
+
+
+class Courier:
+    def __init__(
+        self, ledger: Ledger, definitions: Definitions, send: Callable[[str, m.Message], None]
+    ) -> None:
+        self._ledger, self._definitions, self._send = ledger, definitions, send
+        self._told: dict[str, tuple[set[str], set[str]]] = {}
+
+    def forget(self, worker: str) -> None:
+        """Definitions are sent anew on every connection."""
+        self._told.pop(worker, None)
+
+    def deliver(self, peer: str, letters: list[Letter]) -> None:
+        for letter in letters:
+            if isinstance(letter, Grant):
+                self._grant(peer, letter)
+            elif isinstance(letter, Replay):
+                self._replay(peer, letter)
+            elif isinstance(letter, m.Finished):
+                self._finished(peer, letter)
+            else:
+                self._send(peer, letter)
+
+    def _finished(self, client: str, news: m.Finished) -> None:
+        for cut in _cuts(_weights(news.results, news.details)):
+            self._send(client, m.Finished._make(column[cut] for column in news))
+
+    def _replay(self, client: str, replay: Replay) -> None:
+        outcomes = self._ledger.outcomes(replay.jobs)
+        _, attempts, *_, details, results = map(list, zip(*outcomes, strict=True))
+        self._finished(client, m.Finished(replay.jobs, replay.states, attempts, results, details))
+
+    def _grant(self, worker: str, grant: Grant) -> None:
+        stored = self._ledger.payloads(grant.jobs)
+        payloads, extras = [row[0] for row in stored], [row[1] for row in stored]
+        if grant.additions or any(extras):
+            extras = [
+                self._complete(
+                    worker, job, fence, {**(extra or {}), **grant.additions.get(job, {})}
+                )
+                for job, fence, extra in zip(grant.jobs, grant.fences, extras, strict=True)
+            ]
+        lease = m.Lease(grant.jobs, grant.fences, grant.attempts, grant.specs, payloads, extras)
+        for cut in _cuts(_weights(payloads, extras)):
+            part = m.Lease._make(column[cut] for column in lease)
+            self._define(worker, set(part.specs))
+            self._send(worker, part)
+
+    def _complete(self, worker: str, job: int, fence: int, extra: m.Extra) -> m.Extra | None:
+        """Send the results that the job takes, and return what else the worker must know."""
+        extra.pop("after", None)
+        keys = [bytes.fromhex(key) for key in extra.pop("needs", ())]
+        for start in range(0, len(keys), _ROWS):
+            part = keys[start : start + _ROWS]
+            known = self._ledger.by_keys(part)
+            outcomes = self._ledger.outcomes([known[key].row[0] for key in part])
+            for cut in _cuts([len(outcome[8]) for outcome in outcomes]):
+                results = [outcome[8] for outcome in outcomes[cut]]
+                blobs = [blob for o in outcomes[cut] for blob in (o[7] or {}).get("blobs", ())]
+                self._send(worker, m.Needs(job, fence, results, blobs))
+        return extra or None
+
+    def _define(self, worker: str, needed: set[str]) -> None:
+        specs, contexts = self._told.setdefault(worker, (set(), set()))
+        if needed <= specs:
+            return
+        if len(specs) >= _SPECS or len(contexts) >= _CONTEXTS:
+            specs.clear()
+            contexts.clear()
+        for name in sorted(needed - specs):
+            spec = self._definitions.spec(name)
+            if spec.context not in contexts:
+                contexts.add(spec.context)
+                self._send(worker, self._definitions.context_of(name))
+            specs.add(name)
+            self._send(worker, spec)

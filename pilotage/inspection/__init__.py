@@ -1,0 +1,1 @@
+"""Reads a run and explains it. Nothing here changes the run."""

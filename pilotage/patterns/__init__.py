@@ -1,0 +1,1 @@
+"""File patterns: what they match, and which job declares a path."""

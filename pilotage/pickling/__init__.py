@@ -1,0 +1,1 @@
+"""Python values, classes and exceptions as bytes."""

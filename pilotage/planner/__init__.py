@@ -1,0 +1,1 @@
+"""Feeds a pipeline's jobs to the dispatcher as they become ready."""

@@ -1,0 +1,1 @@
+"""The files of a run directory that every host reads: layout, blobs, holder and ticket."""

@@ -1,0 +1,54 @@
+"""Whose fault an ending is, as far as a node can tell. No I/O."""
+
+import signal
+
+from pilotage.wire import messages as m
+from pilotage.worker.agent.slots import Outcome
+from pilotage.worker.job.commands import SIGNAL_WAIT
+
+_TRAP_WAIT = 0.5
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+_SIGNALLED = range(129, 128 + 32)
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**20:,.0f} MiB"
+
+
+def over_memory(limit: int) -> tuple[str, m.Detail]:
+    summary = f"it used more than its memory limit of {_size(limit)}"
+    return m.OUT_OF_MEMORY, m.Detail(cause="memory", summary=summary)
+
+
+def over_time(limit: float) -> tuple[str, m.Detail]:
+    return m.FAILED, m.Detail(cause="time", summary=f"it ran past its time limit of {limit:g} s")
+
+
+def with_peak(outcome: Outcome) -> Outcome:
+    """The peak differs from job to job, so it stays out of the summary."""
+    if outcome.detail is not None and outcome.peak:
+        outcome.detail["traceback"] = f"Its measured peak memory was {_size(outcome.peak)}."
+    return outcome
+
+
+def incompatible(submitter: str, node: str) -> Outcome:
+    summary = (
+        f"the node has Python {node}, which cannot load functions from Python {submitter}: "
+        "set worker.python in the site file to one of the same minor version"
+    )
+    return Outcome(m.INCOMPATIBLE, detail=m.Detail(cause="pickle", summary=summary))
+
+
+def killed_outright(outcome: Outcome) -> bool:
+    return (outcome.detail or {}).get("exit") in _KILLED
+
+
+def wait_for_signal(outcome: Outcome, traps: bool, crashed: bool) -> float:
+    """How long to keep an outcome back, in case the allocation's signal is what ended the job."""
+    code = (outcome.detail or {}).get("exit", 0)
+    if crashed or code < 0 or code in _SIGNALLED:
+        return SIGNAL_WAIT
+    if traps:
+        return _TRAP_WAIT
+    # A handler may have gone unseen. A hundredth of the job's time costs little.
+    return min(outcome.duration / 1e8, 0.25) if outcome.duration > 100_000 else 0.0

@@ -1,0 +1,171 @@
+"""The agent's handle on one job process. Nothing here blocks."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import struct
+import warnings
+from collections import deque
+from typing import Any, Optional
+
+from pilotage.base import system
+from pilotage.wire.messages import Detail, Output, Spec
+from pilotage.worker.agent.printed import Printed
+from pilotage.worker.agent.slots import Job, Slot
+from pilotage.worker.job import main as child
+from pilotage.worker.job import pipes
+from pilotage.worker.job.pipes import Ends
+
+_CLAIM_NUMBERS = 2**31
+_CLAIMS_AT_ONCE = select.PIPE_BUF // pipes.NUMBER.size
+
+
+class Process:
+    def __init__(self, kind: tuple[Any, ...], brief: child.Brief) -> None:
+        """Raises OSError if the node has no room for another process."""
+        self.kind = kind
+        self.brief = brief
+        self.jobs: deque[Job] = deque()  # The first is running, if it has been claimed.
+        self.slot: Optional[Slot] = None
+        self.since = 0.0  # When the first job began, or the process became idle.
+        self.preparing = bool(brief.context.setup) and not brief.shell
+        self.peak = 0  # Of the first job, as are the next two.
+        self.traps = False
+        self.doom: Optional[tuple[str, Optional[Detail]]] = None
+        self.kill_at = float("inf")
+        self.killed = False
+        self.retired = False
+        self.code: Optional[int] = None  # Its exit code, once it has been reaped.
+        self.unsent = memoryview(b"")
+        self._spec: Optional[Spec] = None
+        self._number = 0
+        self._unread = b""
+        self._printed: dict[int, Printed] = {}
+        self._fork()
+        self._streams = {self.ends.stdout: 1, self.ends.stderr: 2}
+        self._output = select.poll()
+        for descriptor in self._streams:
+            self._output.register(descriptor, select.POLLIN)
+
+    def _fork(self) -> None:
+        pairs: list[tuple[int, int]] = []
+        signal.pthread_sigmask(signal.SIG_BLOCK, child.SIGNALS)
+        try:
+            for _ in range(6):
+                pairs.append(os.pipe())
+            near, far = socket.socketpair()
+            pairs.append((near.detach(), far.detach()))
+            orders, claims, reports, life, out, err, bell = pairs
+            for descriptor in (orders[1], claims[0], *reports, out[0], err[0], bell[0]):
+                os.set_blocking(descriptor, False)
+            with warnings.catch_warnings():
+                # The agent's threads hold nothing that a job process uses.
+                warnings.simplefilter("ignore", DeprecationWarning)
+                self.pid = os.fork()
+            if not self.pid:
+                ends = Ends(orders[0], claims[0], reports[1], bell[1], life[0], out[0], err[0])
+                child.live(self.brief, ends, out[1], err[1])
+        except OSError:
+            for pair in pairs:
+                _close(*pair)
+            raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, child.SIGNALS)
+        _close(orders[0], reports[1], bell[1], out[1], err[1])
+        self.ends = Ends(orders[1], claims[1], reports[0], bell[0], life[1], out[0], err[0])
+        self._unclaimed = claims[0]
+        # A lifeline works only while its reader is open, and the job process may die first.
+        self._spare = life[0]
+
+    def order(
+        self, jobs: list[Job], rows: list[Any], deadline: float, cpus: Optional[list[int]]
+    ) -> None:
+        spec, known = jobs[0].spec, self._spec
+        self._spec = spec
+        first = self._number % _CLAIM_NUMBERS
+        self._number = first + len(jobs)
+        changed = None if spec is known else (spec.function, spec.capture)
+        data = pipes.frame((first, deadline, changed, cpus, rows))
+        self.unsent = memoryview(bytes(self.unsent) + data)
+        self.flush()
+        self.jobs += jobs
+        for start in range(first, self._number, _CLAIMS_AT_ONCE):
+            numbers = range(start, min(start + _CLAIMS_AT_ONCE, self._number))
+            os.write(self.ends.claims, struct.pack(f"{len(numbers)}I", *numbers))
+
+    def flush(self) -> None:
+        try:
+            self.unsent = self.unsent[os.write(self.ends.orders, self.unsent) :]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:  # Its death is dealt with when it is reaped.
+            self.unsent = memoryview(b"")
+
+    def take_back(self) -> list[Job]:
+        """The jobs that have not started. Now they never will."""
+        count = len(system.read_ready(self._unclaimed)) // pipes.NUMBER.size
+        return [self.jobs.pop() for _ in range(count)][::-1]
+
+    def reports(self) -> list[tuple[Any, ...]]:
+        data = system.read_ready(self.ends.reports, 2**18)
+        if not data:
+            return []
+        found, self._unread = pipes.unframe(self._unread + data)
+        return found
+
+    def has_output(self) -> bool:
+        return bool(self._output.poll(0))
+
+    def read_output(self) -> bytes:
+        """Put what is in the pipes down to the first job. What belongs to no job is returned."""
+        ownerless = b""
+        for descriptor, stream in self._streams.items():
+            data = system.read_ready(descriptor, 2**18)
+            if not self.jobs:
+                ownerless += data
+            elif data:
+                if stream not in self._printed:
+                    job = self.jobs[0]
+                    self._printed[stream] = Printed(job.key[0], job.attempt, stream)
+                self._printed[stream].add(data)
+        return ownerless
+
+    def take_output(self, last: bool) -> list[Output]:
+        printed = self._printed
+        if not printed:
+            return []
+        if last:
+            self._printed = {}
+        return [output for stream in printed.values() for output in stream.take(last)]
+
+    def release(self) -> None:
+        """Let it go on after a job that printed."""
+        with contextlib.suppress(OSError):
+            os.write(self.ends.bell, b".")
+
+    def retire(self, kill_at: float) -> None:
+        """Have it clean up and exit."""
+        self.kill_at = min(self.kill_at, kill_at)
+        if not self.retired:
+            self.retired = True
+            os.close(self.ends.claims)
+
+    def kill(self) -> None:
+        """What it started in other groups falls to the agent, which sweeps that up."""
+        self.killed, self.kill_at = True, float("inf")
+        if self.code is None:
+            system.send([self.pid], signal.SIGKILL)
+        if not system.LINUX and self.brief.groups[self.brief.cell]:
+            system.send([-self.brief.groups[self.brief.cell]], signal.SIGKILL)
+
+    def close(self) -> None:
+        self.retire(0.0)
+        self.brief.jobs[self.brief.cell] = self.brief.groups[self.brief.cell] = 0
+        _close(self._unclaimed, self._spare, *(end for end in self.ends if end != self.ends.claims))
+
+
+def _close(*descriptors: int) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

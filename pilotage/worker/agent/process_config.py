@@ -1,0 +1,81 @@
+"""Turns leases into what job processes are told."""
+
+import os
+import resource
+from typing import Any, Optional
+
+from pilotage.worker.agent.resources import Resources
+from pilotage.worker.agent.slots import Job, Slot
+from pilotage.worker.guard.supervisor import Post
+from pilotage.worker.job import environment
+from pilotage.worker.job.main import Brief
+
+
+class Recipes:
+    def __init__(self, post: Post, grant: Resources, shared: bool, blobs: str) -> None:
+        self._post = post
+        self._grant = grant
+        self._shared = shared
+        self._blobs = blobs
+        self._open_files = soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # The agent needs nine descriptors for each job process.
+        wanted = 1024 + 32 * grant.cores
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard % 2**63), hard))
+
+    def kind(self, job: Job, slot: Slot) -> tuple[Any, ...]:
+        """Jobs of one kind may share a process.
+
+        BLAS and CUDA read their variables once, and what earlier jobs leave in memory counts
+        against a limit. So resources are part of the kind, the GPUs first.
+        """
+        return slot.gpus, job.context.id, job.spec.shell, len(slot.cores), job.memory
+
+    def brief(self, job: Job, slot: Slot, cell: int) -> Brief:
+        post, grant, cores = self._post, self._grant, len(slot.cores)
+        variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
+        gpus = [grant.gpus[index] for index in slot.gpus]
+        variables.update(environment.for_slot(cores, gpus, bool(grant.gpus)))
+        variables.update(self._nodes([grant.node], cores, ",".join(gpus) if grant.gpus else None))
+        return Brief(
+            context=job.context,
+            shell=job.spec.shell,
+            shared=self._shared,
+            variables=variables,
+            modules=job.place.modules if job.place else "",
+            blobs=self._blobs,
+            cores=cores,
+            memory=job.memory,
+            gpus=len(gpus),
+            open_files=self._open_files,
+            jobs=post.jobs,
+            groups=post.groups,
+            cell=cell,
+        )
+
+    def cpus(self, slot: Slot) -> Optional[list[int]]:
+        mask = self._grant.cpus
+        return (
+            [mask[core % len(mask)] for core in slot.cores] if self._post.ticket.affinity else None
+        )
+
+    def row(self, job: Job) -> tuple[Any, ...]:
+        """The fields of a `pipes.Task`."""
+        if not (job.extra or job.needs or job.place):
+            return job.key[0], job.attempt, job.payload, None
+        extra = job.extra or {}
+        more: dict[str, Any] = {}
+        if job.needs:
+            more["needs"] = job.needs.results
+        if job.place:
+            more.update(directory=job.place.directory, outgoing=job.place.outgoing)
+        elif "outputs" in extra:
+            more["outputs"] = extra["outputs"]
+        if "nodes" in extra:
+            more["variables"] = self._nodes(extra["nodes"], job.spec.cores)
+        return job.key[0], job.attempt, job.payload, more
+
+    def _nodes(self, nodes: list[str], cores: int, gpus: Optional[str] = None) -> dict[str, str]:
+        ticket = self._post.ticket
+        slurm = "SLURM_JOB_ID" in os.environ and not ticket.local
+        return environment.for_nodes(nodes, cores, ticket.launcher, slurm, gpus)

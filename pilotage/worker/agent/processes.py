@@ -1,0 +1,396 @@
+"""The agent's job processes: starts jobs in them, watches their limits, and ends them."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Optional
+
+from pilotage.base import system
+from pilotage.wire import messages as m
+from pilotage.worker.agent import endings
+from pilotage.worker.agent.events import Events
+from pilotage.worker.agent.leases import Leases
+from pilotage.worker.agent.process import Process
+from pilotage.worker.agent.process_config import Recipes
+from pilotage.worker.agent.resources import Cgroup
+from pilotage.worker.agent.slots import Job, Outcome, Slot
+from pilotage.worker.guard.supervisor import CELLS
+from pilotage.worker.job import failures, pipes
+from pilotage.worker.job.commands import SIGNAL_WAIT
+
+_SLOW = 0.02  # A job that lasts this long is announced, and those behind it are taken back.
+_SURVEY = 0.1  # The shortest time between two readings of the process table.
+_OUTPUT = 0.5
+_CLEANUP = 30.0  # For a process that is no longer needed.
+_NEVER = float("inf")
+
+
+class Pool:
+    def __init__(
+        self,
+        leases: Leases,
+        recipes: Recipes,
+        events: Events,
+        cgroup: Cgroup,
+        finish: Callable[[Job, Outcome], None],
+    ) -> None:
+        self.processes: dict[int, Process] = {}
+        self._leases = leases
+        self._recipes = recipes
+        self._events = events
+        self._cgroup = cgroup
+        self._finish = finish
+        self._idle: list[Process] = []
+        self._low: list[Process] = []  # They have just begun the last job that they were given.
+        self._cells = list(range(CELLS))
+        self._waiting: dict[Job, tuple[float, Outcome]] = {}  # For the allocation's signal.
+        self._ending = ""  # The verdict of every job, once the allocation is ending.
+        self._strangers: set[tuple[int, int]] = set()
+        self._oom_kills, self._oom_at = cgroup.oom_kills(), -_NEVER
+        self.due = self._survey_due = self._output_due = 0.0
+        self._slept = 0.0
+
+    # --- Starting
+
+    def start(self, now: float) -> None:
+        while taken := self._leases.start(now):
+            slot, jobs = taken
+            first = jobs[0]
+            theirs = first.context.python
+            if not first.spec.shell and theirs and _minor(theirs) != _minor(system.PYTHON):
+                self._refuse(slot, jobs, endings.incompatible(theirs, system.PYTHON))
+                continue
+            try:
+                process = self._process_for(first, slot, now)
+            except OSError as error:
+                summary = f"the node cannot start a process: {error.strerror}"
+                detail = m.Detail(cause="exit", summary=summary)
+                self._refuse(slot, jobs, Outcome(m.TEMPFAIL, detail=detail))
+                continue
+            process.slot, process.since = slot, now
+            self._order(process, slot, jobs, now)
+        while self._low:
+            process = self._low.pop()
+            well = process.code is None and not process.killed
+            if well and process.slot and len(process.jobs) == 1:
+                jobs = self._leases.follow(process.jobs[0], process.slot, now)
+                self._order(process, process.slot, jobs, now)
+
+    def _order(self, process: Process, slot: Slot, jobs: list[Job], now: float) -> None:
+        if jobs:
+            rows = list(map(self._recipes.row, jobs))
+            process.order(jobs, rows, self._leases.deadline.at, self._recipes.cpus(slot))
+            if process.unsent:
+                self._feed(process)
+            self.due = min(self.due, now + _SLOW)
+
+    def _refuse(self, slot: Slot, jobs: list[Job], outcome: Outcome) -> None:
+        self._leases.slots.release(slot)
+        for job in jobs:
+            self._finish(job, outcome)
+
+    def _process_for(self, job: Job, slot: Slot, now: float) -> Process:
+        kind = self._recipes.kind(job, slot)
+        for process in reversed(self._idle):
+            if process.kind == kind:
+                self._idle.remove(process)
+                return process
+        surplus = len(self._idle) - self._leases.hello.cores
+        for index, process in enumerate(self._idle.copy()):
+            if index < surplus or set(process.kind[0]) & set(slot.gpus):  # It holds their memory.
+                self._idle.remove(process)
+                process.retire(now + _CLEANUP)
+        process = Process(kind, self._recipes.brief(job, slot, self._cells[-1]))
+        self._cells.pop()
+        self.processes[process.pid] = process
+        self._events.watch(process.ends.bell, partial(self._answer, process))
+        for stream in (process.ends.stdout, process.ends.stderr):
+            self._events.watch(stream, partial(self._listen, process))
+        return process
+
+    def _feed(self, process: Process) -> None:
+        if process.code is None:
+            process.flush()
+            react = partial(self._feed, process)
+            self._events.watch(process.ends.orders, react, False, bool(process.unsent))
+
+    # --- Listening
+
+    def _answer(self, process: Process) -> None:
+        if process.code is None:
+            system.read_ready(process.ends.bell, 512)
+            self._collect(process)
+
+    def _listen(self, process: Process) -> None:
+        # While output is waiting, the process cannot move on to another job without our leave. So
+        # unless a report has just used that leave, the output is the first job's.
+        if process.code is None and process.has_output() and not self._collect(process):
+            ownerless = process.read_output()
+            if ownerless and process.retired:
+                system.say(f"while cleaning up: {ownerless.decode(errors='replace').rstrip()}")
+
+    def _collect(self, process: Process) -> bool:
+        """Take in its reports, and say whether one of them came with output."""
+        reports = process.reports()
+        if not reports:
+            return False
+        now, jobs, printed = system.clock(), process.jobs, False
+        job, total, count = None, 0, 0
+        for report in reports:
+            if len(report) < 7:
+                self._hear(process, report, now)
+                continue
+            if len(jobs) == 1 and (process.killed or (self._ending and not process.brief.shell)):
+                process.kill()  # It may run again elsewhere, so its whole tree must go first.
+                break
+            if report[6]:
+                printed = True
+                process.read_output()
+                process.release()
+            job, outcome = jobs[0], Outcome._make(report[:6])
+            total, count = total + outcome.duration, count + 1
+            # Most jobs are short and plain. Only the first can have been watched or have printed.
+            if count == 1 or report[6] or outcome.detail or outcome.peak or self._ending:
+                self._end(process, outcome, now)
+            else:
+                self._finish(jobs.popleft(), outcome)
+        if job is not None:
+            process.since = now
+            self._leases.slots.observe(job.spec.step, total / count)
+            self._rest(process)
+            if len(jobs) == 1:
+                self._low.append(process)
+        return printed
+
+    def _hear(self, process: Process, report: tuple[Any, ...], now: float) -> None:
+        if report[0] == pipes.PREPARED:
+            process.preparing, process.since = False, now
+        elif process.jobs and process.jobs[0].key[0] == report[1]:
+            self._leases.announce(process.jobs[0])
+            self._leases.progress(process.jobs[0], report[2])
+
+    def _end(self, process: Process, outcome: Outcome, now: float, crashed: bool = False) -> None:
+        job = process.jobs.popleft()
+        for output in process.take_output(last=True):
+            self._leases.output(job, output)
+        if process.peak > outcome.peak:
+            outcome = outcome._replace(peak=process.peak)
+        doom = (self._ending, None) if self._ending else process.doom
+        if not doom and 0 < job.memory < outcome.peak:
+            doom = endings.over_memory(job.memory)
+        wait = 0.0
+        if outcome.verdict == m.UNSTARTED:
+            pass
+        elif doom:
+            outcome = endings.with_peak(Outcome(doom[0], *outcome[1:4], b"", doom[1]))
+        else:
+            traps = process.traps or (job.spec.shell and b"trap " in job.payload)
+            wait = endings.wait_for_signal(outcome, traps, crashed)
+            if endings.killed_outright(outcome) and self._oom_since(process.since, now):
+                summary = "the node killed it for lack of memory: give the job a `memory`"
+                detail = m.Detail(cause="memory", summary=summary)
+                outcome, wait = Outcome(m.SUSPECT, *outcome[1:4], b"", detail), 0.0
+        process.peak, process.traps, process.doom = 0, False, None
+        if wait:
+            self._waiting[job] = now + wait, outcome
+            self.due = min(self.due, now + wait)
+        else:
+            self._finish(job, outcome)
+
+    def _rest(self, process: Process) -> None:
+        # The slot of a killed process is free only when all that it started is gone.
+        if process.jobs or process.slot is None or process.killed or process.code is not None:
+            return
+        self._leases.slots.release(process.slot)
+        process.slot = None
+        process.brief.jobs[process.brief.cell] = 0
+        self._idle.append(process)
+
+    def _oom_since(self, since: float, now: float) -> bool:
+        kills = self._cgroup.oom_kills()
+        if kills > self._oom_kills:
+            self._oom_kills, self._oom_at = kills, now
+        return self._oom_at >= since
+
+    # --- Ending
+
+    def reap(self, now: float) -> None:
+        for pid, code in system.reap()[0].items():
+            process = self.processes.get(pid)
+            if process is None or process.code is not None:
+                continue
+            process.code = code
+            self._events.forget(*(end for end in process.ends if end != process.ends.claims))
+            self._take_back(process)
+            if process in self._idle:
+                self._idle.remove(process)
+            # What it started may be writing a checkpoint, on the signal that ended the process.
+            if not (self._ending and process.jobs) or process.killed:
+                polite = code == -signal.SIGTERM and bool(process.jobs)
+                process.kill_at = now + SIGNAL_WAIT * polite
+        self.due = now
+
+    def _bury(self, dead: list[Process], now: float) -> None:
+        living = [pid for pid, process in self.processes.items() if process.code is None]
+        if all(process.killed for process in dead):
+            if not system.kill_below(living):
+                return
+        elif any(p.state != "Z" for p in system.Table().below(os.getpid(), living)):
+            return
+        for process in dead:
+            process.kill()
+            process.read_output()
+            if process.jobs:
+                detail = failures.exited(process.code or 0)
+                verdict = m.TEMPFAIL if process.code == failures.TEMPFAIL_EXIT else m.FAILED
+                if process.preparing:
+                    summary = f"the setup function's process {detail['summary']}"
+                    verdict = m.NODE_FAULT
+                    detail.update({"cause": "setup", "summary": summary})
+                lasted = int((now - process.since) * 1e6)
+                outcome = Outcome(verdict, time.time_ns() // 1000 - lasted, lasted, 0, b"", detail)
+                self._end(process, outcome, now, crashed=True)
+            if process.slot is not None:
+                self._leases.slots.release(process.slot)
+            process.close()
+            self._cells.append(process.brief.cell)
+            del self.processes[process.pid]
+
+    def _take_back(self, process: Process) -> None:
+        """Leave it with the job that is running, if there is one."""
+        self._leases.give_back(process.take_back())
+        self._collect(process)
+        self._rest(process)
+
+    def _doom(self, process: Process, verdict: str, detail: Optional[m.Detail]) -> None:
+        job = process.jobs[0]
+        self._take_back(process)
+        if process.jobs and process.jobs[0] is job:
+            process.doom = process.doom or (verdict, detail)
+            process.kill()
+
+    def obey(self) -> None:
+        """Take back, kill or announce the jobs that the leases have singled out."""
+        jobs, self._leases.disturbed = set(self._leases.disturbed), []
+        for process in self.processes.values():
+            if jobs.isdisjoint(process.jobs):
+                continue
+            self._take_back(process)
+            if process.jobs and process.jobs[0].doom:
+                self._doom(process, process.jobs[0].doom, None)
+            elif process.jobs:
+                self._leases.announce(process.jobs[0])
+        for job in jobs.intersection(self._waiting):
+            outcome = self._waiting[job][1]
+            if not job.doom:
+                self._leases.announce(job)
+                continue
+            del self._waiting[job]
+            if outcome.verdict != m.DONE:
+                outcome = Outcome(job.doom, *outcome[1:4])
+            self._finish(job, outcome)
+
+    def terminate(self, verdict: str, grace: float, now: float, signalled: bool) -> None:
+        """The allocation is ending. With `signalled`, jobs may have heard of it before we did."""
+        first = not self._ending
+        self._ending = self._ending or (verdict if signalled else "")
+        for process in self.processes.values():
+            self._take_back(process)
+        for job, (_, outcome) in self._waiting.items():
+            self._finish(job, Outcome(verdict, *outcome[1:4]) if signalled else outcome)
+        self._waiting.clear()
+        self._ending = self._ending or verdict
+        busy = [process for process in self.processes.values() if process.jobs]
+        for process in busy:
+            process.kill_at = now + grace if first else min(process.kill_at, now + grace)
+        if first and busy:
+            living = [process.pid for process in busy if process.code is None]
+            table = system.Table()
+            below = [each.pid for pid in living for each in table.below(pid)]
+            system.send([*living, *below], signal.SIGTERM)
+        self.due = now
+
+    def retire(self, kill_at: float) -> None:
+        """Let the idle processes clean up and exit."""
+        while self._idle:
+            self._idle.pop().retire(kill_at)
+            self.due = min(self.due, kill_at)
+
+    # --- Watching
+
+    def tick(self, now: float) -> None:
+        """Act on the time. Call again by `due`."""
+        if now < self.due:
+            return
+        slept, self._slept = self._leases.deadline.slept - self._slept, self._leases.deadline.slept
+        for job in [job for job, (due, _) in self._waiting.items() if due <= now]:
+            self._finish(job, self._waiting.pop(job)[1])
+        self.due = now + _SURVEY if self._leases.live else _NEVER
+        for process in self.processes.values():
+            if slept:  # A suspension is not the job's time.
+                process.since = min(now, process.since + slept)
+            if process.kill_at <= now:
+                process.kill()
+            if process.jobs and process.code is None and not process.killed:
+                self._watch(process, now)
+            self.due = min(self.due, process.kill_at)
+        if dead := [process for process in self.processes.values() if process.code is not None]:
+            self._bury(dead, now)
+            self.due = min(self.due, now + _SLOW)
+        if now >= self._survey_due:
+            self._survey(now)
+        if now >= self._output_due:
+            self._output_due = now + _OUTPUT
+            for process in self.processes.values():
+                for output in process.take_output(last=False):
+                    self._leases.output(process.jobs[0], output)
+        self.due = min([self.due, *(due for due, _ in self._waiting.values())])
+
+    def _watch(self, process: Process, now: float) -> None:
+        if not process.jobs[0].announced or len(process.jobs) > 1:
+            self._collect(process)
+            if process.jobs and now >= process.since + _SLOW:
+                step = process.jobs[0].spec.step
+                self._leases.slots.observe(step, (now - process.since) * 1e6)
+                self._take_back(process)
+                if process.jobs:
+                    self._leases.announce(process.jobs[0])
+            elif process.jobs:
+                self.due = min(self.due, process.since + _SLOW)
+        limit = process.jobs[0].spec.time if process.jobs and not process.preparing else 0
+        if limit and not self._ending:
+            if now >= process.since + limit:
+                self._doom(process, *endings.over_time(limit))
+            else:
+                self.due = min(self.due, process.since + limit)
+
+    def _survey(self, now: float) -> None:
+        """Measure the trees of jobs that last, with a small part of the agent's time."""
+        watched = [
+            process
+            for process in self.processes.values()
+            if process.jobs and process.jobs[0].announced and process.code is None
+        ]
+        if not watched:
+            return
+        table = system.Table(self._strangers)
+        self._strangers = table.strangers()
+        roots = {root.pid: root for root in table.children.get(os.getpid(), ())}
+        for process in watched:
+            tree = table.below(process.pid)
+            if not process.brief.shell and process.pid in roots:
+                tree.append(roots[process.pid])
+            limit, used = process.brief.memory, sum(each.resident for each in tree)
+            if 0 < limit < used and len(tree) > 1:
+                used = sum(map(system.proportional_size, tree))
+            process.peak = max(process.peak, used)
+            process.traps = any(each.traps for each in tree)
+            if 0 < limit < used and not self._ending:
+                self._doom(process, *endings.over_memory(limit))
+        self._survey_due = now + min(2.0, max(_SURVEY * 0.9, 50 * (system.clock() - now)))
+
+
+def _minor(version: str) -> list[str]:
+    return version.split(".")[:2]

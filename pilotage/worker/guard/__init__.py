@@ -1,0 +1,1 @@
+"""The worker's first process, which kills the jobs when their lease runs out."""

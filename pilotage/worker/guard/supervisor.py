@@ -1,0 +1,140 @@
+"""A worker's first process: it outlives the agent, and kills the jobs that the agent cannot.
+
+Once the agent runs, the guard touches no file, so a hung file system cannot stop it.
+"""
+
+import mmap
+import os
+import select
+import signal
+import struct
+import sys
+import time
+from typing import NamedTuple, NoReturn, Optional
+
+from pilotage.base import system
+from pilotage.rundir.ticket import Ticket
+from pilotage.worker.guard.deadline import FREEZE, KILL, RUN, Deadline
+
+ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+RENEWAL = struct.Struct("d")
+CELLS = 4096  # The most job processes that an agent can have.
+UNREACHABLE = 69
+_CRASHED = 70
+_BAD_TICKET = 78
+_STARTUP = 120.0  # For the agent to load, from a file system that a whole cluster is reading.
+_LAST_WORDS = 45.0  # For the agent to leave after a signal.
+_RESTARTS = 10  # Within `_RESTART_WINDOW` seconds.
+_RESTART_WINDOW = 60.0
+
+
+class Post(NamedTuple):
+    """What an agent gets from its guard."""
+
+    ticket: Ticket
+    folder: str  # The ticket's.
+    worker: str
+    born: float  # When the guard started, in seconds since 1970.
+    renewals: int  # A pipe that takes deadlines, and breaks when the guard dies.
+    jobs: memoryview  # For each job process, the last job that it began plus one,
+    groups: memoryview  # and the process group in which that runs.
+    dead: list[tuple[str, list[int]]]  # Earlier agents, and what ran when they crashed.
+    last: bool  # Only deliver the obituaries.
+
+
+def main(ticket_path: str) -> int:
+    born = time.time()
+    try:
+        with open(ticket_path, encoding="utf-8") as file:
+            ticket = Ticket.from_json(file.read())
+    except (OSError, ValueError, TypeError) as error:
+        system.say(f"cannot use the ticket {ticket_path}: {error}")
+        return _BAD_TICKET
+    folder = os.path.dirname(os.path.abspath(ticket_path))
+    system.adopt_orphans()
+    signals = system.signal_pipe((*ENDINGS, signal.SIGCHLD, signal.SIGCONT))
+    dead: list[tuple[str, list[int]]] = []
+    deaths: list[float] = []
+    last = False
+    while True:
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        jobs, groups = (memoryview(mmap.mmap(-1, 8 * CELLS)).cast("q") for _ in range(2))
+        post = Post(ticket, folder, os.urandom(8).hex(), born, writer, jobs, groups, dead, last)
+        sys.stdout.flush()
+        # Until the agent has its own handlers, a signal meant for it would be lost.
+        signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
+        agent = os.fork()
+        if not agent:
+            os.close(reader)
+            _be_agent(post)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDINGS)
+        os.close(writer)
+        os.set_blocking(reader, False)
+        code, signalled = _watch(agent, reader, signals, post)
+        if not system.LINUX:
+            system.send((-group for group in groups if group), signal.SIGKILL)
+        system.kill_and_reap_all()
+        os.close(reader)
+        if code in (0, UNREACHABLE) and not last:
+            return code or 0
+        if last:
+            return _CRASHED
+        blameless = code is None or signalled
+        suspects = [] if blameless else [job - 1 for job in jobs if job]
+        dead = [*dead[-_RESTARTS:], (post.worker, suspects)]
+        now = system.clock()
+        deaths = [at for at in deaths if now - at < _RESTART_WINDOW] + [now]
+        last = signalled or len(deaths) > _RESTARTS
+
+
+def _be_agent(post: Post) -> NoReturn:
+    code = _CRASHED
+    try:
+        from pilotage.worker.agent import main as agent
+
+        code = agent.run(post)
+    except BaseException:
+        import traceback
+
+        system.say("the agent crashed.\n" + traceback.format_exc())
+    finally:
+        os._exit(code)
+
+
+def _watch(agent: int, renewals: int, signals: int, post: Post) -> tuple[Optional[int], bool]:
+    """The agent's exit code, or None at its deadline, and whether we were told to end."""
+    now = system.clock()
+    deadline = Deadline(now + max(_STARTUP, post.ticket.lease), now)
+    signalled: Optional[float] = None
+    frozen: set[int] = set()
+    poll = select.poll()
+    poll.register(renewals, select.POLLIN)
+    poll.register(signals, select.POLLIN)
+    while True:
+        now = system.clock()
+        deadline.check(now)
+        if data := system.read_ready(renewals):
+            deadline.renew(RENEWAL.unpack(data[-RENEWAL.size :])[0])
+        state = deadline.check(now)
+        if state == FREEZE:
+            _freeze(agent, frozen)
+        elif state == RUN:
+            system.send(frozen, signal.SIGCONT)
+            frozen.clear()
+        if set(system.read_ready(signals)) & set(ENDINGS):
+            signalled = signalled or now
+            system.send([agent], signal.SIGTERM)
+        code = system.reap()[0].get(agent)
+        if code is not None or state == KILL or (signalled and now > signalled + _LAST_WORDS):
+            return code, signalled is not None
+        # A scheduler wakes processes one by one, and may wake a job after we have stopped it.
+        due = now + 0.02 if state == FREEZE else deadline.next_check(now)
+        poll.poll(max(0.0, due - system.clock()) * 1000)
+
+
+def _freeze(agent: int, frozen: set[int]) -> None:
+    found = [job for job in system.Table().below(os.getpid()) if job.pid != agent]
+    system.send((job.pid for job in found if job.state != "T"), signal.SIGSTOP)
+    frozen.intersection_update(job.pid for job in found)
+    frozen.update(job.pid for job in found)

@@ -1,0 +1,184 @@
+"""Runs Python calls, in a job process."""
+
+import atexit
+import contextlib
+import ctypes
+import importlib
+import os
+import resource
+import signal
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, Optional
+
+from pilotage.base import system
+from pilotage.pickling import values
+from pilotage.pickling.classes import Classes, restore
+from pilotage.rundir.blobs import BlobStore, is_full
+from pilotage.wire import messages as m
+from pilotage.worker.job import failures, script
+from pilotage.worker.job.failures import Ending
+from pilotage.worker.job.pipes import Task
+
+_FUNCTIONS_KEPT = 64
+_ZOMBIE_PATIENCE = 50  # Jobs, after which nobody is going to ask for a dead child's status.
+
+
+class Calls:
+    def __init__(self, setup: bytes, store: BlobStore, prepared: Callable[[], None]) -> None:
+        self.value: Any = None  # What the setup function gave.
+        self._setup = setup
+        self._store = store
+        self._prepared = prepared
+        self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
+        self._functions: dict[bytes, tuple[Any, Classes]] = {}
+        self._job = _Variable(b"PILOTAGE_JOB")
+        self._attempt = _Variable(b"PILOTAGE_ATTEMPT")
+        self._pid = os.getpid()
+        self._began = system.clock()
+        self._high = 0
+        self._zombie = 0, 0
+        self._main = script.stand_in()  # Its frames are still beneath ours.
+
+    def run(self, task: Task, function: bytes, outgoing: BlobStore) -> Ending:
+        self._job.set(task.job)
+        self._attempt.set(task.attempt)
+        if task.more and "variables" in task.more:
+            os.environ.update(task.more["variables"])
+        ending = (self._setup and self._prepare(outgoing)) or self._call(task, function, outgoing)
+        if os.getpid() != self._pid:  # The job forked, and both halves returned.
+            os._exit(0)
+        _flush()
+        if ending[0] != m.DONE:
+            self._kill_leftovers()
+        return ending
+
+    def _prepare(self, outgoing: BlobStore) -> Optional[Ending]:
+        try:
+            self.value = values.unpack(self._setup, self._store)()
+            if isinstance(self.value, types.GeneratorType):
+                self._cleanup, self.value = self.value, next(self.value)
+        except BaseException as error:
+            return failures.raised(error, m.NODE_FAULT, "setup", outgoing)
+        self._setup = b""
+        self._prepared()
+        return None
+
+    def _call(self, task: Task, packed: bytes, outgoing: BlobStore) -> Ending:
+        self._began = system.clock()
+        try:
+            function, known = self._functions.get(packed) or self._load(packed)
+        except BaseException as error:
+            return failures.not_pickled(error, "the function cannot be unpickled on the node: ")
+        try:
+            needs = task.more.get("needs", ()) if task.more else ()
+            classes = known.copy()
+            args, kwargs = values.unpack(task.payload, self._store, needs, classes)
+            if classes:  # Another job, a share or a dependency may have brought other versions.
+                restore(classes)
+        except BaseException as error:
+            return failures.not_pickled(error, "an argument cannot be unpickled on the node: ")
+        try:
+            value = function(*args, **kwargs)
+        except BaseException as error:
+            return failures.raised(error, _verdict(error), "exception", outgoing)
+        del args, kwargs
+        try:
+            result, blobs = values.pack(value, outgoing)
+        except BaseException as error:
+            return failures.not_pickled(error, "the result cannot be pickled: ")
+        return m.DONE, result, m.Detail(blobs=blobs) if blobs else None
+
+    def _load(self, packed: bytes) -> tuple[Any, Classes]:
+        if len(self._functions) >= _FUNCTIONS_KEPT:
+            del self._functions[next(iter(self._functions))]
+        classes: Classes = {}
+        try:
+            function = values.unpack(packed, self._store, (), classes)
+        except ImportError:
+            importlib.invalidate_caches()  # The module may be newer than this process.
+            function = values.unpack(packed, self._store, (), classes)
+        self._functions[packed] = function, classes
+        return function, classes
+
+    def _kill_leftovers(self) -> None:
+        """What a failed attempt started must not run beside the next. What setup started stays."""
+        if _child() is None:
+            return
+        table = system.Table()
+        older = [p.pid for p in table.children.get(self._pid, ()) if p.started < self._began - 0.01]
+        system.send((process.pid for process in table.below(self._pid, older)), signal.SIGKILL)
+
+    def peak(self) -> int:
+        """The last job's peak memory, if it was this process's highest so far. Otherwise 0."""
+        self._reap_forgotten()
+        before, self._high = self._high, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return self._high * system.RUSAGE_UNIT if self._high > before else 0
+
+    def _reap_forgotten(self) -> None:
+        zombie = _child() or 0
+        self._zombie = zombie, self._zombie[1] + 1 if zombie == self._zombie[0] else 0
+        if zombie and self._zombie[1] > _ZOMBIE_PATIENCE:
+            system.reap()
+
+    def close(self) -> None:
+        try:
+            if self._cleanup is not None:
+                next(self._cleanup, None)
+        finally:
+            atexit._run_exitfuncs()
+            _flush()
+
+
+def _child() -> Optional[int]:
+    """A dead child, left unreaped for whoever started it; 0 if all live; None if there is none."""
+    if not hasattr(os, "waitid"):
+        return 0
+    try:
+        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
+    return found.si_pid if found else 0
+
+
+def _verdict(error: BaseException) -> str:
+    if isinstance(error, SystemExit) and error.code == failures.TEMPFAIL_EXIT:
+        return m.TEMPFAIL
+    return m.NODE_FAULT if is_full(error) else m.FAILED
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:  # The job closed or replaced them, which the next must not inherit.
+        with contextlib.suppress(OSError):
+            open_streams()
+    system.LIBC.fflush(None)
+
+
+def open_streams() -> None:
+    """By the line, so that a job's log can be followed while it runs."""
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+class _Variable:
+    """A number in the environment. The C library never frees what `setenv` has replaced."""
+
+    def __init__(self, name: bytes) -> None:
+        self._name = name
+        self._prefix = name + b"="
+        self._number = -1
+        self._mirror: dict[bytes, bytes] = vars(os.environ)["_data"]
+        self._buffer = ctypes.create_string_buffer(self._prefix, 64)
+        system.LIBC.putenv(self._buffer)
+
+    def set(self, number: int) -> None:
+        if number != self._number:
+            self._number = number
+            self._mirror[self._name] = text = b"%d" % number
+            self._buffer.value = self._prefix + text

@@ -1,0 +1,73 @@
+"""How a job process describes the ways in which a job can end."""
+
+import errno
+from typing import Optional
+
+from pilotage.base.system import signal_name
+from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore, is_full
+from pilotage.wire import messages as m
+
+Ending = tuple[str, bytes, Optional[m.Detail]]  # A verdict, a packed result and its detail.
+
+TEMPFAIL_EXIT = 75
+_SUMMARY = 300
+_TRACEBACK = 2**15
+
+
+def one_line(text: str) -> str:
+    return _storable(text.strip().partition("\n")[0][:_SUMMARY])
+
+
+def _storable(text: str) -> str:
+    """Without lone surrogates, which the ledger cannot store."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def name_of(error: BaseException) -> str:
+    try:
+        text = str(error).strip()
+    except Exception:
+        text = ""
+    return one_line(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def describe(error: BaseException, cause: str, lead: str = "") -> m.Detail:
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    if len(text) > _TRACEBACK:
+        text = f"{text[: _TRACEBACK // 2]}\n...\n{text[-_TRACEBACK // 2 :]}"
+    return m.Detail(cause=cause, summary=lead + name_of(error), traceback=_storable(text))
+
+
+def raised(error: BaseException, verdict: str, cause: str, store: BlobStore) -> Ending:
+    """The user's own exception, packed if it can be."""
+    detail = describe(error, cause)
+    try:
+        result, blobs = values.pack(error, store)
+    except BaseException as problem:
+        detail["summary"] += f" (this exception cannot be pickled: {name_of(problem)})"
+        return verdict, b"", detail
+    if blobs:
+        detail["blobs"] = blobs
+    return verdict, result, detail
+
+
+def not_pickled(error: BaseException, lead: str) -> Ending:
+    """A value could not be packed or unpacked, by its own fault or by that of the disk."""
+    if is_full(error):
+        return m.NODE_FAULT, b"", describe(error, "storage", lead)
+    if isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.EIO, errno.ESTALE):
+        return m.NODE_FAULT, b"", describe(error, "directory", lead)
+    return m.FAILED, b"", describe(error, "pickle", lead)
+
+
+def exited(code: int) -> m.Detail:
+    """For an exit code, or a signal's number negated. A shell reports signal N as 128 + N."""
+    if code < 0:
+        return m.Detail(cause="signal", summary=f"killed by {signal_name(-code)}", exit=code)
+    return m.Detail(cause="exit", summary=f"exited with status {code}", exit=code)

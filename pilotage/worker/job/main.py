@@ -1,0 +1,199 @@
+"""A job process: forked from the agent, it runs one kind of job, one after another."""
+
+import atexit
+import contextlib
+import gc
+import os
+import resource
+import signal
+import sys
+import time
+import traceback
+from typing import Any, NamedTuple, NoReturn, Optional, Union
+
+from pilotage.base import system
+from pilotage.rundir.blobs import BlobStore
+from pilotage.wire import messages as m
+from pilotage.worker import current
+from pilotage.worker.job import environment, failures, outputs, pipes
+from pilotage.worker.job.calls import Calls, open_streams
+from pilotage.worker.job.commands import Shell
+from pilotage.worker.job.failures import Ending
+from pilotage.worker.job.pipes import Ends, Line, Task
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGCONT)
+_NOTABLE = 1000  # Microseconds. A shorter job is worth neither a wake-up nor a measurement.
+_LASTING = 500_000  # From here on, a job's processor time is reported.
+_LARGEST_REPORT = 2**24
+
+
+class Brief(NamedTuple):
+    """What stays the same for all of a process's jobs."""
+
+    context: m.Context
+    shell: bool
+    shared: bool
+    variables: dict[str, str]
+    modules: str  # The folder to which the user's modules were copied, or "".
+    blobs: str
+    cores: int
+    memory: int
+    gpus: int
+    open_files: tuple[int, int]  # The limit that the worker was started with.
+    jobs: memoryview  # Cells that the guard reads if the agent dies.
+    groups: memoryview
+    cell: int
+
+
+def live(brief: Brief, ends: Ends, stdout: int, stderr: int) -> NoReturn:
+    """Call this right after the fork, with `SIGNALS` blocked."""
+    code = 70
+    try:
+        _detach(ends, stdout, stderr)
+        resource.setrlimit(resource.RLIMIT_NOFILE, brief.open_files)
+        _adopt(brief)
+        _Child(brief, ends).serve()
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def _detach(ends: Ends, stdout: int, stderr: int) -> None:
+    gc.freeze()  # The agent's objects would otherwise close descriptors that are no longer theirs.
+    gc.enable()
+    atexit._clear()
+    os.setpgid(0, 0)
+    system.adopt_orphans()
+    system.arm_lifeline(ends.lifeline)
+    signal.set_wakeup_fd(-1)
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
+        os.dup2(source, target)
+    for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, *ends}:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    open_streams()
+
+
+def _adopt(brief: Brief) -> None:
+    os.environ.clear()
+    for name, value in brief.variables.items():
+        with contextlib.suppress(ValueError, OSError):  # Not a name that a variable can have.
+            os.environ[name] = value
+    if brief.shared:
+        sys.path[:] = environment.import_path(brief.context.path, sys.path)
+    elif brief.modules:
+        sys.path.insert(0, brief.modules)
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None  # It has remembered the agent's $TMPDIR.
+    time.tzset()
+
+
+class _Child:
+    def __init__(self, brief: Brief, ends: Ends) -> None:
+        self._brief = brief
+        self._lifeline = ends.lifeline
+        self._line = Line(ends)
+        self._store = BlobStore(brief.blobs)
+        self._pid = os.getpid()
+        self._task = Task(0, 0, b"", None)
+        self._began = self._spent = 0.0
+        self._function, self._capture = b"", False
+        self._cpus: Optional[list[int]] = None
+        self._runner: Union[Calls, Shell]
+        if brief.shell:
+            self._runner = Shell(ends.lifeline, self._tie)
+        else:
+            self._runner = Calls(brief.context.setup, self._store, self._prepared)
+            self._tie(self._pid)
+            current.describe, current.publish = self._describe, self._publish
+
+    def serve(self) -> None:
+        line, brief, clock = self._line, self._brief, system.clock
+        first, deadline = 0, 0.0
+        rows: list[Any] = []
+        while (number := line.claim()) is not None:
+            while not 0 <= number - first < len(rows):
+                first, deadline, spec, cpus, rows = line.batch()
+                self._function, self._capture = spec or (self._function, self._capture)
+                self._pin(cpus)
+                self._lap()
+            self._task = task = Task._make(rows[number - first])
+            self._began = clock()
+            if self._began >= deadline:
+                line.finish((m.UNSTARTED, 0, 0, 0, b"", None), False)
+                continue
+            brief.jobs[brief.cell] = task.job + 1
+            verdict, result, detail = self._run(task)
+            duration = int((clock() - self._began) * 1e6)
+            peak = 0
+            if duration > _NOTABLE:
+                peak, cpu = self._runner.peak(), self._lap()
+                if duration > _LASTING:
+                    detail = detail or m.Detail()
+                    detail["cpu"] = round(cpu, 2)
+            start = time.time_ns() // 1000 - duration
+            line.finish((verdict, start, duration, peak, result, detail), duration > 5 * _NOTABLE)
+        self._runner.close()
+
+    def _run(self, task: Task) -> Ending:
+        directory, outgoing, declared = self._brief.context.directory, self._store, None
+        if task.more:
+            directory = task.more.get("directory", directory)
+            outgoing = BlobStore(task.more.get("outgoing", outgoing.folder))
+            declared = task.more.get("outputs")
+        try:
+            os.chdir(directory)
+        except OSError as error:
+            summary = failures.one_line(f"cannot enter {directory}: {error.strerror}")
+            return m.NODE_FAULT, b"", m.Detail(cause="directory", summary=summary)
+        earlier = outputs.before(declared, directory) if declared else {}
+        if isinstance(self._runner, Calls):
+            ending = self._runner.run(task, self._function, outgoing)
+        else:
+            ending = self._runner.run(task, self._capture, directory, outgoing)
+        return outputs.check(declared, directory, earlier, ending) if declared else ending
+
+    def _lap(self) -> float:
+        """The processor time of this process and its finished children since the last call."""
+        before, self._spent = self._spent, sum(os.times()[:4])
+        return self._spent - before
+
+    def _pin(self, cpus: Optional[list[int]]) -> None:
+        if cpus and cpus != self._cpus and system.LINUX:
+            self._cpus = cpus
+            for thread in os.listdir("/proc/self/task"):  # BLAS may have started its own.
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(int(thread), cpus)
+
+    def _tie(self, group: int) -> None:
+        system.tie(self._lifeline, group)
+        self._brief.groups[self._brief.cell] = group
+
+    def _prepared(self) -> None:
+        self._began = system.clock()
+        self._lap()
+        self._line.tell((pipes.PREPARED,))
+        self._line.ring()
+
+    def _describe(self) -> current.JobContext:
+        assert isinstance(self._runner, Calls)
+        brief, task = self._brief, self._task
+        resources = brief.cores, brief.memory, brief.gpus
+        return current.JobContext(self._runner.value, task.job, task.attempt, *resources)
+
+    def _publish(self, value: Any) -> None:
+        import cloudpickle
+
+        if os.getpid() != self._pid:  # Its writes could land in the middle of ours.
+            return
+        data = cloudpickle.dumps(value, 5)
+        if len(data) > _LARGEST_REPORT:
+            raise ValueError(f"pilotage.report takes up to {_LARGEST_REPORT >> 20} MiB")
+        self._line.tell((pipes.PROGRESS, self._task.job, data))
+        self._line.ring()
