@@ -33,14 +33,14 @@ _RESULT = pickle.dumps(1)
 
 
 @functools.cache
-def _door() -> tuple[int, ssl.SSLContext]:
+def _acceptor() -> tuple[int, ssl.SSLContext]:
     found = holder.read(Layout("run"))
     assert found is not None
     return found.port, tls.peer_context(Layout("run").peer_key)
 
 
 def connect() -> TlsChannel:
-    port, context = _door()
+    port, context = _acceptor()
     return tls.dial(["127.0.0.1"], port, context, 60)[0]
 
 

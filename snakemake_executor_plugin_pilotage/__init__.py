@@ -72,7 +72,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 self.report_job_success(active)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        self._pool._intake.steward.stop()
+        self._pool._intake.monitor.stop()
 
     def shutdown(self) -> None:
         super().shutdown()

@@ -4,7 +4,7 @@ import select
 import time
 from collections.abc import Callable
 
-from pilotage.connection.starter import Contender, log_tail, no_fork
+from pilotage.connection.starter import DispatcherProcess, log_tail, no_fork
 from pilotage.rundir import holder
 from pilotage.rundir.layout import Layout
 from pilotage.wire import tls
@@ -34,7 +34,7 @@ class Link:
     def __init__(self, layout: Layout, hello: ClientHello, stopped: Callable[[], bool]) -> None:
         self.channel: Channel | None = None
         self.crashes = 0  # The session clears this when work advances.
-        self.contender: Contender | None = None
+        self.contender: DispatcherProcess | None = None
         self._layout = layout
         self._hello = hello
         self._stopped = stopped
@@ -45,7 +45,7 @@ class Link:
         self._unanswered: float | None = None
         self._trouble = ""
 
-    def adopt(self, contender: Contender) -> None:
+    def adopt(self, contender: DispatcherProcess) -> None:
         """Take over a dispatcher that was started before its run existed."""
         self.contender = contender
         contender.begin(self._hello.sites)
@@ -82,7 +82,7 @@ class Link:
                     f"The end of {self._layout.log}:\n{log_tail(self._layout)}",
                 )
             try:
-                self.contender = Contender(self._layout, self._hello.sites)
+                self.contender = DispatcherProcess(self._layout, self._hello.sites)
             except OSError as error:
                 raise GaveUp(75, f"A dispatcher cannot be started: {error}") from error
         contender = self.contender

@@ -20,7 +20,7 @@ from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail
 from pilotage.connection.definitions import make_context, make_spec, script_folder
 from pilotage.connection.link import GaveUp, Link
 from pilotage.connection.outbox import Outbox
-from pilotage.connection.starter import Contender
+from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
 from pilotage.wire import messages as m
 from pilotage.wire.channel import Channel, Closed
@@ -106,7 +106,7 @@ class Session:
         self._ringer.setblocking(False)
         _sessions.add(self)
 
-    def start(self, contender: Contender | None = None) -> None:
+    def start(self, contender: DispatcherProcess | None = None) -> None:
         """Returns at once. Whatever is said before a dispatcher answers waits for it."""
         if contender is not None:
             self._link.adopt(contender)

@@ -18,7 +18,7 @@ os.register_at_fork(
 )
 
 
-class Contender:
+class DispatcherProcess:
     """A dispatcher process. Once `answered` is set, `answer` is holding, lost, error or crashed.
 
     Without `sites` it only loads, until `begin`. Its run need not exist before then.
@@ -68,12 +68,12 @@ class Contender:
 
 
 @contextlib.contextmanager
-def head_start(layout: Layout) -> Iterator[Contender | None]:
+def head_start(layout: Layout) -> Iterator[DispatcherProcess | None]:
     """For a new run, a dispatcher that loads while the block makes the run's certificates."""
     contender = None
     if not os.path.exists(layout.identity):
         with contextlib.suppress(OSError):  # The session tries again, and says why it cannot.
-            contender = Contender(layout, None)
+            contender = DispatcherProcess(layout, None)
     try:
         yield contender
     except BaseException:

@@ -1,4 +1,4 @@
-"""What workers send, on a connection or through a spool, on its way to the desk.
+"""What workers send, on a connection or through a spool, on its way to the runner.
 
 A result whose outputs have to be put in place waits here until they are copied, and so does
 whatever would end its lease.
@@ -14,7 +14,7 @@ from pilotage.base.loop import Loop
 from pilotage.dispatch.core import workers
 from pilotage.dispatch.core.instructions import ReadSpool
 from pilotage.dispatch.effects.transfers import Drafts, Transfers
-from pilotage.dispatch.turn import Desk
+from pilotage.dispatch.turn import TurnRunner
 from pilotage.rundir import ticket
 from pilotage.rundir.layout import Layout
 from pilotage.wire import messages as m
@@ -24,8 +24,8 @@ _OVERLAP = 4096  # The bytes that two reads of a spool share.
 
 
 class Reports:
-    def __init__(self, layout: Layout, desk: Desk, loop: Loop) -> None:
-        self._layout, self._desk, self._loop = layout, desk, loop
+    def __init__(self, layout: Layout, runner: TurnRunner, loop: Loop) -> None:
+        self._layout, self._runner, self._loop = layout, runner, loop
         self._transfers = Transfers(layout, loop.in_background)
         self._copying: set[tuple[int, int]] = set()
         self._copies: Counter[str] = Counter()
@@ -48,9 +48,9 @@ class Reports:
                 self._deliver(worker, m.Results._make([value] for value in row))
         elif isinstance(message, m.Goodbye | m.Obituary):
             dead = message.worker if isinstance(message, m.Obituary) else worker
-            self._after_copies(dead, partial(self._desk.from_worker, worker, message))
+            self._after_copies(dead, partial(self._runner.from_worker, worker, message))
         else:
-            self._desk.from_worker(worker, message)
+            self._runner.from_worker(worker, message)
 
     def _after_copies(self, worker: str, call: Callable[[], None]) -> None:
         if self._copies[worker]:
@@ -59,61 +59,61 @@ class Reports:
             call()
 
     def _stage(self, worker: str, stage: m.Stage, reply: Callable[[m.Message], None]) -> None:
-        desk = self._desk
-        job = workers.would_accept(desk.core.state, worker, stage.job, stage.fence)
+        runner = self._runner
+        job = workers.would_accept(runner.core.state, worker, stage.job, stage.fence)
         if job:  # Otherwise a `Kill` is on its way.
-            [(_, extra)] = desk.ledger.payloads([job.id])
-            context = desk.definitions.context_of(job.spec.id)
+            [(_, extra)] = runner.ledger.payloads([job.id])
+            context = runner.definitions.context_of(job.spec.id)
             self._transfers.stage(stage, context, job.spec, extra, reply)
 
     def _deliver(self, worker: str, result: m.Results) -> None:
-        desk, detail, lease = self._desk, result.details[0], (result.jobs[0], result.fences[0])
+        runner, detail, lease = self._runner, result.details[0], (result.jobs[0], result.fences[0])
         if lease in self._copying:
             return
-        job = workers.would_accept(desk.core.state, worker, *lease)
+        job = workers.would_accept(runner.core.state, worker, *lease)
         if detail and detail.get("files") and job and result.verdicts == [m.DONE]:
             self._copying.add(lease)
             self._copies[worker] += 1
-            [(_, extra)] = desk.ledger.payloads([job.id])
-            directory = desk.definitions.context_of(job.spec.id).directory
+            [(_, extra)] = runner.ledger.payloads([job.id])
+            directory = runner.definitions.context_of(job.spec.id).directory
             self._transfers.prepare(
                 directory, extra, detail, partial(self._install, worker, result)
             )
             return
         if detail and detail.get("files"):
             self._transfers.drop(detail)
-        desk.from_worker(worker, result)
+        runner.from_worker(worker, result)
 
     def _install(self, worker: str, result: m.Results, drafts: Drafts) -> None:
-        desk, lease = self._desk, (result.jobs[0], result.fences[0])
+        runner, lease = self._runner, (result.jobs[0], result.fences[0])
         self._copying.remove(lease)
         self._copies[worker] -= 1
-        if workers.would_accept(desk.core.state, worker, *lease):
-            desk.check_hold()
+        if workers.would_accept(runner.core.state, worker, *lease):
+            runner.check_hold()
             if error := drafts.install():
                 verdict, cause = (m.TEMPFAIL, "storage") if drafts.full else (m.FAILED, "outputs")
                 detail = m.Detail(cause=cause, summary=error)
                 result = result._replace(verdicts=[verdict], results=[b""], details=[detail])
         else:
             drafts.discard()
-        desk.from_worker(worker, result)
+        runner.from_worker(worker, result)
         if not self._copies[worker]:
             for call in self._held.pop(worker, ()):
                 call()
 
-    def read_spool(self, errand: ReadSpool) -> None:
-        self._loop.in_background(partial(self._read, errand), partial(self._replay, errand.worker))
+    def read_spool(self, effect: ReadSpool) -> None:
+        self._loop.in_background(partial(self._read, effect), partial(self._replay, effect.worker))
 
-    def _read(self, errand: ReadSpool) -> list[m.Message]:
+    def _read(self, effect: ReadSpool) -> list[m.Message]:
         folders = [self._layout.spool]
-        if errand.allocation is not None:
-            folder = os.path.join(self._layout.allocations, str(errand.allocation))
+        if effect.allocation is not None:
+            folder = os.path.join(self._layout.allocations, str(effect.allocation))
             folders.append(os.path.join(folder, ticket.SPOOL))
         messages: list[m.Message] = []
         for folder in folders:
             # A frame that a crash tore is no report, and the job runs again.
             with contextlib.suppress(OSError, FrameError):
-                self._read_on(os.path.join(folder, errand.worker), errand.worker, messages)
+                self._read_on(os.path.join(folder, effect.worker), effect.worker, messages)
         return messages
 
     def _read_on(self, path: str, worker: str, messages: list[m.Message]) -> None:
@@ -137,4 +137,4 @@ class Reports:
     def _replay(self, worker: str, messages: list[m.Message]) -> None:
         for message in messages:
             self._report(worker, message)
-        self._after_copies(worker, partial(self._desk.core.spool_read, worker))
+        self._after_copies(worker, partial(self._runner.core.spool_read, worker))

@@ -8,13 +8,13 @@ from functools import partial
 
 from pilotage.base.loop import Loop
 from pilotage.dispatch.core import TICK, Core
-from pilotage.dispatch.core.instructions import Errand, HangUp, ReadSpool
+from pilotage.dispatch.core.instructions import Effect, HangUp, ReadSpool
 from pilotage.dispatch.effects import transfers
 from pilotage.dispatch.effects.pacing import Pacer
 from pilotage.dispatch.effects.schedulers import Schedulers
-from pilotage.dispatch.net.acceptor import Door
+from pilotage.dispatch.net.acceptor import Acceptor
 from pilotage.dispatch.reports import Reports
-from pilotage.dispatch.turn import Desk
+from pilotage.dispatch.turn import TurnRunner
 from pilotage.ledger.directory import Run
 from pilotage.ledger.hold import Hold
 from pilotage.wire import mailbox, tls
@@ -41,11 +41,11 @@ class _Link:
 class Server:
     def __init__(self, run: Run, hold: Hold, core: Core) -> None:
         self.loop, self._layout, self._core = Loop(), run.layout, core
-        self._desk = Desk(core, hold.open_ledger(), hold.held, self)
-        self._reports = Reports(run.layout, self._desk, self.loop)
+        self._runner = TurnRunner(core, hold.open_ledger(), hold.held, self)
+        self._reports = Reports(run.layout, self._runner, self.loop)
         self._pacer = Pacer()
         self._schedulers = Schedulers(run, core, self.loop)
-        self._door = Door(self.loop, tls.server_context(run.layout), self._admit)
+        self._acceptor = Acceptor(self.loop, tls.server_context(run.layout), self._admit)
         self._mail = mailbox.Listener(run.layout, hold.epoch)
         self._links: dict[str, _Link] = {}
         self._nameless: dict[_Link, float] = {}
@@ -57,14 +57,14 @@ class Server:
         self._next_sweep = 0.0
 
     def listen(self, listener: socket.socket) -> None:
-        self._door.open(listener)
+        self._acceptor.open(listener)
         self._schedulers.port = listener.getsockname()[1]
 
     def serve(self) -> None:
         """Until the core closes. Its last messages wait for `farewell`."""
         state = self._core.state
         while True:
-            self._desk.turn()
+            self._runner.turn()
             if state.closed:
                 return
             self._flush()
@@ -76,7 +76,7 @@ class Server:
                 timeout = min(timeout, self._linger_until - time.monotonic())
             ready = self.loop.wait(0 if state.review else max(0.0, timeout))
             # A process that was frozen must not act on what has queued up meanwhile.
-            self._desk.check_hold()
+            self._runner.check_hold()
             state.now = time.monotonic()
             for call in ready:
                 call()
@@ -87,7 +87,7 @@ class Server:
 
     def _sweep(self, now: float) -> None:
         self._next_sweep = now + TICK
-        self._door.sweep(now)
+        self._acceptor.sweep(now)
         for channel in self._mail.accept():
             self._admit(channel)
         for link in [link for link, limit in self._nameless.items() if limit < now]:
@@ -127,7 +127,7 @@ class Server:
             elif link.is_worker:
                 self._reports.receive(link.peer, message, reply)
             elif link.peer:
-                self._desk.from_client(link.peer, message)
+                self._runner.from_client(link.peer, message)
             else:
                 self._greet(link, message)
 
@@ -140,7 +140,7 @@ class Server:
                 self._queue(link, m.Stop(text) if is_worker else m.Halt(75, text))
                 return
             if _NAME.fullmatch(hello[1]):
-                peer = self._desk.hello(hello)
+                peer = self._runner.hello(hello)
         if peer is None:
             self._drop(link, "it was refused")
             return
@@ -166,7 +166,7 @@ class Server:
         self._close(link)
         if link.peer:
             del self._links[link.peer]
-            self._desk.disconnected(link.peer, why)
+            self._runner.disconnected(link.peer, why)
 
     def _queue(self, link: _Link, message: m.Message) -> None:
         if link.closed:
@@ -205,15 +205,15 @@ class Server:
         if link := self._links.get(peer):
             self._queue(link, message)
 
-    def run(self, errand: Errand) -> None:
-        if isinstance(errand, HangUp):
-            worker = self._core.state.workers.get(errand.peer)
-            if errand.peer in self._links and not (worker and worker.connected):
-                self._hang_ups.append(self._links[errand.peer])
-        elif isinstance(errand, ReadSpool):
-            self._reports.read_spool(errand)
+    def run(self, effect: Effect) -> None:
+        if isinstance(effect, HangUp):
+            worker = self._core.state.workers.get(effect.peer)
+            if effect.peer in self._links and not (worker and worker.connected):
+                self._hang_ups.append(self._links[effect.peer])
+        elif isinstance(effect, ReadSpool):
+            self._reports.read_spool(effect)
         else:
-            self._schedulers.start(errand)
+            self._schedulers.start(effect)
 
     def move_aside(self, job: int, attempt: int, directory: str, paths: list[str]) -> None:
         transfers.move_aside(self._layout, job, attempt, directory, paths)
@@ -225,7 +225,7 @@ class Server:
 
     def stop_listening(self) -> None:
         """Free the port for a successor, and end the scheduler calls in progress."""
-        self._door.close()
+        self._acceptor.close()
         self._mail.close()
         self._schedulers.close()
 

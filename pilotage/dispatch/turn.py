@@ -11,8 +11,8 @@ from typing import Protocol
 from pilotage import site
 from pilotage.dispatch.core import Core
 from pilotage.dispatch.core.graph.admission import dependency_keys
-from pilotage.dispatch.core.instructions import Errand, MoveAside
-from pilotage.dispatch.net.outgoing import Courier
+from pilotage.dispatch.core.instructions import Effect, MoveAside
+from pilotage.dispatch.net.outgoing import MessageBuilder
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.store import Ledger
 from pilotage.wire import messages as m
@@ -28,17 +28,17 @@ class Edge(Protocol):
     def send(self, peer: str, message: m.Message) -> None:
         """Queue a message, if the peer is connected."""
 
-    def run(self, errand: Errand) -> None:
+    def run(self, effect: Effect) -> None:
         """Start it, and report back to the core later."""
 
     def move_aside(self, job: int, attempt: int, directory: str, paths: list[str]) -> None: ...
 
 
-class Desk:
+class TurnRunner:
     def __init__(self, core: Core, ledger: Ledger, held: Callable[[], bool], edge: Edge) -> None:
         self.core, self.ledger, self._held, self._edge = core, ledger, held, edge
         self.definitions = Definitions(ledger)
-        self._courier = Courier(ledger, self.definitions, edge.send)
+        self._builder = MessageBuilder(ledger, self.definitions, edge.send)
         core.restore(ledger.snapshot(), self.definitions)
 
     def hello(self, hello: m.WorkerHello | m.ClientHello) -> str | None:
@@ -48,11 +48,11 @@ class Desk:
             return hello.client if self.core.client_hello(hello, configs) else None
         if not self.core.worker_hello(hello):
             return None
-        self._courier.forget(hello.worker)
+        self._builder.forget(hello.worker)
         return hello.worker
 
     def disconnected(self, peer: str, why: str) -> None:
-        self._courier.forget(peer)
+        self._builder.forget(peer)
         self.core.disconnected(peer, why)
 
     def from_worker(self, peer: str, message: m.Message) -> None:
@@ -121,10 +121,10 @@ class Desk:
             self._move_aside(aside)
         ledger.commit()
         self.check_hold()
-        for peer, letters in instructions.letters.items():
-            self._courier.deliver(peer, letters)
-        for errand in instructions.errands:
-            self._edge.run(errand)
+        for peer, outgoing in instructions.outgoing.items():
+            self._builder.deliver(peer, outgoing)
+        for effect in instructions.effects:
+            self._edge.run(effect)
 
     def _move_aside(self, aside: MoveAside) -> None:
         outcomes = self.ledger.outcomes([aside.job])

@@ -26,7 +26,7 @@ class Hold:
         self._record = record
         self._written = b""
         self._descriptor = descriptor
-        self._tenure = timing.Tenure(record.period, began)
+        self._tenure = timing.HoldTimer(record.period, began)
         self._ledger: Ledger | None = None
         self._writing = threading.Lock()
         self._released = threading.Event()
@@ -121,7 +121,7 @@ def _await_vacancy(layout: Layout) -> int | None:
             return 1
         if seen.ended:
             return seen.epoch + 1
-        vigil = vigil or timing.Vigil(seen, timing.now())
+        vigil = vigil or timing.HolderWatch(seen, timing.now())
         verdict = vigil.judge(seen, began)
         if verdict != "unsure":
             return seen.epoch + 1 if verdict == "lapsed" else None

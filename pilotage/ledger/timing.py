@@ -20,7 +20,7 @@ def renewal_interval(period: float) -> float:
     return min(1.0, period / 10)
 
 
-class Tenure:
+class HoldTimer:
     """How long a holder may act. Once it has lapsed, nothing revives it."""
 
     def __init__(self, period: float, began: float) -> None:
@@ -41,7 +41,7 @@ class Tenure:
         self._over = True
 
 
-class Vigil:
+class HolderWatch:
     """A challenger's watch over a holder that it first saw at `since`."""
 
     def __init__(self, first: Holder, since: float) -> None:

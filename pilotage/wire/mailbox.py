@@ -1,7 +1,7 @@
 """Connections made of files, for nodes that see the run directory but can reach no port.
 
 A connection is a folder, `mail/<epoch>/<name>`. Each side cuts its stream of frames into numbered
-letters, `up.0`, `up.1`, ... towards the dispatcher and `down.0`, ... from it. A letter is written
+outgoing, `up.0`, `up.1`, ... towards the dispatcher and `down.0`, ... from it. A letter is written
 once, by one process, and its reader removes it.
 
 Network file systems show names and content late, and in any order. So a reader waits for the next
@@ -27,7 +27,7 @@ POLL = 0.02
 _QUIET_POLL = 0.5  # What that grows to in silence, to spare the file server.
 _ACCEPT_POLL = 0.2
 _LETTER = 2**20
-_WINDOW = 8  # Unread letters in each direction. Beyond them, a heartbeat can still overtake.
+_WINDOW = 8  # Unread outgoing in each direction. Beyond them, a heartbeat can still overtake.
 _LINGER = 120.0  # For a peer to see our last letter: NFS may cache a folder for a minute.
 _SHUT = "shut"  # Left by a listener that has closed.
 _MARK = b"PLM1"  # Tells a letter from the zeros that stand in for content yet to arrive.
@@ -101,7 +101,7 @@ class _Mailbox(Buffered):
         self._folder = folder
         self._reads, self._writes = reads, writes
         self._seen = seen  # Until the folder has been seen, its absence may be lateness.
-        self._read = self._written = 0  # Counts of letters.
+        self._read = self._written = 0  # Counts of outgoing.
         self._unread = 0  # How many of ours the other side has yet to remove, at most.
         self._decoder = Decoder()
         self._ended: Optional[str] = None

@@ -13,9 +13,9 @@ from pilotage.worker.agent import spool
 def test_reports_written_over_a_failed_write_are_read(tmp_path):
     layout, heard = directory.create(tmp_path / "run").layout, []
     core = SimpleNamespace(spool_read=lambda worker: None)
-    desk = SimpleNamespace(core=core, from_worker=lambda worker, message: heard.append(message))
+    runner = SimpleNamespace(core=core, from_worker=lambda worker, message: heard.append(message))
     loop = SimpleNamespace(in_background=lambda work, then: then(work()))
-    reports = Reports(layout, desk, loop)
+    reports = Reports(layout, runner, loop)
     spool.append(layout.spool, "w", [m.Goodbye("this write fails midway")])
     os.truncate(os.path.join(layout.spool, "w"), 20)
     reports.read_spool(ReadSpool("w", None))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pilotage.ledger import directory, hold
-from tests.ledger.helpers import AWKWARD, Contender
+from tests.ledger.helpers import AWKWARD, DispatcherProcess
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def contender(layout):
     def start(**options):
         command = [sys.executable, str(Path(__file__).with_name("contender.py")), layout.root]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(Contender(command, **pipes, **options))
+        started.append(DispatcherProcess(command, **pipes, **options))
         return started[-1]
 
     yield start

@@ -44,7 +44,7 @@ def until(condition):
     return value
 
 
-class Contender(subprocess.Popen):
+class DispatcherProcess(subprocess.Popen):
     def tell(self, command):
         print(command, file=self.stdin, flush=True)
 

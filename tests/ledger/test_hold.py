@@ -228,12 +228,12 @@ def test_a_record_keeps_its_size_however_many_addresses_there_are():
 
 @given(st.lists(st.tuples(*[st.floats(0, 20)] * 3), max_size=6), st.floats(0.6, 1.6))
 def test_a_holder_has_stopped_by_the_time_that_a_challenger_may_take_over(renewals, drift):
-    tenure, now = timing.Tenure(30, 0), 0.0
+    tenure, now = timing.HoldTimer(30, 0), 0.0
     record, shown = Holder(1, period=30), 0.0
     for pause, until_shown, until_ended in renewals:
         began = now + pause
         now = began + until_shown + until_ended
-        vigil = timing.Vigil(record, shown * drift)
+        vigil = timing.HolderWatch(record, shown * drift)
         lapsed = vigil.judge(record, (began + until_shown) * drift) == "lapsed"
         tenure.renewed(began, now)
         assert not (lapsed and tenure.held(now))

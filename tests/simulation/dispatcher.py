@@ -1,8 +1,8 @@
-"""The dispatcher's process: the real desk and core, with a model of the loop around them."""
+"""The dispatcher's process: the real runner and core, with a model of the loop around them."""
 
 from pilotage.dispatch.core import Core
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
-from pilotage.dispatch.turn import Desk
+from pilotage.dispatch.turn import TurnRunner
 from pilotage.wire import messages as m
 from tests.simulation import accounts
 from tests.simulation.ledger import MemoryLedger
@@ -33,7 +33,7 @@ class Dispatcher(Process):
         self._stirred = True  # Whether more than heartbeats and time came since the last turn.
         self.core = Core("0" * 8, epoch, self.clock(), stay=world.stay, seed=epoch)
         ledger = MemoryLedger(world.db, epoch, self._step, self._committed)
-        self.desk = Desk(self.core, ledger, self._held, self)
+        self.runner = TurnRunner(self.core, ledger, self._held, self)
         self.core.configure(world.sites)
         self.later(0, self._tick)
 
@@ -89,9 +89,9 @@ class Dispatcher(Process):
                 self._stirred = True
                 self.world.say(self, "hears", end.other.owner, message)
             if end.is_worker:
-                self.desk.from_worker(end.peer, message)
+                self.runner.from_worker(end.peer, message)
             elif end.peer:
-                self.desk.from_client(end.peer, message)
+                self.runner.from_client(end.peer, message)
             else:
                 self._greet(end, message)
         if messages is None:
@@ -99,7 +99,7 @@ class Dispatcher(Process):
         self._turn_soon()
 
     def _greet(self, end, hello):
-        peer = self.desk.hello(hello)
+        peer = self.runner.hello(hello)
         if peer is None:
             end.close()
             return
@@ -113,10 +113,10 @@ class Dispatcher(Process):
         if self._links.get(end.peer) is end:
             self._stirred = True
             del self._links[end.peer]
-            self.desk.disconnected(end.peer, "the connection closed")
+            self.runner.disconnected(end.peer, "the connection closed")
 
     def tell(self, call, *arguments):
-        """Bring an errand's answer back to the core."""
+        """Bring an effect's answer back to the core."""
         self.core.state.now = self.clock()
         call(*arguments)
         self._turn_soon()
@@ -142,7 +142,7 @@ class Dispatcher(Process):
         state.now = self.clock()
         for _ in range(_MAX_TURNS):
             try:
-                self.desk.turn()
+                self.runner.turn()
             except _Crash:
                 self._suffer(len(self._acts))
                 return
@@ -201,22 +201,22 @@ class Dispatcher(Process):
     def _replay(self, worker, messages):
         for message in messages:
             self.world.say(self, "reads in the spool of", worker, message)
-            self.desk.from_worker(worker, message)
+            self.runner.from_worker(worker, message)
         self.core.spool_read(worker)
 
-    # --- The desk's edge
+    # --- The runner's edge
 
     def send(self, peer, message):
         if end := self._links.get(peer):
             self._acts.append((end, message))
 
-    def run(self, errand):
-        if not isinstance(errand, HangUp):
-            self._acts.append((None, errand))
+    def run(self, effect):
+        if not isinstance(effect, HangUp):
+            self._acts.append((None, effect))
             return
-        worker = self.core.state.workers.get(errand.peer)
+        worker = self.core.state.workers.get(effect.peer)
         if not (worker and worker.connected):
-            self.send(errand.peer, errand)
+            self.send(effect.peer, effect)
 
     def move_aside(self, job, attempt, directory, paths):
         self.world.say(self, "moves aside the outputs of job", job, "attempt", attempt)

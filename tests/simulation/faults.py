@@ -154,8 +154,8 @@ def refuse_submissions(world):
 
 def break_startup(world):
     scheduler = _scheduler(world)
-    scheduler.stillborn = True
-    world.after(_length(world), setattr, scheduler, "stillborn", False)
+    scheduler.without_worker = True
+    world.after(_length(world), setattr, scheduler, "without_worker", False)
 
 
 def edit_site_file(world):

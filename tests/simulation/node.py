@@ -220,7 +220,7 @@ class Agent(Process):
 
     def interrupt(self, why, verdict):
         for job in self.leases.live.values():
-            job.doom = job.doom or verdict
+            job.kill_verdict = job.kill_verdict or verdict
         self.leases.leave(why)
         self._turn(self.clock())
 
@@ -231,7 +231,7 @@ class Agent(Process):
                 if job in running.rest:
                     running.rest.remove(job)
                     self.leases.give_back([job])
-        elif job.doom:
+        elif job.kill_verdict:
             self._stop(attempt)
             self.leases.give_back(attempt.rest)
             attempt.rest = []
@@ -294,7 +294,7 @@ class Agent(Process):
     def _report(self, attempt):
         job, leases = attempt.job, self.leases
         del self.attempts[job.key]
-        verdict = attempt.verdict if attempt.complete else job.doom
+        verdict = attempt.verdict if attempt.complete else job.kill_verdict
         duration = int((attempt.ended - attempt.began) * 1e6)
         result = b"%s %d" % (job.payload, job.key[1])
         leases.slots.observe(job.spec.step, duration)

@@ -33,7 +33,7 @@ class Grant:
         if self.config.allocation.walltime:
             self._expires = world.now + self.config.allocation.walltime
             world.at(self._expires, self._expire)
-        if self.scheduler.stillborn:
+        if self.scheduler.without_worker:
             world.after(0.1, self.end, "failed")
         else:
             self.guards = [
@@ -100,7 +100,7 @@ class Scheduler:
         self.memory = 300.0  # How long it lists an allocation that has ended.
         self.gives_evidence = True
         self.tells_walltime = True
-        self.stillborn = False
+        self.without_worker = False
         self.barren = set()  # Nodes on which starting a worker hangs.
         self.in_flight = 0
 
@@ -112,26 +112,26 @@ class Scheduler:
         names = (name for n in count(1) if (name := f"{self.name}{n}") not in taken)
         return tuple(next(names) for _ in range(wanted))
 
-    def call(self, dispatcher, errand):
-        self.calls.append((self.world.now, errand))
+    def call(self, dispatcher, effect):
+        self.calls.append((self.world.now, effect))
         self.in_flight += 1
         # A frozen dispatcher makes its calls long after it decided on them.
         late = dispatcher.silent_since is not None or dispatcher.core.state.now < dispatcher.clock()
-        self.world.after(self.world.random.uniform(0, 0.1), self._serve, dispatcher, errand, late)
+        self.world.after(self.world.random.uniform(0, 0.1), self._serve, dispatcher, effect, late)
 
-    def _serve(self, dispatcher, errand, late):
+    def _serve(self, dispatcher, effect, late):
         world, core = self.world, dispatcher.core
         self.in_flight -= 1
         down = o.Unknown("the controller is down") if world.now < self.down_until else None
-        if isinstance(errand, Ask):
-            answer = o.Busy(down.said) if down else self._submit(errand, late)
-            reply = core.submitted, errand.name, answer
-        elif isinstance(errand, Poll):
-            answer = down or self._list(errand.prefix)
-            reply = core.polled, errand, answer, {}
+        if isinstance(effect, Ask):
+            answer = o.Busy(down.said) if down else self._submit(effect, late)
+            reply = core.submitted, effect.name, answer
+        elif isinstance(effect, Poll):
+            answer = down or self._list(effect.prefix)
+            reply = core.polled, effect, answer, {}
         else:
-            answer = down or self._cancel(errand.handles)
-            reply = core.given_back, errand, answer
+            answer = down or self._cancel(effect.handles)
+            reply = core.given_back, effect, answer
         world.say("scheduler answers", answer)
         slow = isinstance(answer, o.Unknown) or world.chance(world.slow)
         dispatcher.later(_TIMEOUT if slow else 0.01, dispatcher.tell, *reply)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pilotage.dispatch.core import workers
-from pilotage.dispatch.turn import Desk
+from pilotage.dispatch.turn import TurnRunner
 from tests.simulation import node
 from tests.simulation.__main__ import main
 from tests.simulation.scenario import play, prepare
@@ -93,16 +93,16 @@ def test_without_the_guard_a_hung_worker_runs_a_job_past_its_lease(monkeypatch):
 
 
 def test_without_the_commit_before_sending_a_crash_loses_what_was_acknowledged(monkeypatch):
-    def hasty_turn(desk):
-        instructions = desk.core.settle()
-        ledger = desk._current()
-        for peer, letters in instructions.letters.items():
-            desk._courier.deliver(peer, letters)
-        for errand in instructions.errands:
-            desk._edge.run(errand)
+    def hasty_turn(runner):
+        instructions = runner.core.settle()
+        ledger = runner._current()
+        for peer, outgoing in instructions.outgoing.items():
+            runner._builder.deliver(peer, outgoing)
+        for effect in instructions.effects:
+            runner._edge.run(effect)
         ledger.commit()
 
-    monkeypatch.setattr(Desk, "turn", hasty_turn)
+    monkeypatch.setattr(TurnRunner, "turn", hasty_turn)
 
     _, violation = first_violation()
 

@@ -117,7 +117,7 @@ def test_just_before_the_deadline_running_jobs_are_doomed_and_the_rest_given_bac
     assert worker.leases.disturbed == running
     assert worker.leases.guard_deadline(worker.now) == 100
     for job in running:
-        worker.leases.finish(job, Outcome(job.doom))
+        worker.leases.finish(job, Outcome(job.kill_verdict))
     assert worker.leases.guard_deadline(worker.now) > 100
     worker.connect()
     assert worker.verdicts() == {1: m.INTERRUPTED, 2: m.INTERRUPTED, 3: m.UNSTARTED}

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import pilotage
 from pilotage.rundir.ticket import Ticket
 from pilotage.worker.agent.resources import Cgroup, detect
 from pilotage.worker.job import environment

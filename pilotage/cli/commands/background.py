@@ -10,7 +10,7 @@ from pilotage.base.errors import Tempfail
 from pilotage.cli.commands.run.follow import Work, check_owner
 from pilotage.cli.display.terminal import command, tell
 from pilotage.connection.session import Session, error_for
-from pilotage.connection.starter import Contender, log_tail
+from pilotage.connection.starter import DispatcherProcess, log_tail
 from pilotage.ledger.directory import Run
 from pilotage.ledger.errors import storage_error
 from pilotage.pipeline import source
@@ -20,7 +20,7 @@ from pilotage.wire.messages import Halt
 def start_dispatcher(run: Run, sites: list[str], *, stay: bool) -> bool:
     """Whether a new one holds the run. If not, another is alive."""
     try:
-        contender = Contender(run.layout, sites, stay=stay)
+        contender = DispatcherProcess(run.layout, sites, stay=stay)
     except OSError as error:
         raise storage_error("start a dispatcher for", run.layout.root, error) from error
     contender.answered.wait()

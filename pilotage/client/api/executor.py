@@ -81,7 +81,7 @@ class Submitter(concurrent.futures.Executor):
             chunks = iter(lambda: list(itertools.islice(calls, size)), [])
             jobs = (intake.call(settings, values.call_each, (fn, c), {}, step) for c in chunks)
         futures = deque(itertools.islice(jobs, ahead))
-        results = mapping.in_order(intake.steward.tracker, futures, jobs, deadline)
+        results = mapping.in_order(intake.monitor.tracker, futures, jobs, deadline)
         return results if size == 1 else (result for chunk in results for result in chunk)  # type: ignore[attr-defined]
 
     def imap(
@@ -101,7 +101,7 @@ class Submitter(concurrent.futures.Executor):
         window = checked("buffersize", window, whole(1))
         stream = self._intake.stream(fn, _STREAM_KEYS)
         jobs = (self._intake.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
-        return mapping.streamed(self._intake.steward.tracker, jobs, window, ordered)
+        return mapping.streamed(self._intake.monitor.tracker, jobs, window, ordered)
 
     def share(self, value: T) -> T:
         """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
@@ -109,16 +109,16 @@ class Submitter(concurrent.futures.Executor):
         from pilotage.inspection import failures
 
         self._intake.check_open()
-        steward = self._intake.steward
+        monitor = self._intake.monitor
         try:
-            return Shared(value, steward.tracker.store, not steward.run.temporary)  # type: ignore[return-value]
+            return Shared(value, monitor.tracker.store, not monitor.run.temporary)  # type: ignore[return-value]
         except OSError as error:
-            failures.check_room(error, steward.run.layout.root)
+            failures.check_room(error, monitor.run.layout.root)
             raise
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more jobs, and give the allocations back once the submitted ones have ended."""
-        self._intake.steward.shutdown(wait, cancel_futures)
+        self._intake.monitor.shutdown(wait, cancel_futures)
 
     def __exit__(
         self,
@@ -127,7 +127,7 @@ class Submitter(concurrent.futures.Executor):
         traceback: TracebackType | None,
     ) -> None:
         if isinstance(error, KeyboardInterrupt | endings.Terminated):
-            self._intake.steward.stop()
+            self._intake.monitor.stop()
         else:
             self.shutdown()
 
@@ -166,7 +166,7 @@ class Executor(Submitter):
         layout = folders.place(run)
         with folders.on_trial(layout, run is None), starter.head_start(layout) as contender:
             from pilotage.client.api import sites
-            from pilotage.client.futures.monitor import Steward
+            from pilotage.client.futures.monitor import ExecutorMonitor
             from pilotage.client.submit.options import Settings, checked, whole
             from pilotage.client.submit.packing import Intake, context_for
             from pilotage.ledger import directory
@@ -176,18 +176,18 @@ class Executor(Submitter):
             self._sites = sites.choose(site, run, cap)
             opened = directory.create(layout.root, temporary=run is None)
             context = context_for(opened, setup)
-        steward = Steward(opened, list(map(encode, self._sites)), cap)
+        monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap)
         self._owner = None
-        self._intake = Intake(steward, context, setup)
+        self._intake = Intake(monitor, context, setup)
         self._settings = Settings({})
         self._max_workers = cap or sites.capacity(self._sites)
-        weakref.finalize(self, steward.release).atexit = False
-        steward.start(contender)
+        weakref.finalize(self, monitor.release).atexit = False
+        monitor.start(contender)
 
     @property
     def run(self) -> str:
         """The run's directory, for `pilotage.open` and the command line."""
-        return self._intake.steward.run.layout.root
+        return self._intake.monitor.run.layout.root
 
     def status(self) -> dict[str, Any]:
         """The whole run's `jobs` by state, its live `allocations`, and its `workers`."""
@@ -203,14 +203,14 @@ class Executor(Submitter):
         return notebook.table("executor", self._summary())
 
     def _summary(self) -> list[tuple[str, object]]:
-        steward = self._intake.steward
-        unfinished, ended = steward.tracker.unfinished(), steward.tracker.ended
+        monitor = self._intake.monitor
+        unfinished, ended = monitor.tracker.unfinished(), monitor.tracker.ended
         running = sum(future.running() for future in unfinished)
-        state = "shut down" if steward.closing else "open"
+        state = "shut down" if monitor.closing else "open"
         return [
             ("run", self.run),
             ("sites", " ".join(config.name for config in self._sites) or "the run's own"),
-            ("state", "halted" if steward.tracker.session.halt else state),
+            ("state", "halted" if monitor.tracker.session.halt else state),
             ("waiting", len(unfinished) - running),
             ("running", running),
             *((name, ended[name]) for name in ("done", "failed", "cancelled")),

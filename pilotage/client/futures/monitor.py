@@ -10,7 +10,7 @@ from pilotage.base.errors import PilotageError, Tempfail
 from pilotage.client.futures import endings, folders
 from pilotage.client.futures.tracker import Tracker, say
 from pilotage.connection.session import resubmit_command
-from pilotage.connection.starter import Contender
+from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
 
 STALL = 30.0
@@ -20,7 +20,7 @@ _TICK = 1.0
 _GOODBYE = 60.0
 
 
-class Steward:
+class ExecutorMonitor:
     def __init__(self, run: Run, sites: Sequence[str], max_workers: int) -> None:
         self.run = run
         self.closing = False
@@ -33,10 +33,10 @@ class Steward:
         self._explained_at = 0.0
         self.tracker = Tracker(run, sites, max_workers, self._on_idle)
 
-    def start(self, contender: Contender | None) -> None:
+    def start(self, contender: DispatcherProcess | None) -> None:
         endings.opened(self)
         self.tracker.session.start(contender)
-        threading.Thread(target=self._main, name="pilotage-steward", daemon=True).start()
+        threading.Thread(target=self._main, name="pilotage-monitor", daemon=True).start()
 
     def release(self) -> None:
         """Close once the jobs have ended. Takes no lock, so a finalizer may call it."""

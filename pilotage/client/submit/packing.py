@@ -10,7 +10,7 @@ from typing import Any
 
 from pilotage.base.errors import DependencyError
 from pilotage.client.futures.future import Future
-from pilotage.client.futures.monitor import Steward
+from pilotage.client.futures.monitor import ExecutorMonitor
 from pilotage.client.identity import keys
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.client.identity.reloads import reloads
@@ -44,14 +44,14 @@ def context_for(opened: Run, setup: Callable[[], object] | None) -> Context:
 
 
 class Intake:
-    def __init__(self, steward: Steward, context: Context, setup: object) -> None:
-        self.steward = steward
-        self._tracker = steward.tracker
-        self._session = steward.tracker.session
+    def __init__(self, monitor: ExecutorMonitor, context: Context, setup: object) -> None:
+        self.monitor = monitor
+        self._tracker = monitor.tracker
+        self._session = monitor.tracker.session
         self._context = context
         self._setup = setup
         # Nothing is ever reused from a temporary run, so its keys need only differ.
-        self._lasting = not steward.run.temporary
+        self._lasting = not monitor.run.temporary
         self._serial = itertools.count(int.from_bytes(os.urandom(15)))
         self._occurrences = keys.Occurrences()
         self._files = keys.Files(context.directory)
@@ -72,7 +72,7 @@ class Intake:
     def check_open(self) -> None:
         if self._session.forked or self._session.halt:
             raise self._session.why_over()
-        if self.steward.closing:
+        if self.monitor.closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if self._reloads != reloads.count:
             self._start_afresh()
@@ -80,7 +80,7 @@ class Intake:
     def stream(self, function: Callable[..., Any], limit: int) -> keys.Occurrences:
         """Keys for a series of calls that may never end."""
         self.check_open()
-        with self.steward.intake:
+        with self.monitor.intake:
             return keys.Occurrences(self._occurrences.key(self._functions.mark(function)), limit)
 
     def call(
@@ -109,9 +109,9 @@ class Intake:
             else:
                 mark = function.mark + marshal.dumps(call, 2) if self._lasting else b""
         except Exception as error:
-            failures.check_room(error, self.steward.run.layout.root)
+            failures.check_room(error, self.monitor.run.layout.root)
             step = step or step_name(fn)
-            return self._stillborn(step, failures.unpicklable(step, error))
+            return self._failed_future(step, failures.unpicklable(step, error))
         return self._hand_over(settings, function, mark, payload, extra, needs, occurrences)
 
     def _mark(
@@ -153,8 +153,8 @@ class Intake:
                 after = sorted(earlier._key for earlier in settings.after)
                 mark += marshal.dumps((after, self._files.state(settings.inputs)), 2)
         spec = self._specs.get((function, settings.for_spec)) or self._define(function, settings)
-        with self.steward.intake:
-            if self.steward.closing:
+        with self.monitor.intake:
+            if self.monitor.closing:
                 self.check_open()
             if settings.key:
                 key = keys.named(settings.key)
@@ -207,7 +207,7 @@ class Intake:
         for earlier in future._after:
             other = earlier._tracker
             if other is not self._tracker:
-                if other.session.run.id != self.steward.run.id:
+                if other.session.run.id != self.monitor.run.id:
                     raise ValueError(
                         f"{earlier!r} belongs to another run. Pass its `result()` instead."
                     )
@@ -218,7 +218,7 @@ class Intake:
                 return error
         return None
 
-    def _stillborn(self, step: str, error: BaseException) -> Future[Any]:
+    def _failed_future(self, step: str, error: BaseException) -> Future[Any]:
         future: Future[Any] = Future(self._tracker, step)
         future._fail(error)
         return future

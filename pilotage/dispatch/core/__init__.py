@@ -103,7 +103,7 @@ class Core:
 
     def disconnected(self, peer: str, why: str) -> None:
         state = self.state
-        state.out.letters.pop(peer, None)
+        state.out.outgoing.pop(peer, None)
         if client := state.clients.get(peer):
             clients.on_disconnect(state, client)
         elif (worker := state.workers.get(peer)) and worker.connected:
@@ -113,16 +113,16 @@ class Core:
         allocations.on_submitted(self.state, name, outcome)
 
     def polled(
-        self, errand: Poll, listing: Mapping[Handle, Status] | Unknown, logs: Mapping[int, str]
+        self, effect: Poll, listing: Mapping[Handle, Status] | Unknown, logs: Mapping[int, str]
     ) -> None:
-        site = self.state.sites[errand.site]
+        site = self.state.sites[effect.site]
         for number in logs.keys() & site.allocations.keys():
             site.allocations[number].log = logs[number]
         allocations.on_polled(self.state, site, listing)
 
-    def given_back(self, errand: GiveBack, outcome: Unknown | None) -> None:
-        site = self.state.sites[errand.site]
-        allocations.on_given_back(self.state, site, errand.handles, outcome is not None)
+    def given_back(self, effect: GiveBack, outcome: Unknown | None) -> None:
+        site = self.state.sites[effect.site]
+        allocations.on_given_back(self.state, site, effect.handles, outcome is not None)
 
     def next_wake(self) -> float:
         """When `settle` next has something to do, if no event comes first."""

@@ -22,7 +22,7 @@ def on_hello(state: State, hello: ClientHello, configs: list[Site]) -> bool:
             sites.configure(state, configs)
     client.connected, client.observer = True, hello.observer
     client.values, client.max_workers = hello.values, hello.max_workers
-    state.out.letters[client.id] = [Welcome(state.epoch)]
+    state.out.outgoing[client.id] = [Welcome(state.epoch)]
     if hello.observer:
         state.observed = True
     else:

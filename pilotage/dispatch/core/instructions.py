@@ -66,24 +66,24 @@ class MoveAside(NamedTuple):
     declared: list[str]
 
 
-Letter = Message | Grant | Replay
-Errand = Ask | Poll | GiveBack | ReadSpool | HangUp
-_Batch = TypeVar("_Batch", bound=Letter)
+Outgoing = Message | Grant | Replay
+Effect = Ask | Poll | GiveBack | ReadSpool | HangUp
+_Batch = TypeVar("_Batch", bound=Outgoing)
 
 
 @dataclass
 class Instructions:
-    letters: dict[str, list[Letter]] = field(default_factory=dict)
-    errands: list[Errand] = field(default_factory=list)
+    outgoing: dict[str, list[Outgoing]] = field(default_factory=dict)
+    effects: list[Effect] = field(default_factory=list)
     asides: list[MoveAside] = field(default_factory=list)
 
-    def send(self, peer: str, letter: Letter) -> None:
-        self.letters.setdefault(peer, []).append(letter)
+    def send(self, peer: str, letter: Outgoing) -> None:
+        self.outgoing.setdefault(peer, []).append(letter)
 
     def batch(self, peer: str, kind: type[_Batch], empty: Callable[[], _Batch]) -> _Batch:
         """The peer's last letter if it is of this kind, else a new one: add to its columns."""
-        letters: list[Any] = self.letters.setdefault(peer, [])
-        if not letters or type(letters[-1]) is not kind:
-            letters.append(empty())
-        letter: _Batch = letters[-1]
+        outgoing: list[Any] = self.outgoing.setdefault(peer, [])
+        if not outgoing or type(outgoing[-1]) is not kind:
+            outgoing.append(empty())
+        letter: _Batch = outgoing[-1]
         return letter

@@ -33,7 +33,7 @@ class Job:
     watchers: tuple[Client, ...] = ()
     blockers: set[int] | None = None  # Unfinished dependencies. None if it never had any.
     dependants: list[Job] | None = None
-    lane: Lane | None = None  # Where it is queued, or was when it was leased.
+    lane: ReadyQueue | None = None  # Where it is queued, or was when it was leased.
     order: int | None = None  # Its place in the lane, while it is queued.
 
 
@@ -54,7 +54,7 @@ class Shape(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class ReadyQueue:
     """One client's runnable jobs of one shape: a heap of orders, some of them stale."""
 
     owner: Client
@@ -115,7 +115,7 @@ class Worker:
 class Allocation:
     number: int
     name: str
-    site: Supplier
+    site: AllocationPool
     config: Site  # As it was when this was asked for.
     state: str = "asked"
     handle: Handle | None = None
@@ -156,7 +156,7 @@ class Capacity(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Supplier:
+class AllocationPool:
     """A site, and how asking it has gone."""
 
     name: str
@@ -172,7 +172,7 @@ class Supplier:
     refused_since: float = NEVER
     refusals: int = 0
     ambiguous: int = 0
-    stillborn: int = 0  # Allocations in a row that brought no worker.
+    without_worker: int = 0  # Allocations in a row that brought no worker.
     unfit: int = 0  # Allocations, each asked for after the last, whose nodes suited no waiting job.
     unfit_at: float = -NEVER
     limit: int | None = None  # The scheduler's own limit on allocations, once it has said so.
@@ -230,7 +230,7 @@ class State:
 
     next_job: int = 1
     jobs: dict[int, Job] = field(default_factory=dict)
-    lanes: dict[tuple[Any, ...], Lane] = field(default_factory=dict)
+    lanes: dict[tuple[Any, ...], ReadyQueue] = field(default_factory=dict)
     delayed: dict[int, float] = field(default_factory=dict)
     faults: dict[int, Fault] = field(default_factory=dict)
     stranded: dict[int, str] = field(default_factory=dict)
@@ -257,7 +257,7 @@ class State:
     incompatible: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
     next_allocation: int = 1
-    sites: dict[str, Supplier] = field(default_factory=dict)
+    sites: dict[str, AllocationPool] = field(default_factory=dict)
     allocations: dict[str, Allocation] = field(default_factory=dict)
     review: bool = True  # Look at the allocations in this turn, without waiting for a tick.
 

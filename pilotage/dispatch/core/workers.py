@@ -54,7 +54,7 @@ def on_hello(state: State, hello: m.WorkerHello) -> bool:
         worker.ends = state.now + hello.time_left
     renew(state, worker)
     record(state, worker, "connected")
-    state.out.letters[worker.id] = [m.Welcome(state.epoch)]
+    state.out.outgoing[worker.id] = [m.Welcome(state.epoch)]
     _reconcile(state, worker, set(zip(hello.jobs, hello.fences, strict=True)))
     if worker.stopping or state.closing is not None:
         allocations.stop(state, worker, "its allocation is no longer wanted")
@@ -151,7 +151,7 @@ def on_obituary(state: State, obituary: m.Obituary) -> None:
     worker.suspects = frozenset(worker.leases if obituary.suspects is None else obituary.suspects)
     worker.dead = "its worker died" if worker.suspects else "its worker was stopped"
     if worker.connected:
-        state.out.errands.append(HangUp(worker.id))
+        state.out.effects.append(HangUp(worker.id))
         worker.connected = False
         fit.refile(state, worker)
     # It may have finished jobs while it had no dispatcher, so its spool comes before its burial.
@@ -169,7 +169,7 @@ def on_goodbye(state: State, worker: Worker, goodbye: m.Goodbye) -> None:
 def bury(state: State, worker: Worker, why: str) -> None:
     """Forget a worker whose attempts are all dead."""
     if worker.connected:
-        state.out.errands.append(HangUp(worker.id))
+        state.out.effects.append(HangUp(worker.id))
     worker.connected = False
     for job in list(worker.leases.values()):
         _lose(state, job, worker, m.SUSPECT if job.id in worker.suspects else m.INTERRUPTED, why)
@@ -228,7 +228,7 @@ def on_tick(state: State) -> None:
         if _is_suspended(worker):
             renew(state, worker)
         elif worker.connected and silent:
-            state.out.errands.append(HangUp(worker.id))
+            state.out.effects.append(HangUp(worker.id))
             on_disconnect(state, worker, "it missed its heartbeats")
         elif not worker.connected:
             _look_after(state, worker, silent)
@@ -249,4 +249,4 @@ def _look_after(state: State, worker: Worker, silent: bool) -> None:
 def _read_spool(state: State, worker: Worker) -> None:
     worker.spool_due, worker.spool_asked = NEVER, state.now
     allocation = worker.allocation
-    state.out.errands.append(ReadSpool(worker.id, allocation.number if allocation else None))
+    state.out.effects.append(ReadSpool(worker.id, allocation.number if allocation else None))

@@ -37,15 +37,15 @@ class Schedulers:
         self._bundle: Path | None = None
         self._lock = threading.Lock()
 
-    def start(self, errand: Ask | Poll | GiveBack) -> None:
+    def start(self, effect: Ask | Poll | GiveBack) -> None:
         core, in_thread = self._core, self._loop.in_thread
-        if isinstance(errand, Ask):
-            in_thread(partial(self._ask, errand), partial(core.submitted, errand.name))
-        elif isinstance(errand, Poll):
-            in_thread(partial(self._poll, errand), lambda answer: core.polled(errand, *answer))
+        if isinstance(effect, Ask):
+            in_thread(partial(self._ask, effect), partial(core.submitted, effect.name))
+        elif isinstance(effect, Poll):
+            in_thread(partial(self._poll, effect), lambda answer: core.polled(effect, *answer))
         else:
-            cancel = partial(self._call, errand, lambda provider: provider.cancel(errand.handles))
-            in_thread(cancel, partial(core.given_back, errand))
+            cancel = partial(self._call, effect, lambda provider: provider.cancel(effect.handles))
+            in_thread(cancel, partial(core.given_back, effect))
 
     def close(self) -> None:
         for provider in list(self._providers.values()):
@@ -58,23 +58,23 @@ class Schedulers:
                 provider = self._providers[name] = providers.load(config, self._folders)
             return provider
 
-    def _call(self, errand: Ask | Poll | GiveBack, call: Callable[[Provider], _T]) -> _T | Unknown:
+    def _call(self, effect: Ask | Poll | GiveBack, call: Callable[[Provider], _T]) -> _T | Unknown:
         try:
-            return call(self._provider(errand.site, errand.config))
+            return call(self._provider(effect.site, effect.config))
         except Exception as error:  # A provider's bug says nothing about the allocations.
             traceback.print_exc()
-            return Unknown(f"the {errand.config.provider} provider raised {error!r}")
+            return Unknown(f"the {effect.config.provider} provider raised {error!r}")
 
-    def _ask(self, errand: Ask) -> Submitted:
-        request = Request(errand.name, self._folders / str(errand.number), errand.exclude)
+    def _ask(self, effect: Ask) -> Submitted:
+        request = Request(effect.name, self._folders / str(effect.number), effect.exclude)
         try:
-            self._provider(errand.site, errand.config)
-            self._furnish(request, errand.config)
+            self._provider(effect.site, effect.config)
+            self._furnish(request, effect.config)
         except SiteError as error:
             return Rejected(str(error))
         except OSError as error:
             return Busy(f"cannot write {request.folder}: {error.strerror}")
-        return self._call(errand, lambda provider: provider.submit(request))
+        return self._call(effect, lambda provider: provider.submit(request))
 
     def _furnish(self, request: Request, config: Site) -> None:
         """Put the worker, its key and its ticket in the allocation's folder."""
@@ -110,9 +110,9 @@ class Schedulers:
             transport=config.network.transport,
         )
 
-    def _poll(self, errand: Poll) -> tuple[Mapping[Handle, Status] | Unknown, dict[int, str]]:
-        listing = self._call(errand, lambda provider: provider.poll(errand.prefix, errand.known))
-        return listing, {number: _tail(self._folders / str(number)) for number in errand.unheard}
+    def _poll(self, effect: Poll) -> tuple[Mapping[Handle, Status] | Unknown, dict[int, str]]:
+        listing = self._call(effect, lambda provider: provider.poll(effect.prefix, effect.known))
+        return listing, {number: _tail(self._folders / str(number)) for number in effect.unheard}
 
 
 def _link(source: Path, target: Path) -> None:

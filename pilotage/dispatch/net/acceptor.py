@@ -14,7 +14,7 @@ _MAX_WAITING = 2048  # Beyond this, the one that has waited longest makes room.
 _PER_TURN = 64
 
 
-class Door:
+class Acceptor:
     def __init__(
         self, loop: Loop, context: ssl.SSLContext, admit: Callable[[Channel], None]
     ) -> None:

@@ -1,9 +1,9 @@
-"""Turns the core's letters into messages: adds what the ledger holds, and keeps frames small."""
+"""Turns the core's outgoing into messages: adds what the ledger holds, and keeps frames small."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pilotage.dispatch.core.instructions import Grant, Letter, Replay
+from pilotage.dispatch.core.instructions import Grant, Outgoing, Replay
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.store import Ledger
 from pilotage.wire import messages as m
@@ -36,7 +36,7 @@ def _weights(contents: Sequence[bytes], notes: Sequence[Any]) -> list[int]:
     return [len(content) + len(str(note)) for content, note in zip(contents, notes, strict=True)]
 
 
-class Courier:
+class MessageBuilder:
     def __init__(
         self, ledger: Ledger, definitions: Definitions, send: Callable[[str, m.Message], None]
     ) -> None:
@@ -47,8 +47,8 @@ class Courier:
         """Definitions are sent anew on every connection."""
         self._told.pop(worker, None)
 
-    def deliver(self, peer: str, letters: list[Letter]) -> None:
-        for letter in letters:
+    def deliver(self, peer: str, outgoing: list[Outgoing]) -> None:
+        for letter in outgoing:
             if isinstance(letter, Grant):
                 self._grant(peer, letter)
             elif isinstance(letter, Replay):

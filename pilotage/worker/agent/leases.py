@@ -130,8 +130,8 @@ class Leases:
             needs.results.extend(message.results)
             needs.blobs.extend(message.blobs)
         elif isinstance(message, (m.Recall, m.Kill)):
-            doom = m.INTERRUPTED if isinstance(message, m.Kill) else ""
-            self._withdraw(list(zip(message.jobs, message.fences)), doom)
+            kill_verdict = m.INTERRUPTED if isinstance(message, m.Kill) else ""
+            self._withdraw(list(zip(message.jobs, message.fences)), kill_verdict)
 
     def _welcome(self, epoch: int, now: float) -> None:
         if epoch < self.epoch:
@@ -270,15 +270,15 @@ class Leases:
             self._settled_before, self._settled = self._settled, set()
         self._settled.update(keys)
 
-    def _withdraw(self, keys: list[Key], doom: str) -> None:
-        """With a `doom`, those that have started are killed, and get it as their verdict."""
+    def _withdraw(self, keys: list[Key], kill_verdict: str) -> None:
+        """Those that have started are killed if `kill_verdict` is given, and end with it."""
         for key in keys:
             if key in self._settled or key in self._settled_before:
                 continue
             job = self.held.setdefault(key, Job(key, 0, _NO_SPEC, _NO_CONTEXT, b"", None))
             if key in self.live:
                 job.recalled = True
-                job.doom = job.doom or doom
+                job.kill_verdict = job.kill_verdict or kill_verdict
                 self.disturbed.append(job)
             elif job.outcome is None:
                 self.finish(job, _UNSTARTED)
@@ -293,7 +293,7 @@ class Leases:
     def leave(self, reason: str) -> None:
         """Start nothing more, and give back what has not started."""
         self.leaving = self.leaving or reason
-        self._withdraw([key for key, job in self.held.items() if not job.outcome], doom="")
+        self._withdraw([key for key, job in self.held.items() if not job.outcome], kill_verdict="")
 
     def goodbye(self) -> Optional[m.Goodbye]:
         return m.Goodbye(self.leaving) if self.leaving and not self.live else None

@@ -17,7 +17,7 @@ from pilotage.worker.agent.delivery import Delivery
 from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.link import Link, sees_run
-from pilotage.worker.agent.process_config import Recipes
+from pilotage.worker.agent.process_config import ProcessConfigBuilder
 from pilotage.worker.agent.processes import Pool
 from pilotage.worker.guard import supervisor
 
@@ -28,7 +28,7 @@ _PARTING = 1.0  # For the dispatcher to acknowledge the last results,
 _PARTING_UPLOADS = 10.0  # or those whose files are still on their way.
 
 
-def run(post: supervisor.Post) -> int:
+def run(post: supervisor.GuardLink) -> int:
     """Serve until there is no reason to, and return the exit code."""
     try:
         agent = _Agent(post)
@@ -39,7 +39,7 @@ def run(post: supervisor.Post) -> int:
 
 
 class _Agent:
-    def __init__(self, post: supervisor.Post) -> None:
+    def __init__(self, post: supervisor.GuardLink) -> None:
         self._post = post
         self._signals = system.signal_pipe((*supervisor.ENDINGS, signal.SIGCHLD, signal.SIGCONT))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, supervisor.ENDINGS)
@@ -68,7 +68,9 @@ class _Agent:
         self._delivery = Delivery(
             leases, events, layout.spool if shared else own_spool, self._files
         )
-        recipes = Recipes(post, grant, shared, self._files.blobs if self._files else layout.blobs)
+        recipes = ProcessConfigBuilder(
+            post, grant, shared, self._files.blobs if self._files else layout.blobs
+        )
         finish = leases.finish if shared else self._delivery.finish
         self._pool = Pool(leases, recipes, events, cgroup, finish)
         self._told = self._drained = 0.0

@@ -23,7 +23,7 @@ _CLAIMS_AT_ONCE = select.PIPE_BUF // pipes.NUMBER.size
 
 
 class Process:
-    def __init__(self, kind: tuple[Any, ...], brief: child.Brief) -> None:
+    def __init__(self, kind: tuple[Any, ...], brief: child.ProcessConfig) -> None:
         """Raises OSError if the node has no room for another process."""
         self.kind = kind
         self.brief = brief
@@ -33,7 +33,7 @@ class Process:
         self.preparing = bool(brief.context.setup) and not brief.shell
         self.peak = 0  # Of the first job, as are the next two.
         self.traps = False
-        self.doom: Optional[tuple[str, Optional[Detail]]] = None
+        self.kill_verdict: Optional[tuple[str, Optional[Detail]]] = None
         self.kill_at = float("inf")
         self.killed = False
         self.retired = False

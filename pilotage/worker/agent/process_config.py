@@ -6,13 +6,13 @@ from typing import Any, Optional
 
 from pilotage.worker.agent.resources import Resources
 from pilotage.worker.agent.slots import Job, Slot
-from pilotage.worker.guard.supervisor import Post
+from pilotage.worker.guard.supervisor import GuardLink
 from pilotage.worker.job import environment
-from pilotage.worker.job.main import Brief
+from pilotage.worker.job.main import ProcessConfig
 
 
-class Recipes:
-    def __init__(self, post: Post, grant: Resources, shared: bool, blobs: str) -> None:
+class ProcessConfigBuilder:
+    def __init__(self, post: GuardLink, grant: Resources, shared: bool, blobs: str) -> None:
         self._post = post
         self._grant = grant
         self._shared = shared
@@ -31,13 +31,13 @@ class Recipes:
         """
         return slot.gpus, job.context.id, job.spec.shell, len(slot.cores), job.memory
 
-    def brief(self, job: Job, slot: Slot, cell: int) -> Brief:
+    def brief(self, job: Job, slot: Slot, cell: int) -> ProcessConfig:
         post, grant, cores = self._post, self._grant, len(slot.cores)
         variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
         gpus = [grant.gpus[index] for index in slot.gpus]
         variables.update(environment.for_slot(cores, gpus, bool(grant.gpus)))
         variables.update(self._nodes([grant.node], cores, ",".join(gpus) if grant.gpus else None))
-        return Brief(
+        return ProcessConfig(
             context=job.context,
             shell=job.spec.shell,
             shared=self._shared,

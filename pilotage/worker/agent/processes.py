@@ -13,7 +13,7 @@ from pilotage.worker.agent import endings
 from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.process import Process
-from pilotage.worker.agent.process_config import Recipes
+from pilotage.worker.agent.process_config import ProcessConfigBuilder
 from pilotage.worker.agent.resources import Cgroup
 from pilotage.worker.agent.slots import Job, Outcome, Slot
 from pilotage.worker.guard.supervisor import CELLS
@@ -31,7 +31,7 @@ class Pool:
     def __init__(
         self,
         leases: Leases,
-        recipes: Recipes,
+        recipes: ProcessConfigBuilder,
         events: Events,
         cgroup: Cgroup,
         finish: Callable[[Job, Outcome], None],
@@ -177,14 +177,16 @@ class Pool:
             self._leases.output(job, output)
         if process.peak > outcome.peak:
             outcome = outcome._replace(peak=process.peak)
-        doom = (self._ending, None) if self._ending else process.doom
-        if not doom and 0 < job.memory < outcome.peak:
-            doom = endings.over_memory(job.memory)
+        kill_verdict = (self._ending, None) if self._ending else process.kill_verdict
+        if not kill_verdict and 0 < job.memory < outcome.peak:
+            kill_verdict = endings.over_memory(job.memory)
         wait = 0.0
         if outcome.verdict == m.UNSTARTED:
             pass
-        elif doom:
-            outcome = endings.with_peak(Outcome(doom[0], *outcome[1:4], b"", doom[1]))
+        elif kill_verdict:
+            outcome = endings.with_peak(
+                Outcome(kill_verdict[0], *outcome[1:4], b"", kill_verdict[1])
+            )
         else:
             traps = process.traps or (job.spec.shell and b"trap " in job.payload)
             wait = endings.wait_for_signal(outcome, traps, crashed)
@@ -192,7 +194,7 @@ class Pool:
                 summary = "the node killed it for lack of memory: give the job a `memory`"
                 detail = m.Detail(cause="memory", summary=summary)
                 outcome, wait = Outcome(m.SUSPECT, *outcome[1:4], b"", detail), 0.0
-        process.peak, process.traps, process.doom = 0, False, None
+        process.peak, process.traps, process.kill_verdict = 0, False, None
         if wait:
             self._waiting[job] = now + wait, outcome
             self.due = min(self.due, now + wait)
@@ -268,7 +270,7 @@ class Pool:
         job = process.jobs[0]
         self._take_back(process)
         if process.jobs and process.jobs[0] is job:
-            process.doom = process.doom or (verdict, detail)
+            process.kill_verdict = process.kill_verdict or (verdict, detail)
             process.kill()
 
     def obey(self) -> None:
@@ -278,18 +280,18 @@ class Pool:
             if jobs.isdisjoint(process.jobs):
                 continue
             self._take_back(process)
-            if process.jobs and process.jobs[0].doom:
-                self._doom(process, process.jobs[0].doom, None)
+            if process.jobs and process.jobs[0].kill_verdict:
+                self._doom(process, process.jobs[0].kill_verdict, None)
             elif process.jobs:
                 self._leases.announce(process.jobs[0])
         for job in jobs.intersection(self._waiting):
             outcome = self._waiting[job][1]
-            if not job.doom:
+            if not job.kill_verdict:
                 self._leases.announce(job)
                 continue
             del self._waiting[job]
             if outcome.verdict != m.DONE:
-                outcome = Outcome(job.doom, *outcome[1:4])
+                outcome = Outcome(job.kill_verdict, *outcome[1:4])
             self._finish(job, outcome)
 
     def terminate(self, verdict: str, grace: float, now: float, signalled: bool) -> None:

@@ -31,7 +31,7 @@ class Job:
     place: Any = None  # Where it runs on a node that shares no files.
     announced = False
     recalled = False
-    doom = ""  # The verdict that it gets when it has been killed.
+    kill_verdict = ""  # The verdict that it gets when it has been killed.
     withheld = False  # It is over, but its result waits for its uploads.
     spooled = False
     outcome: Optional[Outcome] = None

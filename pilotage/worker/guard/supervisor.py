@@ -28,7 +28,7 @@ _RESTARTS = 10  # Within `_RESTART_WINDOW` seconds.
 _RESTART_WINDOW = 60.0
 
 
-class Post(NamedTuple):
+class GuardLink(NamedTuple):
     """What an agent gets from its guard."""
 
     ticket: Ticket
@@ -60,7 +60,9 @@ def main(ticket_path: str) -> int:
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
         jobs, groups = (memoryview(mmap.mmap(-1, 8 * CELLS)).cast("q") for _ in range(2))
-        post = Post(ticket, folder, os.urandom(8).hex(), born, writer, jobs, groups, dead, last)
+        post = GuardLink(
+            ticket, folder, os.urandom(8).hex(), born, writer, jobs, groups, dead, last
+        )
         sys.stdout.flush()
         # Until the agent has its own handlers, a signal meant for it would be lost.
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
@@ -88,7 +90,7 @@ def main(ticket_path: str) -> int:
         last = signalled or len(deaths) > _RESTARTS
 
 
-def _be_agent(post: Post) -> NoReturn:
+def _be_agent(post: GuardLink) -> NoReturn:
     code = _CRASHED
     try:
         from pilotage.worker.agent import main as agent
@@ -102,7 +104,7 @@ def _be_agent(post: Post) -> NoReturn:
         os._exit(code)
 
 
-def _watch(agent: int, renewals: int, signals: int, post: Post) -> tuple[Optional[int], bool]:
+def _watch(agent: int, renewals: int, signals: int, post: GuardLink) -> tuple[Optional[int], bool]:
     """The agent's exit code, or None at its deadline, and whether we were told to end."""
     now = system.clock()
     deadline = Deadline(now + max(_STARTUP, post.ticket.lease), now)

@@ -27,7 +27,7 @@ _LASTING = 500_000  # From here on, a job's processor time is reported.
 _LARGEST_REPORT = 2**24
 
 
-class Brief(NamedTuple):
+class ProcessConfig(NamedTuple):
     """What stays the same for all of a process's jobs."""
 
     context: m.Context
@@ -45,7 +45,7 @@ class Brief(NamedTuple):
     cell: int
 
 
-def live(brief: Brief, ends: Ends, stdout: int, stderr: int) -> NoReturn:
+def live(brief: ProcessConfig, ends: Ends, stdout: int, stderr: int) -> NoReturn:
     """Call this right after the fork, with `SIGNALS` blocked."""
     code = 70
     try:
@@ -80,7 +80,7 @@ def _detach(ends: Ends, stdout: int, stderr: int) -> None:
     open_streams()
 
 
-def _adopt(brief: Brief) -> None:
+def _adopt(brief: ProcessConfig) -> None:
     os.environ.clear()
     for name, value in brief.variables.items():
         with contextlib.suppress(ValueError, OSError):  # Not a name that a variable can have.
@@ -95,7 +95,7 @@ def _adopt(brief: Brief) -> None:
 
 
 class _Child:
-    def __init__(self, brief: Brief, ends: Ends) -> None:
+    def __init__(self, brief: ProcessConfig, ends: Ends) -> None:
         self._brief = brief
         self._lifeline = ends.lifeline
         self._line = Line(ends)

@@ -74,7 +74,7 @@ def test_a_site_error_exits_78_at_once_and_names_the_key():
 
 def test_workers_that_never_start_are_a_site_error_after_three_allocations():
     story = Story()
-    story.scheduler.stillborn = True
+    story.scheduler.without_worker = True
 
     story.finish(job("work"))
 
@@ -276,10 +276,10 @@ def test_a_site_that_seemed_to_start_no_workers_is_asked_again_once_one_comes():
     story.scheduler.queue_wait = 60
     story.submit(*tasks)
     story.wait_for(story.grants)
-    story.scheduler.queue_wait, story.scheduler.stillborn = 0.1, True
+    story.scheduler.queue_wait, story.scheduler.without_worker = 0.1, True
     story.wait_for(lambda: story.holder.core.state.sites["cpu"].broken)
 
-    story.scheduler.stillborn = False
+    story.scheduler.without_worker = False
     story.finish()
 
     assert story.states(tasks) == {m.DONE}

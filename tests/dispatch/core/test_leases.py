@@ -137,7 +137,7 @@ def test_a_worker_s_death_loses_no_result_that_it_had_spooled():
     story.run(3)
 
     guard.end("loses power", quietly=True)
-    story.holder.tell(story.holder.desk.from_worker, "heir", m.Obituary(guard.agent.name, []))
+    story.holder.tell(story.holder.runner.from_worker, "heir", m.Obituary(guard.agent.name, []))
     story.finish()
 
     assert (story.state(task), len(story.attempts(task))) == (m.DONE, 1)

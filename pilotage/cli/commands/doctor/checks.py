@@ -158,7 +158,7 @@ def _visit(config: Site, patience: float) -> Iterator[Finding]:
             yield Finding("ok", "container", f"the worker runs in {config.worker.container}")
         yield from _python(pool, worker)
     finally:
-        pool._intake.steward.stop()
+        pool._intake.monitor.stop()
         folders.remove(run.layout)
 
 
@@ -168,8 +168,8 @@ def _await_worker(
     began, first = time.monotonic(), pool.shell("true")
     told: list[str] = []
     while not concurrent.futures.wait([first], timeout=0.5).done:
-        if stillborn := reader.query("notices", kind="worker")["items"]:
-            raise SiteError(stillborn[0]["text"])
+        if without_worker := reader.query("notices", kind="worker")["items"]:
+            raise SiteError(without_worker[0]["text"])
         allocations = reader.query("status")["allocations"]
         reasons = [row["said"] for row in allocations if row["state"] == "queued" and row["said"]]
         if any(_NEVER_MATCHES in reason.lower() for reason in reasons):

@@ -17,7 +17,16 @@ from typing import Any
 
 from pilotage.dispatch.core.instructions import Grant, MoveAside
 from pilotage.dispatch.core.placement import fit, queues
-from pilotage.dispatch.core.state import LEASED, RUNNING, WAITING, Client, Job, Lane, State, Worker
+from pilotage.dispatch.core.state import (
+    LEASED,
+    RUNNING,
+    WAITING,
+    Client,
+    Job,
+    ReadyQueue,
+    State,
+    Worker,
+)
 from pilotage.ledger.records import Outcome
 from pilotage.wire.messages import (
     CANCELLED,
@@ -138,7 +147,7 @@ def _charge_owner(job: Job) -> None:
     for client, sign in ((before, -1), (owner, 1)):
         client.leases += sign
         client.cores += sign * shape.cores
-    job.lane = Lane(owner, shape)
+    job.lane = ReadyQueue(owner, shape)
 
 
 def kill(state: State, job: Job) -> None:

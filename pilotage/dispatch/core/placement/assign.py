@@ -11,7 +11,7 @@ from itertools import count
 from pilotage.dispatch.core.graph import jobs
 from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.placement.queues import ID_BITS
-from pilotage.dispatch.core.state import LEASED, Lane, Shape, State, Worker
+from pilotage.dispatch.core.state import LEASED, ReadyQueue, Shape, State, Worker
 from pilotage.wire.messages import Recall
 
 _SHORT = 0.05  # Seconds. A round trip with its commit takes a few thousandths.
@@ -30,14 +30,14 @@ _PASSES = 8
 _Rank = tuple[int, int, int, int]
 
 
-def _rank(state: State, lane: Lane) -> _Rank:
+def _rank(state: State, lane: ReadyQueue) -> _Rank:
     """Urgency, then the client that has least, then the order of submission."""
     queues.first(state, lane)
     order = lane.heap[0]
     return order >> ID_BITS, lane.owner.cores, lane.owner.served, order
 
 
-def _depth(state: State, lane: Lane) -> int:
+def _depth(state: State, lane: ReadyQueue) -> int:
     """How many of the lane's jobs a core may have waiting."""
     timing, shape = state.timings.get(lane.shape.step), lane.shape
     if timing is None or timing.mean > _SHORT or fit.is_capped(state, lane.owner):
@@ -58,9 +58,9 @@ class _Pass:
         self.blocked: list[Shape] = []
         self.many = len(self.heap) == 1 and self.heap[0][2].count > _MANY
         # Workers kept for a lane that does not fit yet: the lane, its level and its patience.
-        self.kept: dict[Worker, tuple[Lane, int, int]] = {}
+        self.kept: dict[Worker, tuple[ReadyQueue, int, int]] = {}
 
-    def _entry(self, lane: Lane) -> tuple[_Rank, int, Lane]:
+    def _entry(self, lane: ReadyQueue) -> tuple[_Rank, int, ReadyQueue]:
         return _rank(self.state, lane), next(self.tiebreak), lane
 
     def run(self) -> None:
@@ -85,7 +85,7 @@ class _Pass:
             if lane.count:
                 heappush(self.heap, self._entry(lane))
 
-    def _start(self, lane: Lane, level: int) -> bool:
+    def _start(self, lane: ReadyQueue, level: int) -> bool:
         state, shape = self.state, lane.shape
         groups: dict[object, list[Worker]] = {}
         # The last one freed comes first. If they took turns, a trickle of jobs would keep them all.
@@ -111,7 +111,7 @@ class _Pass:
             self._top_up(lane, group[0])
         return True
 
-    def _top_up(self, lane: Lane, worker: Worker) -> None:
+    def _top_up(self, lane: ReadyQueue, worker: Worker) -> None:
         state = self.state
         depth = _depth(state, lane)
         if not depth or worker in state.free or worker not in state.roomy:
@@ -137,7 +137,7 @@ class _Pass:
             and not shape.gpus
         )
 
-    def _prefetch(self, lane: Lane, level: int) -> bool:
+    def _prefetch(self, lane: ReadyQueue, level: int) -> bool:
         state, shape = self.state, lane.shape
         depth = _depth(state, lane)
         found = self._find_room(shape, depth) if depth else None
@@ -154,7 +154,9 @@ class _Pass:
         self._lease_ahead(lane, level, worker, room, until)
         return True
 
-    def _lease_ahead(self, lane: Lane, level: int, worker: Worker, room: int, until: int) -> None:
+    def _lease_ahead(
+        self, lane: ReadyQueue, level: int, worker: Worker, room: int, until: int
+    ) -> None:
         """Prefetch the lane's first job, and more while their order is below `until`."""
         state = self.state
         jobs.lease(state, queues.first(state, lane), worker)
@@ -186,7 +188,7 @@ class _Pass:
             del state.roomy[worker]
         return found
 
-    def _block(self, lane: Lane, level: int) -> None:
+    def _block(self, lane: ReadyQueue, level: int) -> None:
         """Keep later jobs from taking for ever the room that this lane needs."""
         state, shape = self.state, lane.shape
         self.blocked.append(shape)
@@ -215,7 +217,7 @@ class _Pass:
         return []
 
 
-def _overtake(wide: Lane, worker: Worker, cores: int) -> None:
+def _overtake(wide: ReadyQueue, worker: Worker, cores: int) -> None:
     wide.overtaken += cores
     # Narrow jobs are needed to fill the cores that wide ones leave over. A worker that ran only
     # them, while wide ones kept starting elsewhere, would use them up early.
@@ -232,7 +234,7 @@ def place(state: State) -> None:
         _Pass(state).run()
 
 
-def _make_way(state: State, urgent: Lane, level: int) -> None:
+def _make_way(state: State, urgent: ReadyQueue, level: int) -> None:
     """Take back the prefetched jobs that would start ahead of a more urgent one."""
     # A short job that only continues finished work may queue behind them instead. In a run made
     # of short chains, every result would otherwise recall everything.

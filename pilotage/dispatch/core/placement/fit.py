@@ -1,6 +1,14 @@
 """Whether a job's shape suits a worker or a site, and what a worker has left."""
 
-from pilotage.dispatch.core.state import NEVER, Capacity, Client, Shape, State, Supplier, Worker
+from pilotage.dispatch.core.state import (
+    NEVER,
+    AllocationPool,
+    Capacity,
+    Client,
+    Shape,
+    State,
+    Worker,
+)
 
 # Room for a job to be a little slower than the slowest of its step so far.
 _SLACK = 1.1
@@ -106,12 +114,12 @@ def refile(state: State, worker: Worker) -> None:
         state.prefetching.pop(worker, None)
 
 
-def capacity(site: Supplier) -> Capacity:
+def capacity(site: AllocationPool) -> Capacity:
     asked = site.config.allocation
     return site.seen or Capacity(asked.cores, asked.memory, asked.gpus or 0)
 
 
-def misfit(state: State, site: Supplier, shape: Shape) -> str:
+def misfit(state: State, site: AllocationPool, shape: Shape) -> str:
     """Why no allocation of this site could run the job, or "" if one could."""
     asked, node = site.config.allocation, capacity(site)
     if asked.max == 0:
@@ -132,7 +140,7 @@ def misfit(state: State, site: Supplier, shape: Shape) -> str:
     return str(refusals[0]) if refusals and all(refusals) else ""
 
 
-def share(site: Supplier, shape: Shape) -> float:
+def share(site: AllocationPool, shape: Shape) -> float:
     """The part of one allocation that the job takes."""
     node, nodes = capacity(site), site.config.allocation.nodes or 1
     if takes_whole_workers(shape):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Any
 
-from pilotage.dispatch.core.state import WAITING, Job, Lane, Shape, State
+from pilotage.dispatch.core.state import WAITING, Job, ReadyQueue, Shape, State
 
 ID_BITS = 40
 _ID_MASK = (1 << ID_BITS) - 1
@@ -41,7 +41,7 @@ def enqueue(state: State, job: Job) -> None:
     )
     lane = state.lanes.get(key)
     if lane is None:
-        lane = state.lanes[key] = Lane(key[0], Shape(*key[1:]))
+        lane = state.lanes[key] = ReadyQueue(key[0], Shape(*key[1:]))
     job.lane, job.order = lane, (level(job) << ID_BITS) + job.id
     heappush(lane.heap, job.order)
     lane.count += 1
@@ -58,7 +58,7 @@ def dequeue(state: State, job: Job) -> None:
         del state.lanes[(lane.owner, *lane.shape)]
 
 
-def first(state: State, lane: Lane) -> Job:
+def first(state: State, lane: ReadyQueue) -> Job:
     """The next job of a lane that is not empty. Afterwards `lane.heap[0]` is its order."""
     while True:
         order = lane.heap[0]
@@ -68,7 +68,7 @@ def first(state: State, lane: Lane) -> Job:
         heappop(lane.heap)
 
 
-def drain(state: State, lane: Lane) -> Iterator[Job]:
+def drain(state: State, lane: ReadyQueue) -> Iterator[Job]:
     """Take all of a lane's jobs out, in order."""
     while lane.count:
         job = first(state, lane)

@@ -12,7 +12,7 @@ from pilotage.dispatch.core.graph import verdicts
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.core.placement import fit
 from pilotage.dispatch.core.pools import sites
-from pilotage.dispatch.core.state import NEVER, Allocation, Capacity, State, Supplier, Worker
+from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, Capacity, State, Worker
 from pilotage.ledger.records import AllocationRow
 from pilotage.providers import outcomes as o
 from pilotage.wire.messages import Stop
@@ -38,19 +38,19 @@ def record(state: State, allocation: Allocation) -> None:
     )
 
 
-def add(state: State, site: Supplier, number: int, name: str) -> Allocation:
+def add(state: State, site: AllocationPool, number: int, name: str) -> Allocation:
     allocation = Allocation(number, name, site, site.config, asked=state.now, needed=state.now)
     state.allocations[name] = site.allocations[number] = allocation
     return allocation
 
 
-def ask(state: State, site: Supplier) -> None:
+def ask(state: State, site: AllocationPool) -> None:
     number, state.next_allocation = state.next_allocation, state.next_allocation + 1
     allocation = add(state, site, number, f"{site.prefix}{number}")
     allocation.answered, site.asking = NEVER, True
     record(state, allocation)
     exclude = tuple(sorted(state.benched))
-    state.out.errands.append(Ask(site.name, site.config, number, allocation.name, exclude))
+    state.out.effects.append(Ask(site.name, site.config, number, allocation.name, exclude))
 
 
 def on_submitted(state: State, name: str, outcome: o.Submitted) -> None:
@@ -97,11 +97,11 @@ def _run(state: State, allocation: Allocation) -> None:
 def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
     site, hello = allocation.site, worker.hello
     allocation.workers[worker.id] = worker
-    if site.stillborn >= _MAX_STILLBORN:
+    if site.without_worker >= _MAX_STILLBORN:
         # A bad node is always free, so it can take several while a good one is still queued for.
         sites.forgive(site)
         sites.record(state, site)
-    allocation.joined, site.stillborn = True, 0
+    allocation.joined, site.without_worker = True, 0
     allocation.most_workers = max(allocation.most_workers, len(allocation.workers))
     worker.stopping = allocation.state in ("closing", "ended")
     if worker.span != NEVER:  # One that replaces a dead worker has less than a whole allocation.
@@ -167,21 +167,21 @@ def on_stillborn(state: State, allocation: Allocation, what: str) -> None:
     if working and allocation.nodes and working.isdisjoint(allocation.nodes):
         for node in allocation.nodes:
             verdicts.bench(state, node, f"no worker starts there: {what}")
-    site.stillborn += 1
-    if site.stillborn >= _MAX_STILLBORN:
+    site.without_worker += 1
+    if site.without_worker >= _MAX_STILLBORN:
         said = f"{_MAX_STILLBORN} allocations in a row brought no worker. The last: {what}"
         sites.on_rejected(state, site, said, "[worker] and [network]")
     else:
         state.notify("worker", f"Allocation {allocation.number} brought no worker: {what}")
 
 
-def poll_soon(state: State, site: Supplier) -> None:
+def poll_soon(state: State, site: AllocationPool) -> None:
     site.poll_gap = 1.0 if state.closing is None else _CLOSING_GAP
     site.next_poll = min(site.next_poll, state.now + site.poll_gap)
 
 
 def on_polled(
-    state: State, site: Supplier, listing: Mapping[o.Handle, o.Status] | o.Unknown
+    state: State, site: AllocationPool, listing: Mapping[o.Handle, o.Status] | o.Unknown
 ) -> None:
     began, site.poll_began, state.review = site.poll_began, None, True
     assert began is not None
@@ -256,8 +256,8 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
         allocation.nodes = ended.nodes or allocation.nodes
         by_us = not (wanted or culprits) and ended.reason in ("cancelled", "finished", "failed")
         _end(state, allocation, allocation.said if by_us else ended.said)
-    stillborn = wanted and not allocation.joined and not allocation.adopted
-    if stillborn and ended.reason in ("finished", "failed", "held", "walltime"):
+    without_worker = wanted and not allocation.joined and not allocation.adopted
+    if without_worker and ended.reason in ("finished", "failed", "held", "walltime"):
         on_stillborn(state, allocation, ended.said)
     if ended.reason == "walltime":
         for job, how in cut:
@@ -290,7 +290,9 @@ def _on_unlisted(state: State, allocation: Allocation) -> None:
         site.doubts_until = state.now + _DOUBT
 
 
-def on_given_back(state: State, site: Supplier, handles: list[o.Handle], failed: bool) -> None:
+def on_given_back(
+    state: State, site: AllocationPool, handles: list[o.Handle], failed: bool
+) -> None:
     site.giving_back, state.review = False, True
     if failed:
         site.failed_calls += 1
@@ -304,7 +306,7 @@ def on_given_back(state: State, site: Supplier, handles: list[o.Handle], failed:
     poll_soon(state, site)
 
 
-def call(state: State, site: Supplier) -> None:
+def call(state: State, site: AllocationPool) -> None:
     """Start the cancellation and the poll that are due."""
     for allocation in list(site.allocations.values()):
         # One that has ended is kept only while the scheduler might prove its workers dead.
@@ -313,7 +315,7 @@ def call(state: State, site: Supplier) -> None:
     if site.unwanted and not site.giving_back and state.now >= site.next_give_back:
         handles = sorted(site.unwanted, key=lambda handle: handle.id)
         site.unwanted, site.giving_back = set(), True
-        state.out.errands.append(GiveBack(site.name, site.config, handles))
+        state.out.effects.append(GiveBack(site.name, site.config, handles))
     if not site.allocations and state.now >= site.doubts_until:
         site.next_poll = NEVER
     elif state.now >= site.next_poll and site.poll_began is None:
@@ -322,4 +324,4 @@ def call(state: State, site: Supplier) -> None:
         site.poll_began, site.next_poll = state.now, state.now + site.poll_gap
         known = [a.handle for a in site.allocations.values() if a.handle]
         unheard = [a.number for a in site.allocations.values() if not a.joined]
-        state.out.errands.append(Poll(site.name, site.config, site.prefix, known, unheard))
+        state.out.effects.append(Poll(site.name, site.config, site.prefix, known, unheard))

@@ -6,7 +6,7 @@ from pilotage.dispatch.core import clients
 from pilotage.dispatch.core.graph import jobs
 from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.pools import allocations, sites
-from pilotage.dispatch.core.state import NEVER, Allocation, Lane, State, Supplier
+from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, ReadyQueue, State
 
 _STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
 _MAX_UNFIT = 3
@@ -23,7 +23,7 @@ def review(state: State) -> None:
         allocations.call(state, site)
 
 
-def _suppliers(state: State) -> dict[Lane, list[Supplier]]:
+def _suppliers(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
     """The sites to ask for each lane's sake. A job that fits nowhere is stranded."""
     active = [site for site in state.sites.values() if site.active]
     suppliers = {}
@@ -42,14 +42,14 @@ def _suppliers(state: State) -> dict[Lane, list[Supplier]]:
     return suppliers
 
 
-def _has_worker(state: State, lane: Lane) -> bool:
+def _has_worker(state: State, lane: ReadyQueue) -> bool:
     return lane.shape.nodes == 1 and any(
         fit.is_open(state, worker) and fit.suits(state, worker, lane.shape)
         for worker in state.workers.values()
     )
 
 
-def _give_up(state: State, suppliers: dict[Lane, list[Supplier]]) -> None:
+def _give_up(state: State, suppliers: dict[ReadyQueue, list[AllocationPool]]) -> None:
     waiting = [lane for lane in suppliers if lane.count]
     if not waiting or any(
         job.watchers for w in state.workers.values() for job in w.leases.values()
@@ -68,7 +68,7 @@ def _give_up(state: State, suppliers: dict[Lane, list[Supplier]]) -> None:
         sites.forgive(site)
 
 
-def _demand(state: State, site: Supplier, waiting: list[Lane]) -> float:
+def _demand(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> float:
     """The allocations that it would take to start all this work."""
     demand = 0.0
     for lane in waiting:
@@ -102,7 +102,7 @@ def _is_ending(state: State, allocation: Allocation) -> bool:
     return allocation.state == "running" and ends - state.now < lead
 
 
-def _scale(state: State, site: Supplier, waiting: list[Lane]) -> None:
+def _scale(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> None:
     limits = site.config.allocation
     attended = state.stay or any(c.connected and not c.observer for c in state.clients.values())
     least = limits.min if site.active and attended else 0
@@ -140,7 +140,7 @@ def _scale(state: State, site: Supplier, waiting: list[Lane]) -> None:
         allocations.ask(state, site)
 
 
-def _may_ask(state: State, site: Supplier, live: list[Allocation]) -> bool:
+def _may_ask(state: State, site: AllocationPool, live: list[Allocation]) -> bool:
     # A submission in doubt is looked up before another is made.
     unsettled = site.asking or any(allocation.state == "asked" for allocation in live)
     return site.active and not site.broken and not unsettled and state.now >= site.next_ask
@@ -155,7 +155,7 @@ def _will_outlast(state: State, allocation: Allocation) -> bool:
 
 
 def _release_if_unused(
-    state: State, allocation: Allocation, waiting: list[Lane], spare: bool
+    state: State, allocation: Allocation, waiting: list[ReadyQueue], spare: bool
 ) -> None:
     site, workers = allocation.site, allocation.workers.values()
     limits = site.config.allocation
@@ -185,7 +185,7 @@ def _release_if_unused(
         allocations.retire(state, allocation, f"it was idle for {limits.idle:.0f} s")
 
 
-def _count_if_unfit(state: State, allocation: Allocation, waiting: list[Lane]) -> None:
+def _count_if_unfit(state: State, allocation: Allocation, waiting: list[ReadyQueue]) -> None:
     """A new allocation brings more time, but may bring the same nodes for ever."""
     site = allocation.site
     if not waiting or site.broken or allocation.asked < site.unfit_at:
@@ -205,12 +205,14 @@ def _count_if_unfit(state: State, allocation: Allocation, waiting: list[Lane]) -
         sites.on_rejected(state, site, said, "[allocation] and [worker]")
 
 
-def _awaits_nodes(allocation: Allocation, waiting: list[Lane]) -> bool:
+def _awaits_nodes(allocation: Allocation, waiting: list[ReadyQueue]) -> bool:
     nodes = allocation.config.allocation.nodes or 1
     return any(allocation.most_workers < lane.shape.nodes <= nodes for lane in waiting)
 
 
-def _is_useless(state: State, allocation: Allocation, waiting: list[Lane], unused: float) -> bool:
+def _is_useless(
+    state: State, allocation: Allocation, waiting: list[ReadyQueue], unused: float
+) -> bool:
     """Whether it idles while work waits that a new allocation could run."""
     workers = [worker for worker in allocation.workers.values() if worker.connected]
     runnable = [lane for lane in waiting if _demand(state, allocation.site, [lane])]

@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from pilotage import site as site_files
-from pilotage.dispatch.core.state import NEVER, Allocation, State, Supplier
+from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, State
 from pilotage.ledger.records import SiteRow
 from pilotage.providers.outcomes import Busy
 from pilotage.site import Site
@@ -13,14 +13,14 @@ _MAX_AMBIGUOUS = 5  # Refusals that a wrong request gets too are not worth the w
 _LIMIT_MEMORY = 600.0  # Other work of the user's may have been what filled the limit.
 
 
-def add(state: State, name: str, config: Site) -> Supplier:
+def add(state: State, name: str, config: Site) -> AllocationPool:
     # Two sites may describe one cluster, and neither must take the other's allocations for strays.
     tag = sha256(name.encode(errors="replace")).hexdigest()[:4]
-    site = state.sites[name] = Supplier(name, config, f"pilotage-{state.run_id[:8]}-{tag}-")
+    site = state.sites[name] = AllocationPool(name, config, f"pilotage-{state.run_id[:8]}-{tag}-")
     return site
 
 
-def record(state: State, site: Supplier) -> None:
+def record(state: State, site: AllocationPool) -> None:
     retry_in = max(0.0, site.next_ask - state.now) if site.trouble and not site.broken else None
     encoded = site_files.encode(site.config)
     state.changes.sites[site.name] = SiteRow(
@@ -51,21 +51,21 @@ def configure(state: State, configs: list[Site]) -> None:
     state.review = True
 
 
-def forgive(site: Supplier) -> None:
-    site.trouble, site.broken, site.stillborn, site.unfit = "", False, 0, 0
+def forgive(site: AllocationPool) -> None:
+    site.trouble, site.broken, site.without_worker, site.unfit = "", False, 0, 0
     clear_refusals(site)
 
 
-def clear_refusals(site: Supplier) -> None:
+def clear_refusals(site: AllocationPool) -> None:
     site.refused_since, site.refusals, site.ambiguous, site.next_ask = NEVER, 0, 0, 0.0
 
 
-def live(site: Supplier) -> list[Allocation]:
+def live(site: AllocationPool) -> list[Allocation]:
     """Those that count against `max`."""
     return [a for a in site.allocations.values() if a.state != "ended" and not a.given_back]
 
 
-def has_business(state: State, site: Supplier) -> bool:
+def has_business(state: State, site: AllocationPool) -> bool:
     """Whether the scheduler may still have something of ours."""
     return (
         bool(site.unwanted)
@@ -76,14 +76,14 @@ def has_business(state: State, site: Supplier) -> bool:
     )
 
 
-def on_granted(state: State, site: Supplier) -> None:
+def on_granted(state: State, site: AllocationPool) -> None:
     clear_refusals(site)
     if site.trouble and not site.broken:
         site.trouble = ""
         record(state, site)
 
 
-def on_busy(state: State, site: Supplier, busy: Busy) -> None:
+def on_busy(state: State, site: AllocationPool, busy: Busy) -> None:
     site.refused_since = min(site.refused_since, state.now)
     site.refusals += 1
     site.ambiguous = site.ambiguous + 1 if busy.ambiguous else 0
@@ -102,7 +102,7 @@ def on_busy(state: State, site: Supplier, busy: Busy) -> None:
     record(state, site)
 
 
-def on_rejected(state: State, site: Supplier, said: str, key: str = "") -> None:
+def on_rejected(state: State, site: AllocationPool, said: str, key: str = "") -> None:
     place = f"{key} in {site.config.source}" if key else site.config.source
     site.broken, site.trouble = True, f"{said}\nCheck {place}."
     record(state, site)
@@ -115,7 +115,7 @@ def on_rejected(state: State, site: Supplier, said: str, key: str = "") -> None:
     state.review = True
 
 
-def is_spent(state: State, site: Supplier) -> bool:
+def is_spent(state: State, site: AllocationPool) -> bool:
     """Whether nothing more is to be expected of the site."""
     if any(a.state in ("queued", "running") or a.answered == NEVER for a in live(site)):
         return False
@@ -123,7 +123,7 @@ def is_spent(state: State, site: Supplier) -> bool:
     return site.broken or out_of_patience or site.ambiguous >= _MAX_AMBIGUOUS
 
 
-def complaint(state: State, site: Supplier) -> str:
+def complaint(state: State, site: AllocationPool) -> str:
     if site.broken:
         return f"Site error at {site.name}: {site.trouble}"
     text = (
