@@ -9,7 +9,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple, Optional
+
+from pilotage.base import proc
 
 LINUX = sys.platform == "linux"
 PYTHON = ".".join(map(str, sys.version_info[:3]))
@@ -21,21 +22,11 @@ clock: Callable[[], float] = functools.partial(
     time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 )
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _PR_SET_CHILD_SUBREAPER = 36
 _F_SETSIG = 10
 _SRUN_PATIENCE = 10.0  # For an srun to have its tasks killed.
 
 _warned: dict[tuple[int, float], float] = {}  # When each srun got SIGTERM, by pid and start.
-
-
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    state: str
-    resident: int
-    traps: bool = False  # It has a handler for SIGTERM.
-    started: float = 0.0  # By `clock`, to a hundredth of a second.
 
 
 def say(text: str) -> None:
@@ -83,72 +74,6 @@ def read_ready(descriptor: int, size: int = 2**16) -> bytes:
         return b""
 
 
-def _read(path: str) -> bytes:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 4096)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b""
-
-
-def _stat(pid: int) -> Optional[Process]:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    if len(fields) < 32:
-        return None
-    traps = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
-    # A process whose first thread has exited shows as a zombie while its other threads run.
-    state = "S" if fields[0] == b"Z" and int(fields[17]) > 1 else fields[0].decode()
-    started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
-    return Process(pid, int(fields[1]), state, int(fields[21]) * _PAGE, traps, started)
-
-
-def _ps() -> list[Process]:
-    import subprocess
-
-    command = ["ps", "-axo", "pid=,ppid=,state=,rss="]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ps:
-        rows = [line.split() for line in ps.communicate()[0].splitlines()]
-    found = (Process(int(a), int(b), state[0], int(rss) * 1024) for a, b, state, rss in rows)
-    return [process for process in found if process.pid != ps.pid]
-
-
-class Table:
-    """The processes of this machine, at one moment."""
-
-    def __init__(self, skip: Collection[tuple[int, int]] = ()) -> None:
-        """`skip` is an earlier table's `strangers`, which saves reading about them again."""
-        self.children: dict[int, list[Process]] = {}
-        self._entries: list[tuple[int, int]] = []
-        self._skipped = skip
-        found: Iterable[Optional[Process]]
-        if LINUX:
-            with os.scandir("/proc") as entries:
-                # The inode tells a process from an earlier one with the same number.
-                self._entries = [(int(e.name), e.inode()) for e in entries if e.name.isdigit()]
-            found = (_stat(entry[0]) for entry in self._entries if entry not in skip)
-        else:
-            found = _ps()
-        for process in filter(None, found):
-            self.children.setdefault(process.parent, []).append(process)
-
-    def below(self, pid: int, spare: Collection[int] = ()) -> list[Process]:
-        """All descendants of a process, less the trees of the children in `spare`."""
-        found = [child for child in self.children.get(pid, ()) if child.pid not in spare]
-        for process in found:
-            found += self.children.get(process.pid, ())
-        return found
-
-    def strangers(self) -> set[tuple[int, int]]:
-        """The processes that are certainly not ours: those that are older than we are."""
-        everyone = [process for group in self.children.values() for process in group]
-        born = next((process.started for process in everyone if process.pid == os.getpid()), 0.0)
-        older = {process.pid for process in everyone if process.started < born}
-        return {entry for entry in self._entries if entry[0] in older or entry in self._skipped}
-
-
 def send(pids: Iterable[int], number: int) -> None:
     """Signal processes that may have gone. A negative number is a group."""
     for pid in pids:
@@ -158,14 +83,14 @@ def send(pids: Iterable[int], number: int) -> None:
 
 def kill_below(spare: Collection[int] = ()) -> bool:
     """Kill this process's descendants, and say whether all of them were dead already."""
-    found = Table().below(os.getpid(), spare)
+    found = proc.Table().below(os.getpid(), spare)
     send((process.pid for process in found if not _ends_its_step(process)), signal.SIGKILL)
-    return all(process.state == "Z" for process in found)
+    return all(process.ended for process in found)
 
 
-def _ends_its_step(process: Process) -> bool:
+def _ends_its_step(process: proc.Process) -> bool:
     """An srun's tasks are not our descendants. They outlive its SIGKILL, and not its SIGTERM."""
-    if _read(f"/proc/{process.pid}/comm") != b"srun\n":
+    if proc.name(process.pid) != "srun":
         return False
     identity = process.pid, process.started
     if identity not in _warned:
@@ -193,14 +118,6 @@ def kill_and_reap_all() -> None:
         kill_below()
         time.sleep(pause)
         pause = min(0.2, pause * 2)
-
-
-def proportional_size(process: Process) -> int:
-    """Its memory, with pages that it shares counted in part, as forked workers need."""
-    for line in _read(f"/proc/{process.pid}/smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
-            return int(line.split()[1]) * 1024
-    return process.resident
 
 
 def signal_name(number: int) -> str:

@@ -7,6 +7,7 @@ import time
 import zlib
 from typing import NamedTuple, Optional
 
+from pilotage.base import proc
 from pilotage.rundir.layout import Layout
 
 RECORD_SIZE = 4096
@@ -33,7 +34,7 @@ class Holder(NamedTuple):
     @property
     def here(self) -> bool:
         """Whether its loopback address is ours."""
-        ours = socket.gethostname(), _boot(), _link("/proc/self/ns/net")
+        ours = socket.gethostname(), proc.boot(), proc.link("self/ns/net")
         return (self.host, self.boot, self.network) == ours
 
     @property
@@ -44,7 +45,7 @@ class Holder(NamedTuple):
     @property
     def dead(self) -> bool:
         """Whether its process is provably gone. From another host, it never is."""
-        ours = socket.gethostname(), _boot(), _processes()
+        ours = socket.gethostname(), proc.boot(), _processes()
         if not all(ours) or (self.host, self.boot, self.processes) != ours:
             return False
         try:
@@ -53,11 +54,8 @@ class Holder(NamedTuple):
             return True
         except PermissionError:
             pass
-        process = _process(self.pid)
-        if process is None:
-            return False
-        # A process shows as a zombie while its other threads may still be writing.
-        return process.born != self.born or (process.state in "ZX" and process.threads <= 1)
+        process = proc.process(self.pid)
+        return process is not None and (process.born != self.born or process.ended)
 
     @property
     def ended(self) -> bool:
@@ -66,14 +64,14 @@ class Holder(NamedTuple):
 
 
 def this_process(epoch: int, period: float) -> Holder:
-    process = _process(os.getpid())
+    process = proc.process(os.getpid())
     return Holder(
         epoch,
         socket.gethostname(),
         os.getpid(),
         period=period,
-        boot=_boot(),
-        network=_link("/proc/self/ns/net"),
+        boot=proc.boot(),
+        network=proc.link("self/ns/net"),
         processes=_processes() if process else "",
         born=process.born if process else "",
     )
@@ -133,37 +131,7 @@ def decode(record: bytes) -> Optional[Holder]:
     return Holder(**{name: fields[name] for name in Holder._fields if name in fields})
 
 
-class _Process(NamedTuple):
-    state: str
-    threads: int
-    born: str
-
-
-def _process(pid: int) -> Optional[_Process]:
-    fields = _text(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return _Process(fields[0], int(fields[17]), fields[19]) if fields else None
-
-
-def _boot() -> str:
-    return _text("/proc/sys/kernel/random/boot_id").strip()
-
-
 def _processes() -> str:
-    if _link("/proc/self") != str(os.getpid()):
+    if proc.link("self") != str(os.getpid()):
         return ""  # There is no /proc, or it shows another namespace's processes.
-    return _link("/proc/self/ns/pid") + _link("/proc/self/ns/time")
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def _link(path: str) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return ""
+    return proc.link("self/ns/pid") + proc.link("self/ns/time")

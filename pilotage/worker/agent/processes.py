@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Optional
 
-from pilotage.base import system
+from pilotage.base import proc, system
 from pilotage.wire import messages as m
 from pilotage.worker.agent import endings
 from pilotage.worker.agent.events import Events
@@ -47,7 +47,7 @@ class Pool:
         self._cells = list(range(CELLS))
         self._waiting: dict[Job, tuple[float, Outcome]] = {}  # For the allocation's signal.
         self._ending = ""  # The verdict of every job, once the allocation is ending.
-        self._strangers: set[tuple[int, int]] = set()
+        self._unrelated: set[tuple[int, int]] = set()
         self._oom_kills, self._oom_at = cgroup.oom_kills(), -_NEVER
         self.due = self._survey_due = self._output_due = 0.0
         self._slept = 0.0
@@ -239,7 +239,7 @@ class Pool:
         if all(process.killed for process in dead):
             if not system.kill_below(living):
                 return
-        elif any(p.state != "Z" for p in system.Table().below(os.getpid(), living)):
+        elif any(not p.ended for p in proc.Table().below(os.getpid(), living)):
             return
         for process in dead:
             process.kill()
@@ -309,7 +309,7 @@ class Pool:
             process.kill_at = now + grace if first else min(process.kill_at, now + grace)
         if first and busy:
             living = [process.pid for process in busy if process.code is None]
-            table = system.Table()
+            table = proc.Table()
             below = [each.pid for pid in living for each in table.below(pid)]
             system.send([*living, *below], signal.SIGTERM)
         self.due = now
@@ -377,8 +377,8 @@ class Pool:
         ]
         if not watched:
             return
-        table = system.Table(self._strangers)
-        self._strangers = table.strangers()
+        table = proc.Table(self._unrelated)
+        self._unrelated = table.unrelated()
         roots = {root.pid: root for root in table.children.get(os.getpid(), ())}
         for process in watched:
             tree = table.below(process.pid)
@@ -386,7 +386,7 @@ class Pool:
                 tree.append(roots[process.pid])
             limit, used = process.brief.memory, sum(each.resident for each in tree)
             if 0 < limit < used and len(tree) > 1:
-                used = sum(map(system.proportional_size, tree))
+                used = sum(map(proc.proportional_size, tree))
             process.peak = max(process.peak, used)
             process.traps = any(each.traps for each in tree)
             if 0 < limit < used and not self._ending:

@@ -12,7 +12,7 @@ import sys
 import time
 from typing import NamedTuple, NoReturn, Optional
 
-from pilotage.base import system
+from pilotage.base import proc, system
 from pilotage.rundir.ticket import Ticket
 from pilotage.worker.guard.deadline import FREEZE, KILL, RUN, Deadline
 
@@ -136,7 +136,7 @@ def _watch(agent: int, renewals: int, signals: int, post: GuardLink) -> tuple[Op
 
 
 def _freeze(agent: int, frozen: set[int]) -> None:
-    found = [job for job in system.Table().below(os.getpid()) if job.pid != agent]
+    found = [job for job in proc.Table().below(os.getpid()) if job.pid != agent]
     system.send((job.pid for job in found if job.state != "T"), signal.SIGSTOP)
     frozen.intersection_update(job.pid for job in found)
     frozen.update(job.pid for job in found)

@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any, Optional
 
-from pilotage.base import system
+from pilotage.base import proc, system
 from pilotage.pickling import values
 from pilotage.pickling.classes import Classes, restore
 from pilotage.rundir.blobs import BlobStore, is_full
@@ -106,7 +106,7 @@ class Calls:
         """What a failed attempt started must not run beside the next. What setup started stays."""
         if _child() is None:
             return
-        table = system.Table()
+        table = proc.Table()
         older = [p.pid for p in table.children.get(self._pid, ()) if p.started < self._began - 0.01]
         system.send((process.pid for process in table.below(self._pid, older)), signal.SIGKILL)
 

@@ -11,7 +11,7 @@ import time
 import traceback
 from typing import Any, NamedTuple, NoReturn, Optional, Union
 
-from pilotage.base import system
+from pilotage.base import proc, system
 from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 from pilotage.worker import current
@@ -167,9 +167,9 @@ class _Child:
     def _pin(self, cpus: Optional[list[int]]) -> None:
         if cpus and cpus != self._cpus and system.LINUX:
             self._cpus = cpus
-            for thread in os.listdir("/proc/self/task"):  # BLAS may have started its own.
+            for thread in proc.threads():  # BLAS may have started its own.
                 with contextlib.suppress(OSError):
-                    os.sched_setaffinity(int(thread), cpus)
+                    os.sched_setaffinity(thread, cpus)
 
     def _tie(self, group: int) -> None:
         system.tie(self._lifeline, group)

@@ -1,0 +1,120 @@
+"""The one reader of /proc. It does not use psutil, which a node may not have."""
+
+import os
+import signal
+import sys
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Optional
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    state: str
+    resident: int  # Bytes of memory.
+    traps: bool = False  # Whether it has a handler for SIGTERM.
+    born: str = "0"  # Its start, in ticks since boot. A later process with its pid has another.
+
+    @property
+    def ended(self) -> bool:
+        return self.state in "ZX"
+
+    @property
+    def started(self) -> float:
+        """Its start by `system.clock`, to a hundredth of a second."""
+        return int(self.born) / _TICKS_PER_SECOND
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4096)
+    except OSError:
+        return b""
+
+
+def process(pid: int) -> Optional[Process]:
+    """None if there is no such process, or no /proc."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 32:
+        return None
+    traps = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
+    # A process whose first thread has exited shows as a zombie while its other threads run.
+    state = "S" if fields[0] in b"ZX" and int(fields[17]) > 1 else fields[0].decode()
+    return Process(pid, int(fields[1]), state, int(fields[21]) * _PAGE, traps, fields[19].decode())
+
+
+def name(pid: int) -> str:
+    return _read(f"/proc/{pid}/comm").decode(errors="replace").strip()
+
+
+def proportional_size(of: Process) -> int:
+    """Its memory, with shared pages counted in part, so that forked processes add up rightly."""
+    for line in _read(f"/proc/{of.pid}/smaps_rollup").splitlines():
+        if line.startswith(b"Pss:"):
+            return int(line.split()[1]) * 1024
+    return of.resident
+
+
+def boot() -> str:
+    """A text that changes at every reboot, or "" without /proc."""
+    return _read("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def link(path: str) -> str:
+    """Where a link such as "self/ns/pid" points, or "" if /proc does not have it."""
+    try:
+        return os.readlink(f"/proc/{path}")
+    except OSError:
+        return ""
+
+
+def threads() -> list[int]:
+    return [int(thread) for thread in os.listdir("/proc/self/task")]
+
+
+def _from_ps() -> list[Process]:
+    import subprocess
+
+    command = ["ps", "-axo", "pid=,ppid=,state=,rss="]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ps:
+        rows = [line.split() for line in ps.communicate()[0].splitlines()]
+    found = (Process(int(a), int(b), state[0], int(rss) * 1024) for a, b, state, rss in rows)
+    return [each for each in found if each.pid != ps.pid]
+
+
+class Table:
+    """The processes of this machine, at one moment."""
+
+    def __init__(self, skip: Collection[tuple[int, int]] = ()) -> None:
+        """Pass an earlier table's `unrelated()` as `skip`, to save reading those again."""
+        self.children: dict[int, list[Process]] = {}
+        self._entries: list[tuple[int, int]] = []
+        self._skipped = skip
+        found: Iterable[Optional[Process]]
+        if sys.platform == "linux":
+            with os.scandir("/proc") as entries:
+                # The inode tells a process from an earlier one with the same number.
+                self._entries = [(int(e.name), e.inode()) for e in entries if e.name.isdigit()]
+            found = (process(entry[0]) for entry in self._entries if entry not in skip)
+        else:
+            found = _from_ps()
+        for each in filter(None, found):
+            self.children.setdefault(each.parent, []).append(each)
+
+    def below(self, pid: int, spare: Collection[int] = ()) -> list[Process]:
+        """All descendants of a process, less the trees of the children in `spare`."""
+        found = [child for child in self.children.get(pid, ()) if child.pid not in spare]
+        for each in found:
+            found += self.children.get(each.pid, ())
+        return found
+
+    def unrelated(self) -> set[tuple[int, int]]:
+        """The processes that are older than this one, and so cannot be its descendants."""
+        everyone = [each for group in self.children.values() for each in group]
+        ours = next((each.started for each in everyone if each.pid == os.getpid()), 0.0)
+        older = {each.pid for each in everyone if each.started < ours}
+        return {entry for entry in self._entries if entry[0] in older or entry in self._skipped}
