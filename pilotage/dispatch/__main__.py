@@ -14,10 +14,11 @@ import signal
 import socket
 import sys
 import time
+from functools import partial
 
 from pilotage import site
 from pilotage.base.errors import PilotageError
-from pilotage.dispatch.core import Core
+from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.net import network
 from pilotage.dispatch.server import Server
 from pilotage.dispatch.turn import HoldLapsed
@@ -63,11 +64,12 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
     seed = int.from_bytes(os.urandom(8))
     core = Core(run.id, held.epoch, time.monotonic(), stay=stay, temporary=run.temporary, seed=seed)
     server = Server(run, held, core)
-    signal.signal(signal.SIGTERM, lambda *_: server.loop.call_soon(core.dismiss))
+    stop = partial(core.handle, events.StopRequested())
+    signal.signal(signal.SIGTERM, lambda *_: server.loop.call_soon(stop))
     try:
-        recorded = [known.config for known in core.state.sites.values() if known.active]
+        recorded = [known.config for known in core.state.pools.by_name.values() if known.active]
         sites = sites or recorded or [site.load(None)]
-        core.configure(sites)
+        core.handle(events.SitesChosen(sites))
         listener = network.listen(sites, _previous_port(run, held.epoch))
         server.listen(listener)
         held.publish(network.addresses(sites), listener.getsockname()[1])
@@ -83,7 +85,7 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
     finally:
         server.stop_listening()
         held.release()
-        server.farewell()
+        server.flush_and_close()
     if core.state.abandoned:
         shutil.rmtree(run.layout.root, ignore_errors=True)
 

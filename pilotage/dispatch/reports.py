@@ -11,9 +11,10 @@ from collections.abc import Callable
 from functools import partial
 
 from pilotage.base.loop import Loop
-from pilotage.dispatch.core import workers
+from pilotage.dispatch.core import events, workers
 from pilotage.dispatch.core.instructions import ReadSpool
-from pilotage.dispatch.effects.transfers import Drafts, Transfers
+from pilotage.dispatch.effects.outputs import Drafts
+from pilotage.dispatch.effects.transfers import Transfers
 from pilotage.dispatch.turn import TurnRunner
 from pilotage.rundir import ticket
 from pilotage.rundir.layout import Layout
@@ -137,4 +138,4 @@ class Reports:
     def _replay(self, worker: str, messages: list[m.Message]) -> None:
         for message in messages:
             self._report(worker, message)
-        self._after_copies(worker, partial(self._runner.core.spool_read, worker))
+        self._after_copies(worker, partial(self._runner.core.handle, events.SpoolRead(worker)))

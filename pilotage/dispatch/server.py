@@ -23,7 +23,7 @@ from pilotage.wire.channel import Channel, Closed
 
 _HELLO_TIME = 30.0
 _MAILBOX_SILENCE = 300.0  # No kernel hangs up for a peer that was killed while it used files.
-_FAREWELL_TIME = 2.0
+_FLUSH_TIME = 2.0
 _LINGER = 0.005  # How long a receipt waits for news to travel with, sparing its peer a wake-up.
 _NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its spool.
 
@@ -44,7 +44,7 @@ class Server:
         self._runner = TurnRunner(core, hold.open_ledger(), hold.held, self)
         self._reports = Reports(run.layout, self._runner, self.loop)
         self._pacer = Pacer()
-        self._schedulers = Schedulers(run, core, self.loop)
+        self._schedulers = Schedulers(run, core.handle, self.loop)
         self._acceptor = Acceptor(self.loop, tls.server_context(run.layout), self._admit)
         self._mail = mailbox.Listener(run.layout, hold.epoch)
         self._links: dict[str, _Link] = {}
@@ -61,7 +61,7 @@ class Server:
         self._schedulers.port = listener.getsockname()[1]
 
     def serve(self) -> None:
-        """Until the core closes. Its last messages wait for `farewell`."""
+        """Until the core closes. Its last messages wait for `flush_and_close`."""
         state = self._core.state
         while True:
             self._runner.turn()
@@ -74,7 +74,7 @@ class Server:
                 timeout = min(timeout, mailbox.POLL)
             if self._lingering:
                 timeout = min(timeout, self._linger_until - time.monotonic())
-            ready = self.loop.wait(0 if state.review else max(0.0, timeout))
+            ready = self.loop.wait(0 if state.pools.review else max(0.0, timeout))
             # A process that was frozen must not act on what has queued up meanwhile.
             self._runner.check_hold()
             state.now = time.monotonic()
@@ -207,7 +207,7 @@ class Server:
 
     def run(self, effect: Effect) -> None:
         if isinstance(effect, HangUp):
-            worker = self._core.state.workers.get(effect.peer)
+            worker = self._core.state.workers.by_id.get(effect.peer)
             if effect.peer in self._links and not (worker and worker.connected):
                 self._hang_ups.append(self._links[effect.peer])
         elif isinstance(effect, ReadSpool):
@@ -229,9 +229,9 @@ class Server:
         self._mail.close()
         self._schedulers.close()
 
-    def farewell(self) -> None:
+    def flush_and_close(self) -> None:
         """Send what is queued, for as long as the peers take it."""
-        limit = time.monotonic() + _FAREWELL_TIME
+        limit = time.monotonic() + _FLUSH_TIME
         self._linger_until = 0.0
         self._flush()
         while time.monotonic() < limit and (

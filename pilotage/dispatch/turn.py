@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from pilotage import site
-from pilotage.dispatch.core import Core
+from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.core.graph.admission import dependency_keys
 from pilotage.dispatch.core.instructions import Effect, MoveAside
 from pilotage.dispatch.net.outgoing import MessageBuilder
@@ -43,54 +43,55 @@ class TurnRunner:
 
     def hello(self, hello: m.WorkerHello | m.ClientHello) -> str | None:
         """The peer's name, if its connection is to be taken in place of any earlier one."""
-        if isinstance(hello, m.ClientHello):
-            configs = [site.decode(text) for text in hello.sites]
-            return hello.client if self.core.client_hello(hello, configs) else None
-        if not self.core.worker_hello(hello):
+        if not self.core.accepts(hello):
             return None
+        if isinstance(hello, m.ClientHello):
+            self.core.handle(events.ClientConnected(hello, list(map(site.decode, hello.sites))))
+            return hello.client
+        self.core.handle(events.WorkerConnected(hello))
         self._builder.forget(hello.worker)
         return hello.worker
 
     def disconnected(self, peer: str, why: str) -> None:
         self._builder.forget(peer)
-        self.core.disconnected(peer, why)
+        self.core.handle(events.Disconnected(peer, why))
 
     def from_worker(self, peer: str, message: m.Message) -> None:
         if isinstance(message, m.Output):
             self.ledger.add_output(message)
         else:
-            self.core.from_worker(peer, message)
+            self.core.handle(events.WorkerReported(peer, message))
 
     def from_client(self, peer: str, message: m.Message) -> None:
         core, state = self.core, self.core.state
         if isinstance(message, m.Heartbeat):
             # Also after a goodbye, or a slow closing would be taken for a frozen dispatcher.
             state.out.send(peer, message)
-        elif peer not in state.clients:
+        elif peer not in state.clients.by_id:
             return  # It has said goodbye.
         elif isinstance(message, m.Submit):
             known = self._current().by_keys([*message.keys, *_dependencies(message.extras)])
-            core.submit(peer, message, known, self.definitions)
+            core.handle(events.JobsSubmitted(peer, message, known))
         elif isinstance(message, m.Context | m.Spec):
             self.definitions.add(message, state.changes)
         elif isinstance(message, m.Join):
-            ended = [number for number in message.jobs if number not in state.jobs]
-            core.join(peer, message, self._current().by_ids(ended))
+            ended = [number for number in message.jobs if number not in state.graph.jobs]
+            core.handle(events.JobsJoined(peer, message, self._current().by_ids(ended)))
         elif isinstance(message, m.Resume):
             again = self._current().unsuccessful() if message.failed else []
             known = self.ledger.by_keys(_dependencies(recorded.extra for recorded in again))
-            core.resume(peer, again, known, self.definitions)
+            core.handle(events.RunResumed(peer, again, known))
         elif isinstance(message, m.Cancel):
             if message.stamps:
                 message = message._replace(jobs=self._still_stamped(message))
-            ended = [n for n in message.jobs if message.force and n not in state.jobs]
-            core.cancel(peer, message, self._current().by_ids(ended), self.definitions)
+            ended = [n for n in message.jobs if message.force and n not in state.graph.jobs]
+            core.handle(events.CancelRequested(peer, message, self._current().by_ids(ended)))
         elif isinstance(message, m.Remember):
             state.changes.facts[message.name] = message.value
         elif isinstance(message, m.Query):
             state.out.send(peer, self._answer(message))
         elif isinstance(message, m.Leave):
-            core.leave(peer, message)
+            core.handle(events.ClientLeft(peer, message))
 
     def _current(self) -> Ledger:
         """The ledger, with all that the core has decided so far written to it."""
@@ -130,7 +131,7 @@ class TurnRunner:
         outcomes = self.ledger.outcomes([aside.job])
         if not outcomes:
             return  # It was superseded while leased, and never started.
-        recorded = (outcomes[0][7] or {}).get("outputs", aside.declared)
+        recorded = (outcomes[0].detail or {}).get("outputs", aside.declared)
         directory = self.definitions.context_of(aside.spec).directory
         self.check_hold()
         self._edge.move_aside(aside.job, aside.attempt, directory, recorded)

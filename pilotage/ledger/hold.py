@@ -26,7 +26,7 @@ class Hold:
         self._record = record
         self._written = b""
         self._descriptor = descriptor
-        self._tenure = timing.HoldTimer(record.period, began)
+        self._timer = timing.HoldTimer(record.period, began)
         self._ledger: Ledger | None = None
         self._writing = threading.Lock()
         self._released = threading.Event()
@@ -34,7 +34,7 @@ class Hold:
 
     def held(self) -> bool:
         """Whether this process may act. Once false, it stays false."""
-        return self._tenure.held(timing.now())
+        return self._timer.held(timing.now())
 
     def publish(self, addresses: Sequence[str], port: int) -> None:
         with self._writing:
@@ -57,7 +57,7 @@ class Hold:
             return
         if self._ledger is not None:
             self._ledger.close()
-        self._tenure.end()
+        self._timer.end()
         self._released.set()
         with self._writing:
             with suppress(OSError):  # Then the successor waits for our death, or for a period.
@@ -81,15 +81,15 @@ class Hold:
         # One failure is no lapse: the next renewal may still be in time.
         with self._writing, suppress(OSError):
             began = timing.now()
-            if not self._tenure.held(began):
+            if not self._timer.held(began):
                 return
             self._write(self._record._replace(counter=self._record.counter + 1))
             # A run that was deleted is held by nobody, or its path by another run's holder.
             ours = holder.read_epoch(self._layout, self.epoch) == holder.decode(self._written)
             if ours and holder.read_epoch(self._layout, self.epoch + 1) is None:
-                self._tenure.renewed(began, timing.now())
+                self._timer.renewed(began, timing.now())
             else:
-                self._tenure.end()
+                self._timer.end()
 
     def _write(self, record: Holder) -> None:
         self._record, self._written = record, holder.encode(record)
@@ -100,7 +100,7 @@ class Hold:
 def acquire(layout: Layout, period: float) -> Hold | None:
     """Take the hold, or return None on evidence of a live holder. May wait for a period."""
     try:
-        while (epoch := _await_vacancy(layout)) is not None:
+        while (epoch := _next_free_epoch(layout)) is not None:
             if hold := _take(layout, epoch, period):
                 return hold
             winner = holder.read_epoch(layout, epoch)
@@ -111,9 +111,9 @@ def acquire(layout: Layout, period: float) -> Hold | None:
     return None
 
 
-def _await_vacancy(layout: Layout) -> int | None:
+def _next_free_epoch(layout: Layout) -> int | None:
     """The epoch to compete for, or None if the holder is alive."""
-    vigil = None
+    watch = None
     while True:
         began = timing.now()
         seen = holder.read(layout)
@@ -121,8 +121,8 @@ def _await_vacancy(layout: Layout) -> int | None:
             return 1
         if seen.ended:
             return seen.epoch + 1
-        vigil = vigil or timing.HolderWatch(seen, timing.now())
-        verdict = vigil.judge(seen, began)
+        watch = watch or timing.HolderWatch(seen, timing.now())
+        verdict = watch.judge(seen, began)
         if verdict != "unsure":
             return seen.epoch + 1 if verdict == "lapsed" else None
         time.sleep(timing.renewal_interval(seen.period) / 10)

@@ -6,7 +6,7 @@ memory instead, and enter the table sorted and in bulk. After a crash `definitio
 
 import sqlite3
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from operator import attrgetter
 
 from pilotage.ledger.database import insert_many, scalar, select_in
 from pilotage.ledger.records import Definition
@@ -23,7 +23,7 @@ class KeyIndex:
         )
 
     def add(self, definitions: Iterable[Definition]) -> None:
-        self._recent.update(map(itemgetter(1, 0), definitions))
+        self._recent.update(map(attrgetter("key", "id"), definitions))
         if len(self._recent) >= FLUSH_AT:
             rows = [(bytearray(key), self._recent[key]) for key in sorted(self._recent)]
             insert_many(self._db, "INSERT OR REPLACE INTO keys VALUES (?, ?)", rows)

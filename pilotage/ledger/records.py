@@ -5,24 +5,49 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from pilotage.wire.messages import Context, Detail, Extra, Spec, WorkerHello
 
-# Rows written for every job are plain tuples, which cost a third of named ones.
-Definition = tuple[int, bytes, bytes, Extra | None]
-"""id, key, payload, extra. In the ledger, `needs` and `after` still hold keys."""
 
-JobRow = tuple[int, str, str, int, int, str | None, dict[str, Any] | None]
-"""id, spec, state, fence, attempt, worker, tally."""
+# The records that are made for every job are structs, which cost as little as plain tuples.
+class Definition(Struct, gc=False):
+    """What a job is. In the ledger, `needs` and `after` in its `extra` still hold keys."""
 
-Outcome = tuple[int, int, str | None, str, int, int, int, Detail | None, bytes]
-"""job, attempt, worker, verdict, start (0: now), duration, peak, detail, result."""
-
-
-class Recorded(NamedTuple):
-    """A job as the ledger has it."""
-
-    row: JobRow
+    id: int
+    key: bytes
+    payload: bytes
     extra: Extra | None
+
+
+class JobRow(Struct, gc=False):
+    id: int
+    spec: str
+    state: str
+    fence: int
+    attempt: int
+    worker: str | None
+    history: dict[str, Any] | None  # Stored in the column `tally`.
+
+
+class Recorded(JobRow, gc=False):
+    """A job's row, with the `extra` of its definition."""
+
+    extra: Extra | None
+
+
+class Outcome(Struct, gc=False):
+    """How an attempt ended. With no worker, how a job ended without an attempt."""
+
+    job: int
+    attempt: int
+    worker: str | None
+    verdict: str
+    start: int = 0  # Microseconds since 1970. Zero is replaced by the time of writing.
+    duration: int = 0
+    peak: int = 0
+    detail: Detail | None = None
+    result: bytes = b""
 
 
 class SiteRow(NamedTuple):

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from sys import intern
 
-from pilotage.ledger.database import scalar, select_in
+from pilotage.ledger.database import from_json, scalar, select_in
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.records import AllocationRow, JobRow, SiteRow, Snapshot, WorkerRow
 from pilotage.wire.messages import WorkerHello
@@ -46,8 +46,8 @@ def _unfinished(db: sqlite3.Connection, last_job: int) -> Iterator[JobRow]:
         ).fetchall()
         # Interned, or a million jobs would keep a million copies of their spec's id.
         yield from [
-            (job, intern(spec), intern(state), fence, attempt, worker, tally and json.loads(tally))
-            for job, spec, state, fence, attempt, worker, tally in rows
+            JobRow(job, intern(spec), intern(state), fence, attempt, worker, from_json(history))
+            for job, spec, state, fence, attempt, worker, history in rows
         ]
 
 

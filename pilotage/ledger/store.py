@@ -118,9 +118,10 @@ class Ledger:
             "FROM outcomes WHERE id IN "
             "(SELECT max(id) FROM outcomes WHERE job IN ({}) GROUP BY job)"
         )
+        rows = select_in(self._db, sql, ids)
         found = {
-            row[0]: row if row[7] is None else (*row[:7], from_json(row[7]), row[8])
-            for row in select_in(self._db, sql, ids)
+            job: Outcome(job, attempt, by, verdict, at, took, peak, from_json(detail), result)
+            for job, attempt, by, verdict, at, took, peak, detail, result in rows
         }
         return [found[job] for job in ids if job in found]
 
@@ -149,5 +150,5 @@ class Ledger:
 
 
 def _recorded(row: Any) -> Recorded:
-    job, spec, state, fence, attempt, worker, tally, extra = row
-    return Recorded((job, spec, state, fence, attempt, worker, from_json(tally)), from_json(extra))
+    job, spec, state, fence, attempt, worker, history, extra = row
+    return Recorded(job, spec, state, fence, attempt, worker, from_json(history), from_json(extra))

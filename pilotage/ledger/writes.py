@@ -7,15 +7,17 @@ storing the row. So rows written for every job bind a bytearray, and '' for NULL
 import sqlite3
 from collections.abc import Iterable
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
+
+from msgspec.structs import astuple
 
 from pilotage.ledger.database import insert_many, storable, to_json
-from pilotage.ledger.records import Changes, Definition, JobRow
+from pilotage.ledger.records import Changes, Definition, JobRow, Outcome
 from pilotage.wire.frames import encode
 
 _JOB = "?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?"
-_ALL_BUT_ID = itemgetter(slice(1, None))
-_HERD = 16
+_ALL_BUT_ID = attrgetter("spec", "state", "fence", "attempt", "worker", "history")
+_BULK = 16
 
 
 def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
@@ -24,15 +26,7 @@ def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
     if changes.jobs:
         _record(db, changes.jobs.values(), now)
     if changes.outcomes:
-        insert_many(
-            db,
-            "INSERT OR FAIL INTO outcomes "
-            "VALUES (NULL, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?)",
-            [
-                (job, attempt, by or "", verdict, at or now, took, peak, _json(more), bytearray(it))
-                for job, attempt, by, verdict, at, took, peak, more, it in changes.outcomes
-            ],
-        )
+        _add_outcomes(db, changes.outcomes, now)
     if changes.counts:
         db.executemany(
             "INSERT INTO counts VALUES (?, ?, ?) "
@@ -52,16 +46,28 @@ def _json(value: object) -> str:
 def _record(db: sqlite3.Connection, jobs: Iterable[JobRow], now: int) -> None:
     """Short jobs move in herds. Rows that differ only in their ids are bound once."""
     rows: list[tuple[object, ...]] = []
-    for (spec, state, fence, attempt, worker, tally), herd in groupby(jobs, _ALL_BUT_ID):
-        ids = [row[0] for row in herd]
-        rest = spec, state, fence, attempt, worker or "", _json(tally), now
-        if len(ids) < _HERD:
+    for (spec, state, fence, attempt, worker, history), alike in groupby(jobs, _ALL_BUT_ID):
+        ids = [row.id for row in alike]
+        rest = spec, state, fence, attempt, worker or "", _json(history), now
+        if len(ids) < _BULK:
             rows += [(job, *rest) for job in ids]
         else:
             sql = f"INSERT OR REPLACE INTO jobs SELECT value, {_JOB} FROM json_each(?)"
             db.execute(sql, (*rest, to_json(ids)))
     if rows:
         insert_many(db, f"INSERT OR REPLACE INTO jobs VALUES (?, {_JOB})", rows)
+
+
+def _add_outcomes(db: sqlite3.Connection, outcomes: list[Outcome], now: int) -> None:
+    insert_many(
+        db,
+        "INSERT OR FAIL INTO outcomes "
+        "VALUES (NULL, ?, ?, nullif(?, ''), ?, ?, ?, ?, nullif(?, ''), ?)",
+        [
+            (job, attempt, by or "", verdict, at or now, took, peak, _json(detail), bytearray(data))
+            for job, attempt, by, verdict, at, took, peak, detail, data in map(astuple, outcomes)
+        ],
+    )
 
 
 def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
@@ -80,7 +86,7 @@ def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
                 to_json(extra),
                 bytearray(payload),
             )
-            for job, key, payload, extra in definitions
+            for job, key, payload, extra in map(astuple, definitions)
         ],
     )
 

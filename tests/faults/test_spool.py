@@ -12,7 +12,7 @@ from pilotage.worker.agent import spool
 
 def test_reports_written_over_a_failed_write_are_read(tmp_path):
     layout, heard = directory.create(tmp_path / "run").layout, []
-    core = SimpleNamespace(spool_read=lambda worker: None)
+    core = SimpleNamespace(handle=lambda event: None)
     runner = SimpleNamespace(core=core, from_worker=lambda worker, message: heard.append(message))
     loop = SimpleNamespace(in_background=lambda work, then: then(work()))
     reports = Reports(layout, runner, loop)

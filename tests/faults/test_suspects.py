@@ -46,7 +46,7 @@ def test_a_job_stays_a_suspect_when_its_failed_allocation_is_then_removed():
     grant.reason = "cancelled"
     story.wait_for(lambda: story.promises.outcomes)
 
-    assert story.promises.outcomes[1][3] == m.SUSPECT
+    assert story.promises.outcomes[1].verdict == m.SUSPECT
 
 
 def test_a_job_whose_allocations_are_all_ended_for_memory_with_a_warning_gets_a_site_error():

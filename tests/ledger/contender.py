@@ -4,7 +4,7 @@ import os
 import sys
 
 from pilotage.ledger import copies, hold
-from pilotage.ledger.records import Changes
+from pilotage.ledger.records import Changes, Definition, JobRow
 from pilotage.rundir.layout import Layout
 
 
@@ -15,8 +15,8 @@ def die_in_mid_copy(source, target):
 
 
 def add(job):
-    changes = Changes(definitions=[(job, job.to_bytes(16), b"x" * 500, None)])
-    changes.jobs[job] = (job, "step", "waiting", 0, 0, None, None)
+    changes = Changes(definitions=[Definition(job, job.to_bytes(16), b"x" * 500, None)])
+    changes.jobs[job] = JobRow(job, "step", "waiting", 0, 0, None, None)
     changes.counts["step", "waiting"] += 1
     held.open_ledger().write(changes)
 

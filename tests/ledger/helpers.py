@@ -4,7 +4,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from pilotage.ledger.records import Changes
+from pilotage.ledger.records import Changes, Definition, JobRow, Outcome
 from pilotage.wire.messages import Spec, WorkerHello
 
 AWKWARD = "a run %41 ?mode=ro #'\"$(x) é"
@@ -18,12 +18,12 @@ def jobs(ids, state="waiting", step="step", extra=None, detail=None, payload=b"p
     """The changes that add these jobs, with an outcome if they are finished."""
     changes = Changes(specs=[Spec(step, "context", step, cores=2)])
     for job in ids:
-        changes.definitions.append((job, key(job), payload, extra))
-        changes.jobs[job] = (job, step, state, 1, 1, None, None)
+        changes.definitions.append(Definition(job, key(job), payload, extra))
+        changes.jobs[job] = JobRow(job, step, state, 1, 1, None, None)
         changes.counts[step, state] += 1
         if state in ("done", "failed", "cancelled"):
             outcome = job, 1, "w", state, job * 10**6, 2 * 10**6, job, detail, b"result %d" % job
-            changes.outcomes.append(outcome)
+            changes.outcomes.append(Outcome(*outcome))
     return changes
 
 

@@ -42,7 +42,7 @@ def fill_up(disk):
         assert reader.query("status")["jobs"]["waiting"] == 1
 
     (disk / "filler").unlink()
-    assert [row[0] for row in hold.acquire(layout, 600).open_ledger().snapshot().jobs] == [1]
+    assert [row.id for row in hold.acquire(layout, 600).open_ledger().snapshot().jobs] == [1]
 
 
 def turn_read_only(disk):

@@ -33,7 +33,7 @@ def strand(layout, process):
 def inherit(layout):
     taken = hold.acquire(layout, LONG)
     try:
-        return taken.epoch, [row[0] for row in taken.open_ledger().snapshot().jobs]
+        return taken.epoch, [row.id for row in taken.open_ledger().snapshot().jobs]
     finally:
         taken.release()
 

@@ -9,7 +9,7 @@ import pytest
 from pilotage.base.errors import DataError, SiteError
 from pilotage.ledger import copies, database, hold, keys, output
 from pilotage.ledger.reader import Reader
-from pilotage.ledger.records import AllocationRow, Changes, SiteRow, WorkerRow
+from pilotage.ledger.records import AllocationRow, Changes, JobRow, SiteRow, WorkerRow
 from pilotage.wire.messages import Context, Output, Spec
 from tests.ledger.helpers import hello, jobs, key
 
@@ -31,7 +31,7 @@ def test_a_successor_reads_back_all_that_is_unfinished(ledger, reopen):
     needs = {"needs": [key(1).hex(), key(2).hex(), key(2).hex()], "after": [key(3).hex()]}
     for changes in jobs([1], "done"), jobs([2]), jobs([3], "failed"), jobs([4], extra=needs):
         ledger.write(changes)
-    leased = (2, "step", "leased", 3, 2, "w1", {"failures": 1})
+    leased = JobRow(2, "step", "leased", 3, 2, "w1", {"failures": 1})
     allocations = [
         AllocationRow(n, f"a{n}", "s", state, "7", "", "why", "", ("n1",))
         for n, state in enumerate(["running", "ended", "ended"], 1)
@@ -53,7 +53,7 @@ def test_a_successor_reads_back_all_that_is_unfinished(ledger, reopen):
 
     ledger = reopen()
     snapshot = ledger.snapshot()
-    assert list(snapshot.jobs) == [leased, (4, "step", "waiting", 1, 1, None, None)]
+    assert list(snapshot.jobs) == [leased, JobRow(4, "step", "waiting", 1, 1, None, None)]
     assert (snapshot.next_job, snapshot.next_allocation) == (5, 4)
     assert (snapshot.blockers, snapshot.clients) == ({4: [2, 3]}, {"client": 7})
     assert snapshot.sites == [SiteRow("s", "{}", True, "busy", None)]
@@ -71,7 +71,7 @@ def test_keys_are_found_before_and_after_they_are_flushed(ledger, reopen, monkey
     ledger.commit()
     for _ in range(2):
         found = ledger.by_keys(map(key, range(1, 1300)))
-        assert {k: job.row[0] for k, job in found.items()} == {key(n): n for n in range(1, 1201)}
+        assert {k: job.id for k, job in found.items()} == {key(n): n for n in range(1, 1201)}
         assert ledger.payloads([5]) == [(b"", found[key(5)].extra)]
         assert [ledger.query("job", {"key": key(n).hex()})["id"] for n in (5, 1200)] == [5, 1200]
         ledger = reopen()
@@ -82,9 +82,10 @@ def test_the_last_outcome_is_the_one_that_counts(ledger):
     ledger.write(jobs([3, 4], "cancelled", detail={"cause": "dependency"}))
     ledger.write(jobs([2], "done"))
     ledger.write(jobs([4], "cancelled"))
-    assert [job.row[0] for job in ledger.unsuccessful()] == [1, 3]
-    assert [row[3] for row in ledger.outcomes([2, 1, 2])] == ["done", "failed", "done"]
-    assert ledger.outcomes([1])[0][7:] == ({"cause": "exit"}, b"result 1")
+    assert [job.id for job in ledger.unsuccessful()] == [1, 3]
+    assert [row.verdict for row in ledger.outcomes([2, 1, 2])] == ["done", "failed", "done"]
+    [outcome] = ledger.outcomes([1])
+    assert (outcome.detail, outcome.result) == ({"cause": "exit"}, b"result 1")
 
 
 def test_text_that_is_not_unicode_does_not_break_the_ledger(ledger):

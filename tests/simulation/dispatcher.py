@@ -1,6 +1,6 @@
 """The dispatcher's process: the real runner and core, with a model of the loop around them."""
 
-from pilotage.dispatch.core import Core
+from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
 from pilotage.dispatch.turn import TurnRunner
 from pilotage.wire import messages as m
@@ -34,7 +34,7 @@ class Dispatcher(Process):
         self.core = Core("0" * 8, epoch, self.clock(), stay=world.stay, seed=epoch)
         ledger = MemoryLedger(world.db, epoch, self._step, self._committed)
         self.runner = TurnRunner(self.core, ledger, self._held, self)
-        self.core.configure(world.sites)
+        self.core.handle(events.SitesChosen(world.sites))
         self.later(0, self._tick)
 
     # --- Its life
@@ -148,7 +148,9 @@ class Dispatcher(Process):
                 return
             if self._stirred:
                 # A long queue is audited now and then, or the audit would be most of the work.
-                if len(state.jobs) <= _AUDITED or self.world.chance(2 / len(state.jobs)):
+                if len(state.graph.jobs) <= _AUDITED or self.world.chance(
+                    2 / len(state.graph.jobs)
+                ):
                     accounts.check(state, self.world.promises.rows)
                 if self.mishap and self.mishap[0] == "while it acts" and self._acts:
                     self._suffer(self.world.random.randrange(len(self._acts)))
@@ -158,7 +160,7 @@ class Dispatcher(Process):
             if state.closed:
                 self.world.promises.closed(state)
                 self.exit("closes")
-            if state.closed or not (state.review or self.core.next_wake() <= state.now):
+            if state.closed or not (state.pools.review or self.core.next_wake() <= state.now):
                 return
         raise Violation("the dispatcher spins")
 
@@ -202,7 +204,7 @@ class Dispatcher(Process):
         for message in messages:
             self.world.say(self, "reads in the spool of", worker, message)
             self.runner.from_worker(worker, message)
-        self.core.spool_read(worker)
+        self.core.handle(events.SpoolRead(worker))
 
     # --- The runner's edge
 
@@ -214,7 +216,7 @@ class Dispatcher(Process):
         if not isinstance(effect, HangUp):
             self._acts.append((None, effect))
             return
-        worker = self.core.state.workers.get(effect.peer)
+        worker = self.core.state.workers.by_id.get(effect.peer)
         if not (worker and worker.connected):
             self.send(effect.peer, effect)
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from pilotage.dispatch.core.events import StopRequested
 from pilotage.providers.outcomes import Busy, Rejected
 from tests.simulation.dispatcher import POINTS
 from tests.simulation.scheduler import Scheduler
@@ -50,7 +51,7 @@ def kill_dispatcher_in_a_turn(world):
 
 def stop_dispatcher(world):
     for holder in _holders(world):
-        holder.do(holder.tell, holder.core.dismiss)
+        holder.do(holder.tell, holder.core.handle, StopRequested())
 
 
 def freeze_dispatcher(world):

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import astuple
+
 from pilotage.dispatch.core.instructions import Ask
 from pilotage.wire import messages as m
 from tests.simulation.timeline import Violation
@@ -61,7 +63,7 @@ class Promises:
         """An attempt that outlives its lease overlaps the next, even if that is yet to come."""
         number, fence = attempt.job.key
         row = self.rows.get(number)
-        leased = row and row[3] == fence and row[5]
+        leased = row and row.fence == fence and row.worker
         require(leased or attempt.job.spec.reentrant, "overlap:", attempt, "has no lease:", row)
 
     def rests(self, attempt):
@@ -82,19 +84,21 @@ class Promises:
     def committed(self, written):
         for changes in written:
             redefined = set()
-            for number, key, payload, _ in changes.definitions:
+            for number, key, payload, _ in map(astuple, changes.definitions):
                 require(self._ids.setdefault(key, number) == number, "two jobs have one key")
                 task = self.world.tasks[payload]
                 if number in self.tasks and self.tasks[number].payload != payload:
                     redefined.add(number)
                 self.tasks[number] = task
             for outcome in changes.outcomes:
-                self.outcomes[outcome[0]] = outcome
-                if outcome[3] in (m.FAILED, m.CANCELLED):
-                    self._unsuccessful.add(outcome[0])
-                if outcome[7] and outcome[7].get("cause") == "lost":
-                    self._check_loss(outcome[0])
-            self._unsuccessful.update(n for n, row in changes.jobs.items() if row[2] in _ENDS[1:])
+                self.outcomes[outcome.job] = outcome
+                if outcome.verdict in (m.FAILED, m.CANCELLED):
+                    self._unsuccessful.add(outcome.job)
+                if outcome.detail and outcome.detail.get("cause") == "lost":
+                    self._check_loss(outcome.job)
+            self._unsuccessful.update(
+                n for n, row in changes.jobs.items() if row.state in _ENDS[1:]
+            )
             for number, row in changes.jobs.items():
                 self._change(self.rows.get(number), row, number in redefined)
             self.allocations.update((row.name, row) for row in changes.allocations.values())
@@ -102,17 +106,17 @@ class Promises:
             self._check_counts()
 
     def _check_loss(self, number):
-        written = self._spooled.get((number, self.rows[number][3]), self.world.now)
+        written = self._spooled.get((number, self.rows[number].fence), self.world.now)
         require(self.world.now - written < self.world.period + 1, "lost: the spool of job", number)
 
     def _change(self, old, row, redefined):
-        number, _, state, fence = row[:4]
+        number, state, fence = row.id, row.state, row.fence
         self.rows[number], step = row, self.tasks[number].spec.step
         self._counts[step, state] += 1
         if old:
-            self._counts[step, old[2]] -= 1
-            require(fence >= old[3], "the fence of job", number, "fell")
-            require(old[2] != m.DONE or redefined, "job", number, "has a second outcome")
+            self._counts[step, old.state] -= 1
+            require(fence >= old.fence, "the fence of job", number, "fell")
+            require(old.state != m.DONE or redefined, "job", number, "has a second outcome")
         for attempt in self._executing[number]:
             self._check_lease(attempt)
         if state not in _ENDS:
@@ -121,9 +125,9 @@ class Promises:
         complete = [attempt for attempt in self._by_job[number] if attempt.complete]
         if state == m.DONE:
             real = any(a.job.key[1] == fence and a.verdict == m.DONE for a in complete)
-            current = outcome[8] == b"%s %d" % (task.payload, fence)
-            require(real and current, "stale: job", number, "is done with", outcome[8])
-            self._succeeded.setdefault(number, []).append(outcome[8])
+            current = outcome.result == b"%s %d" % (task.payload, fence)
+            require(real and current, "stale: job", number, "is done with", outcome.result)
+            self._succeeded.setdefault(number, []).append(outcome.result)
         elif state == m.FAILED:
             verdicts = Counter(attempt.verdict for attempt in complete)
             own = sum(verdicts[verdict] for verdict in (*_OWN_FAULTS, m.NODE_FAULT))
@@ -149,10 +153,10 @@ class Promises:
         elif isinstance(act, m.Acknowledge):
             for job, fence in zip(*act, strict=True):
                 row = self.rows[job]
-                require((row[3], row[5]) != (fence, peer), "lost: the result of job", job)
+                require((row.fence, row.worker) != (fence, peer), "lost: the result of job", job)
         elif isinstance(act, m.Lease):
             for job, fence in zip(act.jobs, act.fences, strict=True):
-                require(job in self.rows and self.rows[job][3] >= fence, "lost: a lease of", job)
+                require(job in self.rows and self.rows[job].fence >= fence, "lost: a lease of", job)
         elif isinstance(act, m.Finished):
             for job, state, result in zip(act.jobs, act.states, act.results, strict=True):
                 if state == m.DONE:
@@ -173,5 +177,5 @@ class Promises:
         for scheduler in self.world.schedulers.values():
             for grant in scheduler.live():
                 named = self.allocations[grant.handle.name].state == "closing"
-                unheard = state.sites[scheduler.name].failed_calls
+                unheard = state.pools.by_name[scheduler.name].failed_calls
                 require(grant.late or (named and unheard), "leaked:", grant.handle.name)

@@ -157,7 +157,7 @@ def play(world):
             break
         world.run(_STORM)
     for number, row in rows.items():
-        if row[2] not in (m.DONE, m.FAILED, m.CANCELLED):
+        if row.state not in (m.DONE, m.FAILED, m.CANCELLED):
             require(_is_too_big(world.promises.tasks[number]), "job", number, "never finishes")
     if world.stay and world.holder.alive:
         world.holder.mishap = None

@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from pilotage.dispatch.core import events
 from pilotage.dispatch.core.instructions import Ask, Poll
 from pilotage.providers import outcomes as o
 from tests.simulation.node import Guard
@@ -125,16 +126,16 @@ class Scheduler:
         down = o.Unknown("the controller is down") if world.now < self.down_until else None
         if isinstance(effect, Ask):
             answer = o.Busy(down.said) if down else self._submit(effect, late)
-            reply = core.submitted, effect.name, answer
+            event = events.AskAnswered(effect.name, answer)
         elif isinstance(effect, Poll):
             answer = down or self._list(effect.prefix)
-            reply = core.polled, effect, answer, {}
+            event = events.PollAnswered(effect.site, answer, {})
         else:
             answer = down or self._cancel(effect.handles)
-            reply = core.given_back, effect, answer
+            event = events.GiveBackAnswered(effect.site, effect.handles, answer)
         world.say("scheduler answers", answer)
         slow = isinstance(answer, o.Unknown) or world.chance(world.slow)
-        dispatcher.later(_TIMEOUT if slow else 0.01, dispatcher.tell, *reply)
+        dispatcher.later(_TIMEOUT if slow else 0.01, dispatcher.tell, core.handle, event)
 
     def _submit(self, ask, late):
         if self.refusal:

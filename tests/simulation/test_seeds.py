@@ -29,7 +29,7 @@ def no_fence(monkeypatch):
 
     def trusting(state, worker, results):
         for number, _, *outcome in zip(*results, strict=True):
-            if job := state.jobs.get(number):
+            if job := state.graph.jobs.get(number):
                 row = results._make([value] for value in (number, job.fence, *outcome))
                 on_results(state, job.worker or worker, row)
         on_results(state, worker, results)

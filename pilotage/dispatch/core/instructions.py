@@ -1,6 +1,5 @@
 """What the core asks for. Nothing here may be done before the turn's changes are committed."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +15,7 @@ class Grant(NamedTuple):
     fences: list[int]
     attempts: list[int]
     specs: list[str]
-    additions: dict[int, Extra]
+    additions: list[Extra | None]
 
 
 class Replay(NamedTuple):
@@ -77,13 +76,13 @@ class Instructions:
     effects: list[Effect] = field(default_factory=list)
     asides: list[MoveAside] = field(default_factory=list)
 
-    def send(self, peer: str, letter: Outgoing) -> None:
-        self.outgoing.setdefault(peer, []).append(letter)
+    def send(self, peer: str, message: Outgoing) -> None:
+        self.outgoing.setdefault(peer, []).append(message)
 
-    def batch(self, peer: str, kind: type[_Batch], empty: Callable[[], _Batch]) -> _Batch:
-        """The peer's last letter if it is of this kind, else a new one: add to its columns."""
+    def batch(self, peer: str, kind: type[_Batch]) -> _Batch:
+        """A message to whose columns a job can be added: the peer's last, if it is of this kind."""
         outgoing: list[Any] = self.outgoing.setdefault(peer, [])
         if not outgoing or type(outgoing[-1]) is not kind:
-            outgoing.append(empty())
-        letter: _Batch = outgoing[-1]
-        return letter
+            outgoing.append(kind._make([] for _ in kind._fields))
+        message: _Batch = outgoing[-1]
+        return message

@@ -2,66 +2,76 @@
 
 from pilotage import site as site_files
 from pilotage.dispatch.core import workers
-from pilotage.dispatch.core.graph import admission, jobs
-from pilotage.dispatch.core.placement import queues
+from pilotage.dispatch.core.graph import admission, watching
+from pilotage.dispatch.core.placement import leases, queues
 from pilotage.dispatch.core.pools import allocations, sites
-from pilotage.dispatch.core.state import WAITING, Client, Job, State
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.clients import Client
+from pilotage.dispatch.core.state.graph import WAITING, Job
 from pilotage.ledger.records import AllocationRow, Snapshot
 from pilotage.providers.outcomes import Handle
 
 # A client can spend 13 s on a call to a frozen holder before it looks for the successor.
-_REUNION = 15.0
+_RECONNECT_TIME = 15.0
 
 
-def restore(state: State, snapshot: Snapshot, specs: admission.Specs) -> None:
-    state.next_job, state.next_allocation = snapshot.next_job, snapshot.next_allocation
-    state.batches = dict(snapshot.clients)
+def restore(state: State, snapshot: Snapshot) -> None:
+    state.graph.next_id, state.pools.next_number = snapshot.next_job, snapshot.next_allocation
+    state.clients.batches = dict(snapshot.clients)
     for site_row in snapshot.sites:
         sites.add(state, site_row.name, site_files.decode(site_row.site)).active = site_row.active
     for allocation_row in snapshot.allocations:
         _restore_allocation(state, allocation_row)
     for worker_row in snapshot.workers:
-        workers.record(state, workers.enrol(state, worker_row.hello), "silent")
+        workers.record(state, workers.register(state, worker_row.hello), "silent")
     # Stands for the clients of earlier holders: it owns the leases that they left.
-    house = Client("")
-    for number, spec, status, fence, attempt, worker, tally in snapshot.jobs:
-        job = state.jobs[number] = Job(number, specs[spec], WAITING, fence, attempt, None, tally)
-        if worker is not None:
-            _adopt(state, job, house, worker, status)
+    inherited_owner = Client("")
+    for row in snapshot.jobs:
+        spec = state.graph.specs[row.spec]
+        job = Job(row.id, spec, WAITING, row.fence, row.attempt, None, row.history)
+        state.graph.jobs[row.id] = job
+        if row.worker is not None:
+            _adopt(state, job, inherited_owner, row.worker, row.state)
     for number, blockers in snapshot.blockers.items():
-        job = state.jobs[number]
+        job = state.graph.jobs[number]
         # A dependency that has ended badly was done once, or this job would have ended with it.
-        job.blockers = {blocker for blocker in blockers if blocker in state.jobs}
+        job.blockers = {blocker for blocker in blockers if blocker in state.graph.jobs}
         for blocker in job.blockers:
-            admission.add_dependant(state.jobs[blocker], job)
-    at_work = state.leases or any(a.state not in ("closing", "ended") for a in snapshot.allocations)
+            admission.add_dependant(state.graph.jobs[blocker], job)
+    at_work = state.workers.leases or any(
+        a.state not in ("closing", "ended") for a in snapshot.allocations
+    )
     if at_work and not state.temporary:
-        state.reunion = state.now + _REUNION
+        state.clients.expected_until = state.now + _RECONNECT_TIME
     if state.stay:
-        state.clients[house.id] = house
-        for job in state.jobs.values():
-            jobs.watch(state, job, house)
+        state.clients.by_id[inherited_owner.id] = inherited_owner
+        for job in state.graph.jobs.values():
+            watching.watch(state, job, inherited_owner)
 
 
 def _restore_allocation(state: State, row: AllocationRow) -> None:
-    site = state.sites[row.site]
-    allocation = allocations.add(state, site, row.number, row.name)
+    pool = state.pools.by_name[row.site]
+    allocation = allocations.add(state, pool, row.number, row.name)
     allocation.state, allocation.said, allocation.expected = row.state, row.said, row.expected
     allocation.nodes, allocation.started = tuple(row.nodes), state.now
     if row.id:
         allocation.handle = Handle(row.name, row.id, row.cluster)
         if row.state == "closing":
-            site.unwanted.add(allocation.handle)
+            pool.unwanted.add(allocation.handle)
     # It may have worked and ended while nobody watched, which is no sign of a broken site.
     allocation.adopted = True
-    site.next_poll = state.now
+    pool.next_poll = state.now
 
 
-def _adopt(state: State, job: Job, house: Client, worker: str, status: str) -> None:
-    """A lease is accounted by its lane, so pass the job through one."""
-    job.watchers = house.alone
+def _adopt(state: State, job: Job, inherited_owner: Client, worker: str, status: str) -> None:
+    """A lease is accounted by its queue, so pass the job through one."""
+    job.watchers = inherited_owner.alone
     queues.enqueue(state, job)
     queues.dequeue(state, job)
     job.watchers, job.state = (), status
-    lent = [state.workers[w] for w in (job.tally or {}).get("lent", ()) if w in state.workers]
-    jobs.take_lease(state, job, state.workers[worker], lent)
+    lent = [
+        state.workers.by_id[w]
+        for w in (job.history or {}).get("lent", ())
+        if w in state.workers.by_id
+    ]
+    leases.take_lease(state, job, state.workers.by_id[worker], lent)

@@ -4,12 +4,16 @@ A dropped connection is no evidence. A silent worker's leases end only on its ow
 word, on the scheduler's proof, or after the guard's deadline, and its spool is read first.
 """
 
-from pilotage.dispatch.core.graph import cancelling, jobs, verdicts
+from math import inf
+
+from pilotage.dispatch.core.graph import cancelling, verdicts
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
-from pilotage.dispatch.core.placement import fit
+from pilotage.dispatch.core.placement import fit, leases
 from pilotage.dispatch.core.pools import allocations
-from pilotage.dispatch.core.state import LEASED, NEVER, RUNNING, WAITING, Job, State, Worker
-from pilotage.ledger.records import WorkerRow
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.graph import LEASED, RUNNING, WAITING, Job
+from pilotage.dispatch.core.state.workers import Worker
+from pilotage.ledger.records import Outcome, WorkerRow
 from pilotage.wire import messages as m
 
 _MARGIN = 1.1  # The guard counts from a heartbeat's sending, by a clock that may run slower.
@@ -20,10 +24,10 @@ def record(state: State, worker: Worker, status: str, said: str = "") -> None:
     state.changes.workers[worker.id] = WorkerRow(worker.hello, status, said)
 
 
-def enrol(state: State, hello: m.WorkerHello) -> Worker:
-    allocation = state.allocations.get(hello.allocation)
-    worker = Worker(hello.worker, hello, allocation, state.now, 0.0, 0.0)
-    state.workers[worker.id] = worker
+def register(state: State, hello: m.WorkerHello) -> Worker:
+    allocation = state.pools.allocations.get(hello.allocation)
+    worker = Worker(hello.worker, hello, allocation, state.now)
+    state.workers.by_id[worker.id] = worker
     worker.stopping = bool(hello.allocation) and allocation is None
     if hello.time_left is not None:
         worker.span = hello.time_left
@@ -39,15 +43,18 @@ def renew(state: State, worker: Worker) -> None:
     worker.deadline = state.now + worker.hello.lease * _MARGIN
 
 
-def on_hello(state: State, hello: m.WorkerHello) -> bool:
-    """Whether to take this connection as the worker's."""
-    worker = state.workers.get(hello.worker)
-    if worker and (worker.dead or hello.link <= worker.hello.link):
-        return False  # Overtaken by later news, so its list of leases is out of date.
+def is_stale(state: State, hello: m.WorkerHello) -> bool:
+    """Whether later news has overtaken this hello, so that its list of leases is out of date."""
+    worker = state.workers.by_id.get(hello.worker)
+    return worker is not None and bool(worker.dead or hello.link <= worker.hello.link)
+
+
+def on_hello(state: State, hello: m.WorkerHello) -> None:
+    worker = state.workers.by_id.get(hello.worker)
     # The first `time_left` is kept, since it says how long a whole allocation is.
     time_left = worker.hello.time_left if worker else hello.time_left
     stored = hello._replace(jobs=[], fences=[], time_left=time_left)
-    worker = worker or enrol(state, stored)
+    worker = worker or register(state, stored)
     worker.hello, worker.connected, worker.stalled = stored, True, False
     worker.suspects = frozenset()
     if hello.time_left is not None:
@@ -58,11 +65,30 @@ def on_hello(state: State, hello: m.WorkerHello) -> bool:
     _reconcile(state, worker, set(zip(hello.jobs, hello.fences, strict=True)))
     if worker.stopping or state.closing is not None:
         allocations.stop(state, worker, "its allocation is no longer wanted")
-    # What it prefetched before may wait behind a long job. `refile` undoes this if there is none.
-    state.prefetching[worker], worker.reported = None, state.now
-    fit.refile(state, worker)
-    state.review = True
-    return True
+    # What it prefetched before may wait behind a long job. `reindex` undoes this if there is none.
+    state.workers.prefetching[worker], worker.reported = None, state.now
+    fit.reindex(state, worker)
+    state.pools.review = True
+
+
+def on_message(state: State, sender: str, message: m.Message) -> None:
+    worker = state.workers.by_id.get(sender)
+    match message:
+        case m.Obituary():
+            on_obituary(state, message)
+        case m.Results() if worker:
+            on_results(state, worker, message)
+        case m.Running() if worker:
+            on_running(state, worker, message)
+        case m.Heartbeat() if worker and worker.connected:
+            renew(state, worker)
+            state.out.send(worker.id, message)
+        case m.Progress() if worker:
+            on_progress(state, worker, message)
+        case m.Goodbye(reason) if worker:
+            remove(state, worker, reason)
+            if worker.allocation:
+                allocations.on_worker_gone(state, worker.allocation, reason)
 
 
 def _reconcile(state: State, worker: Worker, held: set[tuple[int, int]]) -> None:
@@ -70,8 +96,8 @@ def _reconcile(state: State, worker: Worker, held: set[tuple[int, int]]) -> None
         if (job.id, job.fence) not in held:
             verdict = m.UNSTARTED if job.state == LEASED else m.INTERRUPTED
             _lose(state, job, worker, verdict, "its worker no longer had the lease")
-        elif job.tally and "fate" in job.tally:
-            jobs.kill(state, job)
+        elif job.history and "fate" in job.history:
+            leases.kill(state, job)
     stale = sorted(lease for lease in held if not _is_current(worker, *lease))
     if stale:
         state.out.send(worker.id, m.Kill([job for job, _ in stale], [fence for _, fence in stale]))
@@ -84,16 +110,10 @@ def _is_current(worker: Worker, number: int, fence: int) -> bool:
 
 def _lose(state: State, job: Job, worker: Worker, verdict: str, why: str) -> None:
     detail = m.Detail(cause="lost", summary=why)
-    verdicts.judge(
-        state, job, worker, (job.id, job.attempt, worker.id, verdict, 0, 0, 0, detail, b"")
-    )
-    if state.cancellations:
+    outcome = Outcome(job.id, job.attempt, worker.id, verdict, detail=detail)
+    verdicts.judge(state, job, worker, outcome)
+    if state.graph.cancellations:
         cancelling.on_answer(state, job)
-
-
-def on_heartbeat(state: State, worker: Worker, heartbeat: m.Heartbeat) -> None:
-    renew(state, worker)
-    state.out.send(worker.id, heartbeat)
 
 
 def on_running(state: State, worker: Worker, running: m.Running) -> None:
@@ -101,7 +121,7 @@ def on_running(state: State, worker: Worker, running: m.Running) -> None:
         if _is_current(worker, number, fence):
             job = worker.leases[number]
             if job.state != RUNNING:
-                jobs.start(state, job)
+                leases.start(state, job)
             cancelling.on_answer(state, job)
 
 
@@ -114,8 +134,8 @@ def on_progress(state: State, worker: Worker, progress: m.Progress) -> None:
 
 def would_accept(state: State, worker: str, number: int, fence: int) -> Job | None:
     """The job, if this worker's report that it is done would be its outcome."""
-    job = state.jobs.get(number)
-    if job is None or job.fence != fence or jobs.is_outdated(job):
+    job = state.graph.jobs.get(number)
+    if job is None or job.fence != fence or job.is_outdated:
         return None
     # A job that was given up and has not been leased again still takes its late result.
     return job if job.state == WAITING or (job.worker and job.worker.id == worker) else None
@@ -129,23 +149,25 @@ def on_results(state: State, worker: Worker, results: m.Results) -> None:
             job = would_accept(state, worker.id, number, fence) if verdict == m.DONE else None
             if job is None:
                 continue
-        outcome = (number, job.attempt, worker.id, verdict, start, duration, peak, detail, result)
+        outcome = Outcome(
+            number, job.attempt, worker.id, verdict, start, duration, peak, detail, result
+        )
         if job.worker is None:
             verdicts.succeed(state, job, worker, outcome)
             continue
         verdicts.judge(state, job, worker, outcome)
         if verdict != m.UNSTARTED:
             worker.stalled = False
-        if state.cancellations:
+        if state.graph.cancellations:
             cancelling.on_answer(state, job)
     worker.reported = state.now
-    fit.refile(state, worker)
+    fit.reindex(state, worker)
     if worker.connected:
         state.out.send(worker.id, m.Acknowledge(results.jobs, results.fences))
 
 
 def on_obituary(state: State, obituary: m.Obituary) -> None:
-    worker = state.workers.get(obituary.worker)
+    worker = state.workers.by_id.get(obituary.worker)
     if worker is None or worker.dead:
         return
     worker.suspects = frozenset(worker.leases if obituary.suspects is None else obituary.suspects)
@@ -153,32 +175,26 @@ def on_obituary(state: State, obituary: m.Obituary) -> None:
     if worker.connected:
         state.out.effects.append(HangUp(worker.id))
         worker.connected = False
-        fit.refile(state, worker)
+        fit.reindex(state, worker)
     # It may have finished jobs while it had no dispatcher, so its spool comes before its burial.
     worker.deadline = state.now
-    if worker.spool_due != NEVER:
+    if worker.spool_due != inf:
         _read_spool(state, worker)
 
 
-def on_goodbye(state: State, worker: Worker, goodbye: m.Goodbye) -> None:
-    bury(state, worker, goodbye.reason)
-    if worker.allocation:
-        allocations.on_deserted(state, worker.allocation, goodbye.reason)
-
-
-def bury(state: State, worker: Worker, why: str) -> None:
+def remove(state: State, worker: Worker, why: str) -> None:
     """Forget a worker whose attempts are all dead."""
     if worker.connected:
         state.out.effects.append(HangUp(worker.id))
     worker.connected = False
     for job in list(worker.leases.values()):
         _lose(state, job, worker, m.SUSPECT if job.id in worker.suspects else m.INTERRUPTED, why)
-    fit.refile(state, worker)
+    fit.reindex(state, worker)
     record(state, worker, "gone", why)
-    del state.workers[worker.id]
+    del state.workers.by_id[worker.id]
     if worker.allocation:
         del worker.allocation.workers[worker.id]
-    state.review = True
+    state.pools.review = True
 
 
 def on_hung_up(state: State, worker: Worker, why: str) -> None:
@@ -191,10 +207,10 @@ def on_hung_up(state: State, worker: Worker, why: str) -> None:
 
 def on_disconnect(state: State, worker: Worker, why: str) -> None:
     worker.connected = False
-    fit.refile(state, worker)
+    fit.reindex(state, worker)
     record(state, worker, "silent", why)
     if worker.allocation:
-        allocations.poll_soon(state, worker.allocation.site)
+        allocations.poll_soon(state, worker.allocation.pool)
 
 
 def on_spool_read(state: State, worker: Worker) -> None:
@@ -205,9 +221,9 @@ def on_spool_read(state: State, worker: Worker) -> None:
     allocation = worker.allocation
     ended = allocation is not None and allocation.state == "ended"
     why = allocation.said if allocation and ended else f"no word from {worker.hello.node}"
-    bury(state, worker, worker.dead or why)
+    remove(state, worker, worker.dead or why)
     if allocation:
-        allocations.on_deserted(state, allocation, why)
+        allocations.on_worker_gone(state, allocation, why)
 
 
 def _is_suspended(worker: Worker) -> bool:
@@ -216,14 +232,14 @@ def _is_suspended(worker: Worker) -> bool:
 
 def on_tick(state: State) -> None:
     now = state.now
-    unwell = [  # Without a call for each, since there may be ten thousand.
+    troubled = [  # Without a call for each, since there may be ten thousand.
         worker
-        for worker in state.workers.values()
+        for worker in state.workers.by_id.values()
         if now > worker.overdue
         or not worker.connected
         or (worker.allocation and worker.allocation.suspended)
     ]
-    for worker in unwell:
+    for worker in troubled:
         silent = now > worker.overdue
         if _is_suspended(worker):
             renew(state, worker)
@@ -231,22 +247,22 @@ def on_tick(state: State) -> None:
             state.out.effects.append(HangUp(worker.id))
             on_disconnect(state, worker, "it missed its heartbeats")
         elif not worker.connected:
-            _look_after(state, worker, silent)
+            _check_disconnected(state, worker, silent)
 
 
-def _look_after(state: State, worker: Worker, silent: bool) -> None:
+def _check_disconnected(state: State, worker: Worker, silent: bool) -> None:
     allocation = worker.allocation
     if not worker.leases and allocation and allocation.state == "ended":
-        bury(state, worker, allocation.said)
+        remove(state, worker, allocation.said)
         return
     if silent:
         for job in [job for job in worker.leases.values() if job.spec.reentrant]:
             _lose(state, job, worker, m.INTERRUPTED, "it is reentrant, and its worker fell silent")
-    if worker.spool_due != NEVER and state.now >= min(worker.spool_due, worker.deadline):
+    if worker.spool_due != inf and state.now >= min(worker.spool_due, worker.deadline):
         _read_spool(state, worker)
 
 
 def _read_spool(state: State, worker: Worker) -> None:
-    worker.spool_due, worker.spool_asked = NEVER, state.now
+    worker.spool_due, worker.spool_asked = inf, state.now
     allocation = worker.allocation
     state.out.effects.append(ReadSpool(worker.id, allocation.number if allocation else None))

@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -13,12 +13,12 @@ from typing import TypeVar
 from pilotage import launcher, providers
 from pilotage.base.errors import SiteError
 from pilotage.base.loop import Loop
-from pilotage.dispatch.core import Core
+from pilotage.dispatch.core import events
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.net import network
 from pilotage.ledger.directory import Run
 from pilotage.providers.base import Provider, Request
-from pilotage.providers.outcomes import Busy, Handle, Rejected, Status, Submitted, Unknown
+from pilotage.providers.outcomes import Busy, Rejected, Submitted, Unknown
 from pilotage.rundir import ticket
 from pilotage.rundir.holder import LOOPBACK
 from pilotage.site import Site
@@ -29,23 +29,26 @@ _TAIL_BYTES = 2000
 
 
 class Schedulers:
-    def __init__(self, run: Run, core: Core, loop: Loop) -> None:
+    def __init__(self, run: Run, report: Callable[[events.Event], None], loop: Loop) -> None:
         self.port = 0  # Where workers are told to connect.
-        self._run, self._core, self._loop = run, core, loop
+        self._run, self._report, self._loop = run, report, loop
         self._folders = Path(run.layout.allocations)
         self._providers: dict[str, Provider] = {}
         self._bundle: Path | None = None
         self._lock = threading.Lock()
 
     def start(self, effect: Ask | Poll | GiveBack) -> None:
-        core, in_thread = self._core, self._loop.in_thread
+        self._loop.in_thread(partial(self._perform, effect), self._report)
+
+    def _perform(self, effect: Ask | Poll | GiveBack) -> events.Event:
         if isinstance(effect, Ask):
-            in_thread(partial(self._ask, effect), partial(core.submitted, effect.name))
-        elif isinstance(effect, Poll):
-            in_thread(partial(self._poll, effect), lambda answer: core.polled(effect, *answer))
-        else:
-            cancel = partial(self._call, effect, lambda provider: provider.cancel(effect.handles))
-            in_thread(cancel, partial(core.given_back, effect))
+            return events.AskAnswered(effect.name, self._ask(effect))
+        if isinstance(effect, GiveBack):
+            outcome = self._call(effect, lambda provider: provider.cancel(effect.handles))
+            return events.GiveBackAnswered(effect.site, effect.handles, outcome)
+        listing = self._call(effect, lambda provider: provider.poll(effect.prefix, effect.known))
+        logs = {number: _tail(self._folders / str(number)) for number in effect.unheard}
+        return events.PollAnswered(effect.site, listing, logs)
 
     def close(self) -> None:
         for provider in list(self._providers.values()):
@@ -69,14 +72,14 @@ class Schedulers:
         request = Request(effect.name, self._folders / str(effect.number), effect.exclude)
         try:
             self._provider(effect.site, effect.config)
-            self._furnish(request, effect.config)
+            self._fill_folder(request, effect.config)
         except SiteError as error:
             return Rejected(str(error))
         except OSError as error:
             return Busy(f"cannot write {request.folder}: {error.strerror}")
         return self._call(effect, lambda provider: provider.submit(request))
 
-    def _furnish(self, request: Request, config: Site) -> None:
+    def _fill_folder(self, request: Request, config: Site) -> None:
         """Put the worker, its key and its ticket in the allocation's folder."""
         folder = request.folder
         folder.mkdir(parents=True, exist_ok=True)
@@ -109,10 +112,6 @@ class Schedulers:
             launcher=launcher.name(config),
             transport=config.network.transport,
         )
-
-    def _poll(self, effect: Poll) -> tuple[Mapping[Handle, Status] | Unknown, dict[int, str]]:
-        listing = self._call(effect, lambda provider: provider.poll(effect.prefix, effect.known))
-        return listing, {number: _tail(self._folders / str(number)) for number in effect.unheard}
 
 
 def _link(source: Path, target: Path) -> None:

@@ -36,10 +36,10 @@ class Acceptor:
             except OSError:  # Out of descriptors. Stop listening until `sweep`.
                 self._loop.unwatch(listener.fileno())
                 for stranger in list(self._waiting)[:_PER_TURN]:
-                    self._turn_away(stranger)
+                    self._reject(stranger)
                 return
             if len(self._waiting) >= _MAX_WAITING:
-                self._turn_away(next(iter(self._waiting)))
+                self._reject(next(iter(self._waiting)))
             try:
                 plain.setblocking(False)
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -50,9 +50,9 @@ class Acceptor:
                 plain.close()
                 continue
             self._waiting[caller] = time.monotonic() + _HANDSHAKE_TIME
-            self._shake(caller)
+            self._handshake(caller)
 
-    def _shake(self, caller: ssl.SSLSocket) -> None:
+    def _handshake(self, caller: ssl.SSLSocket) -> None:
         if caller not in self._waiting:
             return
         try:
@@ -60,21 +60,21 @@ class Acceptor:
             channel = TlsChannel(caller)
         except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as want:
             writing = isinstance(want, ssl.SSLWantWriteError)
-            self._loop.watch(caller.fileno(), partial(self._shake, caller), writing=writing)
+            self._loop.watch(caller.fileno(), partial(self._handshake, caller), writing=writing)
         except OSError:
-            self._turn_away(caller)
+            self._reject(caller)
         else:
             del self._waiting[caller]
             self._admit(channel)
 
-    def _turn_away(self, caller: ssl.SSLSocket) -> None:
+    def _reject(self, caller: ssl.SSLSocket) -> None:
         del self._waiting[caller]
         self._loop.unwatch(caller.fileno())
         caller.close()
 
     def sweep(self, now: float) -> None:
         for caller in [caller for caller, limit in self._waiting.items() if limit < now]:
-            self._turn_away(caller)
+            self._reject(caller)
         if self._listener:
             self.open(self._listener)
 
@@ -82,4 +82,4 @@ class Acceptor:
         if self._listener:
             self._listener.close()
         for caller in list(self._waiting):
-            self._turn_away(caller)
+            self._reject(caller)

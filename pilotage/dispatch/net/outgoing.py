@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import astuple
+
 from pilotage.dispatch.core.instructions import Grant, Outgoing, Replay
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.store import Ledger
@@ -48,15 +50,15 @@ class MessageBuilder:
         self._told.pop(worker, None)
 
     def deliver(self, peer: str, outgoing: list[Outgoing]) -> None:
-        for letter in outgoing:
-            if isinstance(letter, Grant):
-                self._grant(peer, letter)
-            elif isinstance(letter, Replay):
-                self._replay(peer, letter)
-            elif isinstance(letter, m.Finished):
-                self._finished(peer, letter)
+        for message in outgoing:
+            if isinstance(message, Grant):
+                self._grant(peer, message)
+            elif isinstance(message, Replay):
+                self._replay(peer, message)
+            elif isinstance(message, m.Finished):
+                self._finished(peer, message)
             else:
-                self._send(peer, letter)
+                self._send(peer, message)
 
     def _finished(self, client: str, news: m.Finished) -> None:
         for cut in _cuts(_weights(news.results, news.details)):
@@ -64,18 +66,17 @@ class MessageBuilder:
 
     def _replay(self, client: str, replay: Replay) -> None:
         outcomes = self._ledger.outcomes(replay.jobs)
-        _, attempts, *_, details, results = map(list, zip(*outcomes, strict=True))
+        _, attempts, *_, details, results = map(list, zip(*map(astuple, outcomes), strict=True))
         self._finished(client, m.Finished(replay.jobs, replay.states, attempts, results, details))
 
     def _grant(self, worker: str, grant: Grant) -> None:
         stored = self._ledger.payloads(grant.jobs)
         payloads, extras = [row[0] for row in stored], [row[1] for row in stored]
-        if grant.additions or any(extras):
+        if any(grant.additions) or any(extras):
+            rows = zip(grant.jobs, grant.fences, extras, grant.additions, strict=True)
             extras = [
-                self._complete(
-                    worker, job, fence, {**(extra or {}), **grant.additions.get(job, {})}
-                )
-                for job, fence, extra in zip(grant.jobs, grant.fences, extras, strict=True)
+                self._complete(worker, job, fence, {**(extra or {}), **(added or {})})
+                for job, fence, extra, added in rows
             ]
         lease = m.Lease(grant.jobs, grant.fences, grant.attempts, grant.specs, payloads, extras)
         for cut in _cuts(_weights(payloads, extras)):
@@ -90,10 +91,10 @@ class MessageBuilder:
         for start in range(0, len(keys), _ROWS):
             part = keys[start : start + _ROWS]
             known = self._ledger.by_keys(part)
-            outcomes = self._ledger.outcomes([known[key].row[0] for key in part])
-            for cut in _cuts([len(outcome[8]) for outcome in outcomes]):
-                results = [outcome[8] for outcome in outcomes[cut]]
-                blobs = [blob for o in outcomes[cut] for blob in (o[7] or {}).get("blobs", ())]
+            outcomes = self._ledger.outcomes([known[key].id for key in part])
+            for cut in _cuts([len(outcome.result) for outcome in outcomes]):
+                results = [outcome.result for outcome in outcomes[cut]]
+                blobs = [blob for o in outcomes[cut] for blob in (o.detail or {}).get("blobs", ())]
                 self._send(worker, m.Needs(job, fence, results, blobs))
         return extra or None
 

@@ -52,7 +52,7 @@ class Story(World):
     def state(self, task):
         """As the ledger has it."""
         [number] = (n for n, known in self.promises.tasks.items() if known.name == task.name)
-        return self.promises.rows[number][2]
+        return self.promises.rows[number].state
 
     def states(self, tasks):
         return {self.state(task) for task in tasks}

@@ -277,7 +277,7 @@ def test_a_site_that_seemed_to_start_no_workers_is_asked_again_once_one_comes():
     story.submit(*tasks)
     story.wait_for(story.grants)
     story.scheduler.queue_wait, story.scheduler.without_worker = 0.1, True
-    story.wait_for(lambda: story.holder.core.state.sites["cpu"].broken)
+    story.wait_for(lambda: story.holder.core.state.pools.by_name["cpu"].broken)
 
     story.scheduler.without_worker = False
     story.finish()

@@ -37,7 +37,7 @@ def test_max_workers_allows_prefetching_until_more_cores_than_that_have_come():
     story.wait_for(story.grants)
     story.scheduler.queue_wait = 2
 
-    story.wait_for(lambda: story.holder.core.state.leases > 3, within=1.5)
+    story.wait_for(lambda: story.holder.core.state.workers.leases > 3, within=1.5)
     story.finish()
 
     assert (story.most_at_once(), len(story.grants())) == (3, 2)

@@ -35,7 +35,7 @@ def test_prefetched_jobs_make_way_for_a_more_urgent_one():
     story, urgent = Story(cores=1), job("urgent", step="urgent", priority=1)
     story.submit(*many(200, "tiny", 0.01))
     story.run(1)
-    assert story.holder.core.state.leases > 5
+    assert story.holder.core.state.workers.leases > 5
     before = len(story.order())
 
     story.finish(urgent)

@@ -129,7 +129,7 @@ def test_two_nodes_that_each_finish_the_other_s_job_are_not_both_benched():
     story.finish(*many(2, "flaky", ends=(m.NODE_FAULT, m.DONE)))
     story.finish(job("later"))
 
-    assert len(story.holder.core.state.benched) == 1
+    assert len(story.holder.core.state.workers.benched) == 1
     assert len(story.grants()) == 1
 
 

@@ -1,7 +1,9 @@
 """Cancelling jobs. Without force, a leased job is cancelled only on its worker's word."""
 
-from pilotage.dispatch.core.graph import jobs
-from pilotage.dispatch.core.state import LEASED, WAITING, Cancellation, Client, Job, State
+from pilotage.dispatch.core.graph import jobs, watching
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.clients import Client
+from pilotage.dispatch.core.state.graph import LEASED, WAITING, Cancellation, Job
 from pilotage.wire.messages import CANCELLED, Cancel, Cancelled, Recall
 
 _ANSWER_TIME = 5.0  # A worker that has not answered by then may have started the job.
@@ -9,13 +11,17 @@ _ANSWER_TIME = 5.0  # A worker that has not answered by then may have started th
 
 def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
     if cancel.everything or cancel.step is not None:
-        chosen = [j for j in state.jobs.values() if cancel.everything or j.spec.step == cancel.step]
+        chosen = [
+            j for j in state.graph.jobs.values() if cancel.everything or j.spec.step == cancel.step
+        ]
     else:
-        chosen = [state.jobs[number] for number in set(cancel.jobs) if number in state.jobs]
+        chosen = [
+            state.graph.jobs[number] for number in set(cancel.jobs) if number in state.graph.jobs
+        ]
     pending = Cancellation(client, cancel.request, state.now + _ANSWER_TIME)
     # Latest first, so that a dependant is cancelled in its own right.
     for job in sorted(chosen, key=lambda job: -job.id):
-        if job.id not in state.jobs:
+        if job.id not in state.graph.jobs:
             pending.count += 1
         elif cancel.force:
             jobs.cancel(state, job)
@@ -24,12 +30,12 @@ def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
             _withdraw(state, job, client)
             pending.count += 1
         elif job.state == LEASED and job.worker and job.worker.connected:
-            recall = state.out.batch(job.worker.id, Recall, lambda: Recall([], []))
+            recall = state.out.batch(job.worker.id, Recall)
             recall.jobs.append(job.id)
             recall.fences.append(job.fence)
             pending.jobs.add(job.id)
-    state.cancellations.append(pending)
-    state.review = True
+    state.graph.cancellations.append(pending)
+    state.pools.review = True
 
 
 def _is_shared(job: Job, client: Client) -> bool:
@@ -45,17 +51,17 @@ def _withdraw(state: State, job: Job, client: Client) -> None:
     while dropped:
         job, cause, summary = dropped.pop()
         if client in job.watchers:
-            jobs.unwatch(state, job, client)
+            watching.unwatch(state, job, client)
             jobs.tell(
                 state, client, CANCELLED, jobs.without_attempt(job, CANCELLED, cause, summary)
             )
-            summary = jobs.dependency_summary(jobs.label(job), CANCELLED)
+            summary = jobs.dependency_summary(job.label, CANCELLED)
             dropped += [(later, "dependency", summary) for later in jobs.waiting_on(state, job)]
 
 
 def on_answer(state: State, job: Job) -> None:
     """A worker has said what became of a leased job."""
-    for pending in state.cancellations:
+    for pending in state.graph.cancellations:
         if job.id in pending.jobs:
             pending.jobs.remove(job.id)
             if job.state == WAITING:
@@ -64,7 +70,7 @@ def on_answer(state: State, job: Job) -> None:
 
 
 def reply(state: State) -> None:
-    for pending in list(state.cancellations):
+    for pending in list(state.graph.cancellations):
         if not pending.jobs or state.now >= pending.deadline:
-            state.cancellations.remove(pending)
+            state.graph.cancellations.remove(pending)
             state.out.send(pending.client.id, Cancelled(pending.request, pending.count))

@@ -1,6 +1,6 @@
 """Whose fault an attempt's end is, and what follows from it.
 
-A job's tally holds what its earlier attempts left:
+A job's history holds what its earlier attempts left:
 
     failures   of its own, against `retries`
     tempfails  exits with 75
@@ -15,11 +15,18 @@ A job's tally holds what its earlier attempts left:
     lent       the other workers of its multi-node lease
 """
 
-import math
+from math import ceil, log2
 
+from msgspec.structs import replace
+
+from pilotage.dispatch.core import transitions
 from pilotage.dispatch.core.graph import jobs
-from pilotage.dispatch.core.placement import fit, queues
-from pilotage.dispatch.core.state import Cut, Fault, Job, State, Timing, Worker
+from pilotage.dispatch.core.placement import fit, leases, queues
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.graph import Job
+from pilotage.dispatch.core.state.pools import Cut
+from pilotage.dispatch.core.state.queues import Fault, Timing
+from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome
 from pilotage.wire import messages as m
 
@@ -32,21 +39,21 @@ _NODE_WAIT = 60.0  # How long a job's free try waits for a node that is still in
 
 
 def _count(job: Job, name: str) -> int:
-    count: int = (job.tally or {}).get(name, 0) + 1
-    jobs.note(job, **{name: count})
+    count: int = (job.history or {}).get(name, 0) + 1
+    job.note(**{name: count})
     return count
 
 
 def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     """End the job's lease, whose attempt is dead, and decide what becomes of the job."""
-    if job.tally and "lent" in job.tally and outcome[3] == m.FAILED:
-        outcome = _excuse_lost_nodes(state, job.tally["lent"], outcome)
-    verdict = outcome[3]
-    jobs.end_lease(state, job)
+    if job.history and "lent" in job.history and outcome.verdict == m.FAILED:
+        outcome = _excuse_lost_nodes(state, job.history["lent"], outcome)
+    verdict = outcome.verdict
+    leases.end_lease(state, job)
     if verdict == m.UNSTARTED:
         job.attempt -= 1
-    fate = job.tally.get("fate") if job.tally else None
-    if verdict == m.DONE and not (fate and jobs.is_outdated(job)):
+    fate = job.history.get("fate") if job.history else None
+    if verdict == m.DONE and not (fate and job.is_outdated):
         succeed(state, job, worker, outcome)
     elif fate:
         if verdict != m.UNSTARTED:
@@ -63,8 +70,8 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     elif verdict == m.OUT_OF_MEMORY:
         _double_memory(state, job, worker)
         _fail(state, job, outcome)
-    elif _found_no_room(worker, outcome):
-        _await_room(state, job, outcome)
+    elif _found_disk_full(worker, outcome):
+        _await_disk_space(state, job, outcome)
     elif verdict == m.TEMPFAIL:
         _back_off(state, job, outcome)
     elif verdict == m.NODE_FAULT:
@@ -77,11 +84,11 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
 
 def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outcome:
     """To its own worker, a multi-node job that loses another node just exits non-zero."""
-    if all(_answers(state, state.workers.get(other)) for other in lent):
+    if all(_answers(state, state.workers.by_id.get(other)) for other in lent):
         return outcome
     # A suspect, since it may be what takes the node down each time.
     detail = m.Detail(cause="lost", summary="one of its other nodes was lost")
-    return (*outcome[:3], m.SUSPECT, *outcome[4:7], detail, b"")
+    return replace(outcome, verdict=m.SUSPECT, detail=detail, result=b"")
 
 
 def _answers(state: State, worker: Worker | None) -> bool:
@@ -91,33 +98,33 @@ def _answers(state: State, worker: Worker | None) -> bool:
 
 
 def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    seconds = outcome[5] / 1e6
-    timing = state.timings.get(job.spec.step)
+    seconds = outcome.duration / 1e6
+    timing = state.queues.timings.get(job.spec.step)
     if timing is None:
-        state.timings[job.spec.step] = Timing(seconds, seconds)
+        state.queues.timings[job.spec.step] = Timing(seconds, seconds)
     else:
         timing.mean += (seconds - timing.mean) / 8
         timing.high = max(seconds, timing.high * 0.98)
-    fault = state.faults.get(job.id)
+    fault = state.queues.faults.get(job.id)
     # A benched node's success benches no other, or a flaky setup could leave the run with none.
-    if fault and fault.node != worker.hello.node and worker.hello.node not in state.benched:
-        summary = (fault.outcome[7] or {}).get("summary", "it failed")
+    if fault and fault.node != worker.hello.node and worker.hello.node not in state.workers.benched:
+        summary = (fault.outcome.detail or {}).get("summary", "it failed")
         bench(state, fault.node, f"a job that works on {worker.hello.node} gave there: {summary}")
     jobs.finish(state, job, m.DONE, outcome)
 
 
 def bench(state: State, node: str, why: str) -> None:
-    if node in state.benched:
+    if node in state.workers.benched:
         return
-    state.benched.add(node)
+    state.workers.benched.add(node)
     state.notify("benched", f"Node {node} is benched and gets no more work, because {why}")
-    for worker in state.workers.values():
-        fit.refile(state, worker)
+    for worker in state.workers.by_id.values():
+        fit.reindex(state, worker)
     # The jobs that failed there get their free try back, and count as demand again.
-    for number in [number for number, fault in state.faults.items() if fault.node == node]:
-        del state.faults[number]
-        queues.dequeue(state, state.jobs[number])
-        queues.enqueue(state, state.jobs[number])
+    for number in [number for number, fault in state.queues.faults.items() if fault.node == node]:
+        del state.queues.faults[number]
+        queues.dequeue(state, state.graph.jobs[number])
+        queues.enqueue(state, state.graph.jobs[number])
 
 
 def _again(state: State, job: Job, outcome: Outcome) -> None:
@@ -126,7 +133,7 @@ def _again(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _fail(state: State, job: Job, outcome: Outcome) -> None:
-    state.faults.pop(job.id, None)
+    state.queues.faults.pop(job.id, None)
     if _count(job, "failures") <= job.spec.retries:
         _again(state, job, outcome)
     else:
@@ -134,22 +141,22 @@ def _fail(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _double_memory(state: State, job: Job, worker: Worker) -> None:
-    assert job.lane is not None
-    sizes = [fit.capacity(site).memory or 0 for site in state.sites.values() if site.active]
-    jobs.note(job, memory=min(2 * job.lane.shape.memory, max([worker.hello.memory, *sizes])))
+    assert job.queue is not None
+    sizes = [fit.capacity(pool).memory or 0 for pool in state.pools.by_name.values() if pool.active]
+    job.note(memory=min(2 * job.queue.shape.memory, max([worker.hello.memory, *sizes])))
 
 
-def _found_no_room(worker: Worker, outcome: Outcome) -> bool:
+def _found_disk_full(worker: Worker, outcome: Outcome) -> bool:
     """On the submitter's disk, that is. An unshared node's own is that node's fault."""
-    ours = worker.hello.shared or outcome[3] == m.TEMPFAIL
-    return ours and (outcome[7] or {}).get("cause") == "storage"
+    ours = worker.hello.shared or outcome.verdict == m.TEMPFAIL
+    return ours and (outcome.detail or {}).get("cause") == "storage"
 
 
-def _await_room(state: State, job: Job, outcome: Outcome) -> None:
+def _await_disk_space(state: State, job: Job, outcome: Outcome) -> None:
     # One report may have waited in a worker until there was room again.
     if _count(job, "roomless") > 1:
-        jobs.note(job, roomless=None)
-        state.no_room = f"{jobs.label(job)}: {(outcome[7] or {}).get('summary')}"
+        job.note(roomless=None)
+        state.clients.disk_full = f"{job.label}: {(outcome.detail or {}).get('summary')}"
     _again(state, job, outcome)
 
 
@@ -158,14 +165,16 @@ def _back_off(state: State, job: Job, outcome: Outcome) -> None:
     if count > _MAX_TEMPFAILS:
         _fail(state, job, outcome)
         return
-    state.delayed[job.id] = state.now + min(60.0, 2.0**count / 8) * state.random.uniform(0.8, 1.2)
+    state.queues.delayed[job.id] = state.now + min(60.0, 2.0**count / 8) * state.random.uniform(
+        0.8, 1.2
+    )
     _again(state, job, outcome)
 
 
 def _suspect(state: State, job: Job, outcome: Outcome) -> None:
-    assert job.lane is not None
-    if not job.lane.shape.alone:
-        jobs.note(job, kills=0)
+    assert job.queue is not None
+    if not job.queue.shape.alone:
+        job.note(kills=0)
     elif _count(job, "kills") >= _MAX_KILLS:
         state.changes.outcomes.append(outcome)
         summary = (
@@ -178,13 +187,13 @@ def _suspect(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    assert job.lane is not None
-    verdict, seconds, alone = outcome[3], outcome[5] / 1e6, job.lane.shape.alone
+    assert job.queue is not None
+    verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.queue.shape.alone
     _again(state, job, outcome)
     if verdict == m.INCOMPATIBLE:
-        summary = (outcome[7] or {}).get("summary", "the node's Python cannot load it")
-        state.incompatible[job.spec.context, worker.hello.python] = summary
-        state.review = True
+        summary = (outcome.detail or {}).get("summary", "the node's Python cannot load it")
+        state.workers.incompatible[job.spec.context, worker.hello.python] = summary
+        state.pools.review = True
     elif verdict == m.WALLTIME:
         cut_by_walltime(state, job, seconds, worker.span)
     elif worker.allocation and seconds:
@@ -197,17 +206,17 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
     if job.spec.checkpoints:
         return
     queues.dequeue(state, job)
-    # A power of two, so that such jobs share a few lanes.
-    jobs.note(job, at_least=2.0 ** math.ceil(math.log2(max(1.0, 1.5 * seconds))))
+    # A power of two, so that such jobs share a few queues.
+    job.note(at_least=2.0 ** ceil(log2(max(1.0, 1.5 * seconds))))
     outlived = _count(job, "outlived") if seconds >= _WHOLE * span else 0
     if outlived >= _MAX_OUTLIVED:
-        jobs.note(job, outlived=None)
+        job.note(outlived=None)
         why = (
-            f"{jobs.label(job)} outlived {_MAX_OUTLIVED} whole allocations. Raise allocation."
+            f"{job.label} outlived {_MAX_OUTLIVED} whole allocations. Raise allocation."
             f"walltime in {_sources(state)}, or set `checkpoints` if the job saves its progress."
         )
         _strand(state, job, why)
-    jobs.record(state, job)
+    transitions.record_job(state, job)
     queues.enqueue(state, job)
 
 
@@ -215,36 +224,36 @@ def cut_by_failure(state: State, job: Job, alone: bool, said: str) -> None:
     """The scheduler ended the job's allocation for what ran in it, and gave warning first."""
     queues.dequeue(state, job)
     if not alone:
-        jobs.note(job, kills=(job.tally or {}).get("kills", 0))
+        job.note(kills=(job.history or {}).get("kills", 0))
     elif _count(job, "kills") >= _MAX_KILLS:
-        jobs.note(job, kills=None)
+        job.note(kills=None)
         why = (
-            f"{jobs.label(job)} ran alone in {_MAX_KILLS} allocations that failed under it. If it "
+            f"{job.label} ran alone in {_MAX_KILLS} allocations that failed under it. If it "
             f"needs more memory, raise allocation.memory in {_sources(state)}. "
             f"The scheduler said: {said}"
         )
         _strand(state, job, why)
-    jobs.record(state, job)
+    transitions.record_job(state, job)
     queues.enqueue(state, job)
 
 
 def _sources(state: State) -> str:
-    return ", ".join(site.config.source for site in state.sites.values() if site.active)
+    return ", ".join(pool.config.source for pool in state.pools.by_name.values() if pool.active)
 
 
 def _strand(state: State, job: Job, why: str) -> None:
     state.changes.notices.append(("stranded", why))
     jobs.strand(state, job, why)
-    jobs.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
+    leases.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
 
 
 def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    assert job.lane is not None
+    assert job.queue is not None
     node = worker.hello.node
-    if node in state.benched:
+    if node in state.workers.benched:
         _again(state, job, outcome)
-    elif job.id not in state.faults and _other_node(state, job, node, waited=0.0):
-        state.faults[job.id] = Fault(node, outcome, state.now)
+    elif job.id not in state.queues.faults and _other_node(state, job, node, waited=0.0):
+        state.queues.faults[job.id] = Fault(node, outcome, state.now)
         _again(state, job, outcome)
     else:
         _fail(state, job, outcome)
@@ -252,11 +261,11 @@ def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> 
 
 def _other_node(state: State, job: Job, node: str, waited: float) -> bool:
     """Whether another node could try the job, now or soon."""
-    assert job.lane is not None
-    shape = job.lane.shape
+    assert job.queue is not None
+    shape = job.queue.shape
     others = [
         worker
-        for worker in state.workers.values()
+        for worker in state.workers.by_id.values()
         if worker.hello.node != node
         and fit.is_open(state, worker)
         and fit.holds(state, worker, shape)
@@ -271,22 +280,23 @@ def _other_node(state: State, job: Job, node: str, waited: float) -> bool:
             and allocation.config.provider != "local"
             and sum(worker.connected for worker in allocation.workers.values())
             < (allocation.config.allocation.nodes or 1)
-            for allocation in state.allocations.values()
+            for allocation in state.pools.allocations.values()
         )
     )
 
 
 def on_tick(state: State) -> None:
-    for number in [number for number, due in state.delayed.items() if due <= state.now]:
-        del state.delayed[number]
-        queues.enqueue(state, state.jobs[number])
-    for lane in [lane for lane in state.lanes.values() if lane.shape.avoid]:
-        if not lane.count:
+    for number in [number for number, due in state.queues.delayed.items() if due <= state.now]:
+        del state.queues.delayed[number]
+        queues.enqueue(state, state.graph.jobs[number])
+    for queue in [queue for queue in state.queues.ready.values() if queue.shape.avoid]:
+        if not queue.count:
             continue
-        job = queues.first(state, lane)
-        if _other_node(state, job, lane.shape.avoid, state.now - state.faults[job.id].when):
+        job = queues.first(state, queue)
+        if _other_node(state, job, queue.shape.avoid, state.now - state.queues.faults[job.id].when):
             continue
-        for job in list(queues.drain(state, lane)):
-            if fault := state.faults.get(job.id):
-                detail, result = fault.outcome[7:]
-                _fail(state, job, (job.id, job.attempt, None, m.FAILED, 0, 0, 0, detail, result))
+        for job in list(queues.drain(state, queue)):
+            if fault := state.queues.faults.get(job.id):
+                end = Outcome(job.id, job.attempt, None, m.FAILED)
+                end.detail, end.result = fault.outcome.detail, fault.outcome.result
+                _fail(state, job, end)

@@ -1,6 +1,6 @@
 """Which job goes to which worker.
 
-The most urgent lane goes first. A job is leased where it can start at once. Only jobs of a step
+The most urgent queue goes first. A job is leased where it can start at once. Only jobs of a step
 that has proved short are prefetched, since for longer ones a round trip costs nothing and a job
 that waits here can still go to whichever slot frees first.
 """
@@ -8,10 +8,12 @@ that waits here can still go to whichever slot frees first.
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from pilotage.dispatch.core.graph import jobs
-from pilotage.dispatch.core.placement import fit, queues
+from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.placement.queues import ID_BITS
-from pilotage.dispatch.core.state import LEASED, ReadyQueue, Shape, State, Worker
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.graph import LEASED
+from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
+from pilotage.dispatch.core.state.workers import Worker
 from pilotage.wire.messages import Recall
 
 _SHORT = 0.05  # Seconds. A round trip with its commit takes a few thousandths.
@@ -19,7 +21,7 @@ _AHEAD = 0.1  # Seconds of work that each core may have waiting,
 _MAX_DEPTH = 256  # or this many jobs.
 # A message and its commit take longer than a tiny job. So while many of those wait, an idle
 # worker gets this many seconds of them before the next gets any.
-_WORTH_A_MESSAGE = 0.002
+_WORK_PER_MESSAGE = 0.002
 _MANY = 64
 _TURN = 32  # Jobs prefetched for one client before another has its turn.
 _STALL = 0.25  # Prefetched jobs come back from a worker that finishes nothing for this long.
@@ -30,17 +32,17 @@ _PASSES = 8
 _Rank = tuple[int, int, int, int]
 
 
-def _rank(state: State, lane: ReadyQueue) -> _Rank:
+def _rank(state: State, queue: ReadyQueue) -> _Rank:
     """Urgency, then the client that has least, then the order of submission."""
-    queues.first(state, lane)
-    order = lane.heap[0]
-    return order >> ID_BITS, lane.owner.cores, lane.owner.served, order
+    queues.first(state, queue)
+    order = queue.heap[0]
+    return order >> ID_BITS, queue.owner.cores, queue.owner.served, order
 
 
-def _depth(state: State, lane: ReadyQueue) -> int:
-    """How many of the lane's jobs a core may have waiting."""
-    timing, shape = state.timings.get(lane.shape.step), lane.shape
-    if timing is None or timing.mean > _SHORT or fit.is_capped(state, lane.owner):
+def _depth(state: State, queue: ReadyQueue) -> int:
+    """How many of the queue's jobs a core may have waiting."""
+    timing, shape = state.queues.timings.get(queue.shape.step), queue.shape
+    if timing is None or timing.mean > _SHORT or fit.is_capped(state, queue.owner):
         return 0
     if shape.gpus or shape.avoid or fit.takes_whole_workers(shape):
         return 0
@@ -48,48 +50,48 @@ def _depth(state: State, lane: ReadyQueue) -> int:
 
 
 class _Pass:
-    """One round of placing, from the most urgent lane down."""
+    """One round of placing, from the most urgent queue down."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.tiebreak = count()
-        self.heap = [self._entry(lane) for lane in state.lanes.values()]
+        self.heap = [self._entry(queue) for queue in state.queues.ready.values()]
         heapify(self.heap)
         self.blocked: list[Shape] = []
         self.many = len(self.heap) == 1 and self.heap[0][2].count > _MANY
-        # Workers kept for a lane that does not fit yet: the lane, its level and its patience.
+        # Workers kept for a queue that does not fit yet: the queue, its level and its patience.
         self.kept: dict[Worker, tuple[ReadyQueue, int, int]] = {}
 
-    def _entry(self, lane: ReadyQueue) -> tuple[_Rank, int, ReadyQueue]:
-        return _rank(self.state, lane), next(self.tiebreak), lane
+    def _entry(self, queue: ReadyQueue) -> tuple[_Rank, int, ReadyQueue]:
+        return _rank(self.state, queue), next(self.tiebreak), queue
 
     def run(self) -> None:
         state = self.state
         (level, *_), _, urgent = self.heap[0]
-        if state.prefetch_level is not None and level < state.prefetch_level:
+        if state.workers.prefetch_level is not None and level < state.workers.prefetch_level:
             _make_way(state, urgent, level)
-        while self.heap and (state.free or state.roomy):
-            (level, *_), _, lane = heappop(self.heap)
-            owner = lane.owner
+        while self.heap and (state.workers.free or state.workers.can_prefetch):
+            (level, *_), _, queue = heappop(self.heap)
+            owner = queue.owner
             if owner.leases >= owner.max_workers and fit.is_capped(state, owner):
                 continue
-            if not (self._start(lane, level) or self._prefetch(lane, level)):
-                self._block(lane, level)
+            if not (self._start(queue, level) or self._prefetch(queue, level)):
+                self._block(queue, level)
                 continue
-            lane.overtaken = 0
-            state.served = owner.served = state.served + 1
-            # The client's other lanes rank by its share too, and that has just changed.
+            queue.overtaken = 0
+            state.queues.served = owner.served = state.queues.served + 1
+            # The client's other queues rank by its share too, and that has just changed.
             if any(entry[2].owner is owner for entry in self.heap):
                 self.heap = [self._entry(entry[2]) for entry in self.heap]
                 heapify(self.heap)
-            if lane.count:
-                heappush(self.heap, self._entry(lane))
+            if queue.count:
+                heappush(self.heap, self._entry(queue))
 
-    def _start(self, lane: ReadyQueue, level: int) -> bool:
-        state, shape = self.state, lane.shape
+    def _start(self, queue: ReadyQueue, level: int) -> bool:
+        state, shape = self.state, queue.shape
         groups: dict[object, list[Worker]] = {}
         # The last one freed comes first. If they took turns, a trickle of jobs would keep them all.
-        for worker in reversed(state.free):
+        for worker in reversed(state.workers.free):
             if not (fit.has_room(worker, shape) and fit.suits(state, worker, shape)):
                 continue
             if worker in self.kept and not self._may_pass(worker, shape, level):
@@ -100,27 +102,27 @@ class _Pass:
                 break
         else:
             return False
-        jobs.lease(state, queues.first(state, lane), group[0], group[1:])
+        leases.lease(state, queues.first(state, queue), group[0], group[1:])
         for worker in group:
             if worker in self.kept:
                 _overtake(self.kept[worker][0], worker, shape.cores)
-            if lane.overtaken_on:
-                lane.overtaken_on.pop(worker, None)
-            fit.refile(state, worker)
-        if self.many and lane.count and state.free:
-            self._top_up(lane, group[0])
+            if queue.overtaken_on:
+                queue.overtaken_on.pop(worker, None)
+            fit.reindex(state, worker)
+        if self.many and queue.count and state.workers.free:
+            self._top_up(queue, group[0])
         return True
 
-    def _top_up(self, lane: ReadyQueue, worker: Worker) -> None:
+    def _top_up(self, queue: ReadyQueue, worker: Worker) -> None:
         state = self.state
-        depth = _depth(state, lane)
-        if not depth or worker in state.free or worker not in state.roomy:
+        depth = _depth(state, queue)
+        if not depth or worker in state.workers.free or worker not in state.workers.can_prefetch:
             return
-        level = queues.level(queues.first(state, lane))
-        seconds = max(state.timings[lane.shape.step].mean, 1e-6)
-        slots = worker.hello.cores // lane.shape.cores
-        if room := min(lane.count, slots * min(depth, int(_WORTH_A_MESSAGE / seconds))):
-            self._lease_ahead(lane, level, worker, room, (level + 1) << ID_BITS)
+        level = queues.level(queues.first(state, queue))
+        seconds = max(state.queues.timings[queue.shape.step].mean, 1e-6)
+        slots = worker.hello.cores // queue.shape.cores
+        if room := min(queue.count, slots * min(depth, int(_WORK_PER_MESSAGE / seconds))):
+            self._lease_ahead(queue, level, worker, room, (level + 1) << ID_BITS)
 
     def _may_pass(self, worker: Worker, shape: Shape, level: int) -> bool:
         wide, wide_level, patience = self.kept[worker]
@@ -137,45 +139,45 @@ class _Pass:
             and not shape.gpus
         )
 
-    def _prefetch(self, lane: ReadyQueue, level: int) -> bool:
-        state, shape = self.state, lane.shape
-        depth = _depth(state, lane)
+    def _prefetch(self, queue: ReadyQueue, level: int) -> bool:
+        state, shape = self.state, queue.shape
+        depth = _depth(state, queue)
         found = self._find_room(shape, depth) if depth else None
         if found is None:
             return False
         worker, room = found
-        room = min(room, -(-lane.count // len(state.roomy)))
+        room = min(room, -(-queue.count // len(state.workers.can_prefetch)))
         rival = self.heap[0] if self.heap and self.heap[0][0][0] == level else None
         until = (level + 1) << ID_BITS
-        if rival and rival[2].owner is lane.owner:
+        if rival and rival[2].owner is queue.owner:
             until = rival[0][3]
         elif rival:
             room = min(room, _TURN)
-        self._lease_ahead(lane, level, worker, room, until)
+        self._lease_ahead(queue, level, worker, room, until)
         return True
 
     def _lease_ahead(
-        self, lane: ReadyQueue, level: int, worker: Worker, room: int, until: int
+        self, queue: ReadyQueue, level: int, worker: Worker, room: int, until: int
     ) -> None:
-        """Prefetch the lane's first job, and more while their order is below `until`."""
+        """Prefetch the queue's first job, and more while their order is below `until`."""
         state = self.state
-        jobs.lease(state, queues.first(state, lane), worker)
+        leases.lease(state, queues.first(state, queue), worker)
         for _ in range(room - 1):
-            job = queues.first(state, lane)
-            if lane.heap[0] >= until:
+            job = queues.first(state, queue)
+            if queue.heap[0] >= until:
                 break
-            jobs.lease(state, job, worker)
+            leases.lease(state, job, worker)
         if worker.prefetch_level is None:
             worker.reported = state.now
         worker.prefetch_level = _less_urgent(worker.prefetch_level, level)
-        state.prefetch_level = _less_urgent(state.prefetch_level, level)
-        state.prefetching[worker] = None
-        del state.roomy[worker]  # Filed again below, at the back.
-        fit.refile(state, worker)
+        state.workers.prefetch_level = _less_urgent(state.workers.prefetch_level, level)
+        state.workers.prefetching[worker] = None
+        del state.workers.can_prefetch[worker]  # Filed again below, at the back.
+        fit.reindex(state, worker)
 
     def _find_room(self, shape: Shape, depth: int) -> tuple[Worker, int] | None:
         state, full, found = self.state, [], None
-        for worker in state.roomy:
+        for worker in state.workers.can_prefetch:
             room = (worker.hello.cores * (1 + depth) - worker.cores) // shape.cores
             if room <= 0:
                 full.append(worker)
@@ -185,26 +187,28 @@ class _Pass:
                 found = worker, room
                 break
         for worker in full:
-            del state.roomy[worker]
+            del state.workers.can_prefetch[worker]
         return found
 
-    def _block(self, lane: ReadyQueue, level: int) -> None:
-        """Keep later jobs from taking for ever the room that this lane needs."""
-        state, shape = self.state, lane.shape
+    def _block(self, queue: ReadyQueue, level: int) -> None:
+        """Keep later jobs from taking for ever the room that this queue needs."""
+        state, shape = self.state, queue.shape
         self.blocked.append(shape)
-        if not (self.heap and state.free):
+        if not (self.heap and state.workers.free):
             return
         if shape.nodes > 1:
             spots = self._allocation_for(shape)
         else:
-            spots = [w for w in state.free if w not in self.kept and fit.suits(state, w, shape)]
-            spots = sorted(spots, key=lambda worker: worker.cores)[: lane.count]
+            spots = [
+                w for w in state.workers.free if w not in self.kept and fit.suits(state, w, shape)
+            ]
+            spots = sorted(spots, key=lambda worker: worker.cores)[: queue.count]
         patience = _PASSES * sum(worker.hello.cores for worker in spots)
-        self.kept.update(dict.fromkeys(spots, (lane, level, patience)))
+        self.kept.update(dict.fromkeys(spots, (queue, level, patience)))
 
     def _allocation_for(self, shape: Shape) -> list[Worker]:
         state = self.state
-        for allocation in state.allocations.values():
+        for allocation in state.pools.allocations.values():
             usable = [
                 worker
                 for worker in allocation.workers.values()
@@ -230,7 +234,7 @@ def _less_urgent(known: int | None, level: int) -> int:
 
 
 def place(state: State) -> None:
-    if state.lanes and state.closing is None:
+    if state.queues.ready and state.closing is None:
         _Pass(state).run()
 
 
@@ -239,9 +243,9 @@ def _make_way(state: State, urgent: ReadyQueue, level: int) -> None:
     # A short job that only continues finished work may queue behind them instead. In a run made
     # of short chains, every result would otherwise recall everything.
     bar = level | 1 if _depth(state, urgent) else level
-    if state.prefetch_level is None or state.prefetch_level <= bar:
+    if state.workers.prefetch_level is None or state.workers.prefetch_level <= bar:
         return
-    for worker in list(state.prefetching):
+    for worker in list(state.workers.prefetching):
         behind = worker.prefetch_level is not None and worker.prefetch_level > bar
         if behind and fit.suits(state, worker, urgent.shape):
             _recall(state, worker, bar)
@@ -257,18 +261,20 @@ def _recall(state: State, worker: Worker, above: int | None = None) -> None:
         ids, fences = [job.id for job in unstarted], [job.fence for job in unstarted]
         state.out.send(worker.id, Recall(ids, fences))
     worker.stalled, worker.prefetch_level = True, None
-    del state.prefetching[worker]
-    fit.refile(state, worker)
+    del state.workers.prefetching[worker]
+    fit.reindex(state, worker)
 
 
 def on_tick(state: State) -> None:
     """Take back prefetched jobs that turn out to wait long, so that an idle worker gets them."""
-    state.prefetch_level = None
-    for worker in list(state.prefetching):
-        lane = next(reversed(worker.leases.values())).lane if worker.leases else None
-        timing = state.timings.get(lane.shape.step) if lane else None
+    state.workers.prefetch_level = None
+    for worker in list(state.workers.prefetching):
+        queue = next(reversed(worker.leases.values())).queue if worker.leases else None
+        timing = state.queues.timings.get(queue.shape.step) if queue else None
         wait = timing.mean * (worker.cores / worker.hello.cores - 1) if timing else 0.0
         if state.now - worker.reported > _STALL or wait > 2 * _STALL:
             _recall(state, worker)
         elif worker.prefetch_level is not None:
-            state.prefetch_level = _less_urgent(state.prefetch_level, worker.prefetch_level)
+            state.workers.prefetch_level = _less_urgent(
+                state.workers.prefetch_level, worker.prefetch_level
+            )

@@ -1,14 +1,12 @@
 """Whether a job's shape suits a worker or a site, and what a worker has left."""
 
-from pilotage.dispatch.core.state import (
-    NEVER,
-    AllocationPool,
-    Capacity,
-    Client,
-    Shape,
-    State,
-    Worker,
-)
+from math import inf
+
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.clients import Client
+from pilotage.dispatch.core.state.pools import AllocationPool, Capacity
+from pilotage.dispatch.core.state.queues import Shape
+from pilotage.dispatch.core.state.workers import Worker
 
 # Room for a job to be a little slower than the slowest of its step so far.
 _SLACK = 1.1
@@ -24,7 +22,7 @@ def is_open(state: State, worker: Worker) -> bool:
     return (
         worker.connected
         and not worker.stopping
-        and worker.hello.node not in state.benched
+        and worker.hello.node not in state.workers.benched
         and not (allocation and allocation.suspended)
     )
 
@@ -32,7 +30,7 @@ def is_open(state: State, worker: Worker) -> bool:
 def cores_present(state: State, enough: int) -> int:
     """Of all workers, counted only until there are more than enough."""
     cores = 0
-    for worker in state.workers.values():
+    for worker in state.workers.by_id.values():
         cores += worker.hello.cores
         if cores > enough:
             break
@@ -52,14 +50,14 @@ def holds(state: State, worker: Worker, shape: Shape) -> bool:
         shape.cores <= hello.cores
         and shape.memory <= hello.memory
         and shape.gpus <= hello.gpus
-        and (shape.context, hello.python) not in state.incompatible
+        and (shape.context, hello.python) not in state.workers.incompatible
     )
 
 
 def has_time(state: State, worker: Worker, shape: Shape) -> bool:
-    if worker.ends == NEVER:
+    if worker.ends == inf:
         return True
-    timing = state.timings.get(shape.step)
+    timing = state.queues.timings.get(shape.step)
     expected = 0.0 if shape.checkpoints or not timing else timing.high * _SLACK
     need = shape.time or max(expected, shape.at_least)
     # A job that no allocation is long enough for gets a new one, which is its best chance.
@@ -98,30 +96,30 @@ def occupy(worker: Worker, shape: Shape, sign: int) -> None:
     worker.gpus += sign * shape.gpus
 
 
-def refile(state: State, worker: Worker) -> None:
+def reindex(state: State, worker: Worker) -> None:
     """Put the worker into the sets that placement draws on, or take it out."""
     available = is_open(state, worker)
     if available and worker.cores < worker.hello.cores:
-        state.free[worker] = None
+        state.workers.free[worker] = None
     else:
-        state.free.pop(worker, None)
+        state.workers.free.pop(worker, None)
     if available and not (worker.stalled or worker.reserved):
-        state.roomy[worker] = None
+        state.workers.can_prefetch[worker] = None
     else:
-        state.roomy.pop(worker, None)
+        state.workers.can_prefetch.pop(worker, None)
     if worker.cores <= worker.hello.cores and worker.memory <= worker.hello.memory:
         worker.prefetch_level = None
-        state.prefetching.pop(worker, None)
+        state.workers.prefetching.pop(worker, None)
 
 
-def capacity(site: AllocationPool) -> Capacity:
-    asked = site.config.allocation
-    return site.seen or Capacity(asked.cores, asked.memory, asked.gpus or 0)
+def capacity(pool: AllocationPool) -> Capacity:
+    asked = pool.config.allocation
+    return pool.seen or Capacity(asked.cores, asked.memory, asked.gpus or 0)
 
 
-def misfit(state: State, site: AllocationPool, shape: Shape) -> str:
+def misfit(state: State, pool: AllocationPool, shape: Shape) -> str:
     """Why no allocation of this site could run the job, or "" if one could."""
-    asked, node = site.config.allocation, capacity(site)
+    asked, node = pool.config.allocation, capacity(pool)
     if asked.max == 0:
         return ""  # Its workers are added by hand, and may be of any size.
     for key, need, have in (
@@ -134,15 +132,17 @@ def misfit(state: State, site: AllocationPool, shape: Shape) -> str:
         if have is not None and need > have:
             return (
                 f"it needs {_amount(key, need)}, and an allocation has {_amount(key, have)}. "
-                f"Raise allocation.{key} in {site.config.source}, or ask for less"
+                f"Raise allocation.{key} in {pool.config.source}, or ask for less"
             )
-    refusals = [state.incompatible.get((shape.context, python)) for python in sorted(site.pythons)]
+    refusals = [
+        state.workers.incompatible.get((shape.context, python)) for python in sorted(pool.pythons)
+    ]
     return str(refusals[0]) if refusals and all(refusals) else ""
 
 
-def share(site: AllocationPool, shape: Shape) -> float:
+def share(pool: AllocationPool, shape: Shape) -> float:
     """The part of one allocation that the job takes."""
-    node, nodes = capacity(site), site.config.allocation.nodes or 1
+    node, nodes = capacity(pool), pool.config.allocation.nodes or 1
     if takes_whole_workers(shape):
         return shape.nodes / nodes
     parts = (

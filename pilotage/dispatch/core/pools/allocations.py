@@ -6,72 +6,59 @@ The intent to ask or to cancel is recorded before the call. A call without an an
 nothing: the next polls settle it, and cancel whatever turns up that is not wanted.
 """
 
-from collections.abc import Mapping
+from math import inf
 
+from pilotage.dispatch.core import events, transitions
 from pilotage.dispatch.core.graph import verdicts
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.core.placement import fit
 from pilotage.dispatch.core.pools import sites
-from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, Capacity, State, Worker
-from pilotage.ledger.records import AllocationRow
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity
+from pilotage.dispatch.core.state.workers import Worker
 from pilotage.providers import outcomes as o
 from pilotage.wire.messages import Stop
 
-_MAX_STILLBORN = 3
+_MAX_WITHOUT_WORKER = 3
 _MISSES = 2  # Polls that must miss a lost submission before it is asked for again.
 _DOUBT = 600.0  # How long after that it may still land.
 _CLOSING_GAP = 0.05  # The first pause between polls when a user waits for the end.
 
 
-def record(state: State, allocation: Allocation) -> None:
-    handle = allocation.handle or o.Handle(allocation.name, "")
-    state.changes.allocations[allocation.number] = AllocationRow(
-        allocation.number,
-        allocation.name,
-        allocation.site.name,
-        allocation.state,
-        handle.id,
-        handle.cluster,
-        allocation.said,
-        allocation.expected,
-        allocation.nodes,
-    )
-
-
-def add(state: State, site: AllocationPool, number: int, name: str) -> Allocation:
-    allocation = Allocation(number, name, site, site.config, asked=state.now, needed=state.now)
-    state.allocations[name] = site.allocations[number] = allocation
+def add(state: State, pool: AllocationPool, number: int, name: str) -> Allocation:
+    allocation = Allocation(number, name, pool, pool.config, asked=state.now, needed=state.now)
+    state.pools.allocations[name] = pool.allocations[number] = allocation
     return allocation
 
 
-def ask(state: State, site: AllocationPool) -> None:
-    number, state.next_allocation = state.next_allocation, state.next_allocation + 1
-    allocation = add(state, site, number, f"{site.prefix}{number}")
-    allocation.answered, site.asking = NEVER, True
-    record(state, allocation)
-    exclude = tuple(sorted(state.benched))
-    state.out.effects.append(Ask(site.name, site.config, number, allocation.name, exclude))
+def ask(state: State, pool: AllocationPool) -> None:
+    number, state.pools.next_number = state.pools.next_number, state.pools.next_number + 1
+    allocation = add(state, pool, number, f"{pool.prefix}{number}")
+    allocation.answered, pool.asking = inf, True
+    transitions.record_allocation(state, allocation)
+    exclude = tuple(sorted(state.workers.benched))
+    state.out.effects.append(Ask(pool.name, pool.config, number, allocation.name, exclude))
 
 
 def on_submitted(state: State, name: str, outcome: o.Submitted) -> None:
-    allocation = state.allocations[name]
-    site = allocation.site
-    allocation.answered, site.asking, state.review = state.now, False, True
+    allocation = state.pools.allocations[name]
+    pool = allocation.pool
+    allocation.answered, pool.asking, state.pools.review = state.now, False, True
     if isinstance(outcome, o.Granted):
         _identify(state, allocation, outcome.handle)
     elif isinstance(outcome, o.Unknown) or allocation.joined:
         if allocation.state == "asked":
             allocation.said = outcome.said
-            record(state, allocation)
-            sites.on_busy(state, site, o.Busy(outcome.said))
+            transitions.record_allocation(state, allocation)
+            sites.on_busy(state, pool, o.Busy(outcome.said))
     else:
         _end(state, allocation, outcome.said)
         if isinstance(outcome, o.Busy):
-            sites.on_busy(state, site, outcome)
-        elif allocation.config == site.config:
-            sites.on_rejected(state, site, outcome.said, outcome.key)
+            sites.on_busy(state, pool, outcome)
+        elif allocation.config == pool.config:
+            sites.on_rejected(state, pool, outcome.said, outcome.key)
         return
-    poll_soon(state, site)
+    poll_soon(state, pool)
 
 
 def _identify(state: State, allocation: Allocation, handle: o.Handle) -> None:
@@ -79,47 +66,46 @@ def _identify(state: State, allocation: Allocation, handle: o.Handle) -> None:
         return
     allocation.handle = handle
     if allocation.state == "asked":
-        allocation.state, allocation.said = "queued", ""
+        transitions.move_allocation(state, allocation, "queued")
     if allocation.state == "closing":
-        allocation.site.unwanted.add(handle)
-    sites.on_granted(state, allocation.site)
-    record(state, allocation)
+        allocation.pool.unwanted.add(handle)
+    sites.on_granted(state, allocation.pool)
+    transitions.record_allocation(state, allocation)
 
 
 def _run(state: State, allocation: Allocation) -> None:
     if allocation.state in ("asked", "queued"):
-        allocation.state, allocation.said, allocation.expected = "running", "", ""
-        allocation.started = allocation.needed = state.now
-        allocation.site.queue_wait = state.now - allocation.asked
-        record(state, allocation)
+        allocation.expected, allocation.started, allocation.needed = "", state.now, state.now
+        allocation.pool.queue_wait = state.now - allocation.asked
+        transitions.move_allocation(state, allocation, "running")
 
 
 def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
-    site, hello = allocation.site, worker.hello
+    pool, hello = allocation.pool, worker.hello
     allocation.workers[worker.id] = worker
-    if site.without_worker >= _MAX_STILLBORN:
+    if pool.without_worker >= _MAX_WITHOUT_WORKER:
         # A bad node is always free, so it can take several while a good one is still queued for.
-        sites.forgive(site)
-        sites.record(state, site)
-    allocation.joined, site.without_worker = True, 0
+        sites.clear_trouble(pool)
+        sites.record(state, pool)
+    allocation.joined, pool.without_worker = True, 0
     allocation.most_workers = max(allocation.most_workers, len(allocation.workers))
     worker.stopping = allocation.state in ("closing", "ended")
-    if worker.span != NEVER:  # One that replaces a dead worker has less than a whole allocation.
+    if worker.span != inf:  # One that replaces a dead worker has less than a whole allocation.
         worker.span = allocation.span = max(allocation.span, worker.span)
-    if allocation.config == site.config:
-        seen = site.seen or Capacity(0, 0, 0)
-        site.seen = Capacity(
+    if allocation.config == pool.config:
+        seen = pool.seen or Capacity(0, 0, 0)
+        pool.seen = Capacity(
             max(seen.cores or 0, hello.cores),
             max(seen.memory or 0, hello.memory),
             max(seen.gpus, hello.gpus),
         )
-        site.pythons.add(hello.python)
+        pool.pythons.add(hello.python)
     _run(state, allocation)
 
 
 def stop(state: State, worker: Worker, why: str) -> None:
     worker.stopping = True
-    fit.refile(state, worker)
+    fit.reindex(state, worker)
     if worker.connected:
         state.out.send(worker.id, Stop(why))
 
@@ -127,86 +113,86 @@ def stop(state: State, worker: Worker, why: str) -> None:
 def retire(state: State, allocation: Allocation, why: str) -> None:
     if allocation.state in ("closing", "ended"):
         return
-    allocation.state, allocation.said = "closing", why
-    record(state, allocation)
+    transitions.move_allocation(state, allocation, "closing", why)
     for worker in allocation.workers.values():
         stop(state, worker, why)
     if allocation.handle:
-        allocation.site.unwanted.add(allocation.handle)
+        allocation.pool.unwanted.add(allocation.handle)
     else:
-        poll_soon(state, allocation.site)
-    state.review = True
+        poll_soon(state, allocation.pool)
+    state.pools.review = True
 
 
-def on_deserted(state: State, allocation: Allocation, why: str) -> None:
+def on_worker_gone(state: State, allocation: Allocation, why: str) -> None:
     if not allocation.workers:
         retire(state, allocation, why)
 
 
 def _end(state: State, allocation: Allocation, said: str) -> None:
-    allocation.state, allocation.said, allocation.suspended = "ended", said, False
-    record(state, allocation)
+    allocation.suspended = False
+    transitions.move_allocation(state, allocation, "ended", said)
     for worker in allocation.workers.values():
         stop(state, worker, said)
     if allocation.handle:
-        allocation.site.unwanted.discard(allocation.handle)
-        sites.clear_refusals(allocation.site)  # Its end may be what the site was waiting for.
+        allocation.pool.unwanted.discard(allocation.handle)
+        sites.clear_refusals(allocation.pool)  # Its end may be what the site was waiting for.
     if any(worker.leases for worker in allocation.workers.values()):
-        poll_soon(state, allocation.site)  # Proof that they are dead takes a few more looks.
-    state.review = True
+        poll_soon(state, allocation.pool)  # Proof that they are dead takes a few more looks.
+    state.pools.review = True
 
 
-def on_stillborn(state: State, allocation: Allocation, what: str) -> None:
+def on_without_worker(state: State, allocation: Allocation, what: str) -> None:
     """The allocation ran, and no worker came of it."""
-    site = allocation.site
-    if allocation.config != site.config or site.broken:
+    pool = allocation.pool
+    if allocation.config != pool.config or pool.broken:
         return
     if allocation.log and allocation.log not in what:
         what += f"\nThe end of its log:\n{allocation.log}"
-    working = {w.hello.node for a in site.allocations.values() for w in a.workers.values()}
+    working = {w.hello.node for a in pool.allocations.values() for w in a.workers.values()}
     if working and allocation.nodes and working.isdisjoint(allocation.nodes):
         for node in allocation.nodes:
             verdicts.bench(state, node, f"no worker starts there: {what}")
-    site.without_worker += 1
-    if site.without_worker >= _MAX_STILLBORN:
-        said = f"{_MAX_STILLBORN} allocations in a row brought no worker. The last: {what}"
-        sites.on_rejected(state, site, said, "[worker] and [network]")
+    pool.without_worker += 1
+    if pool.without_worker >= _MAX_WITHOUT_WORKER:
+        said = f"{_MAX_WITHOUT_WORKER} allocations in a row brought no worker. The last: {what}"
+        sites.on_rejected(state, pool, said, "[worker] and [network]")
     else:
         state.notify("worker", f"Allocation {allocation.number} brought no worker: {what}")
 
 
-def poll_soon(state: State, site: AllocationPool) -> None:
-    site.poll_gap = 1.0 if state.closing is None else _CLOSING_GAP
-    site.next_poll = min(site.next_poll, state.now + site.poll_gap)
+def poll_soon(state: State, pool: AllocationPool) -> None:
+    pool.poll_gap = 1.0 if state.closing is None else _CLOSING_GAP
+    pool.next_poll = min(pool.next_poll, state.now + pool.poll_gap)
 
 
-def on_polled(
-    state: State, site: AllocationPool, listing: Mapping[o.Handle, o.Status] | o.Unknown
-) -> None:
-    began, site.poll_began, state.review = site.poll_began, None, True
+def on_polled(state: State, answer: events.PollAnswered) -> None:
+    pool, listing = state.pools.by_name[answer.site], answer.listing
+    for number in answer.logs.keys() & pool.allocations.keys():
+        pool.allocations[number].log = answer.logs[number]
+    began, pool.poll_began, state.pools.review = pool.poll_began, None, True
     assert began is not None
     # Polls that outlast their gap must leave a moment in which nothing is outstanding.
-    site.next_poll = max(site.next_poll, state.now + _CLOSING_GAP)
+    pool.next_poll = max(pool.next_poll, state.now + _CLOSING_GAP)
     if isinstance(listing, o.Unknown):
-        site.failed_calls += 1
-        if site.failed_calls == 2 and state.closing is None:
-            state.notify("tempfail", f"{site.name} does not answer: {listing.said}")
+        pool.failed_calls += 1
+        if pool.failed_calls == 2 and state.closing is None:
+            state.notify("tempfail", f"{pool.name} does not answer: {listing.said}")
         return
-    site.failed_calls = 0
+    pool.failed_calls = 0
     listed = set()
     for handle, status in listing.items():
-        allocation = state.allocations.get(handle.name)
-        if allocation and allocation.site is site:
+        allocation = state.pools.allocations.get(handle.name)
+        if allocation and allocation.pool is pool:
             _identify(state, allocation, handle)
         alive = not isinstance(status, o.Ended) or status.lingers
         if allocation and allocation.handle and allocation.handle.id == handle.id:
             listed.add(allocation)
             _on_status(state, allocation, status)
             if alive and allocation.state == "ended":
-                site.unwanted.add(handle)
+                pool.unwanted.add(handle)
         elif alive:
-            site.unwanted.add(handle)
-    for allocation in list(site.allocations.values()):
+            pool.unwanted.add(handle)
+    for allocation in list(pool.allocations.values()):
         if (
             allocation not in listed
             and allocation.state != "ended"
@@ -222,22 +208,22 @@ def _on_status(state: State, allocation: Allocation, status: o.Status) -> None:
         return
     elif isinstance(status, o.Rejected):
         retire(state, allocation, status.said)
-        if allocation.config == allocation.site.config:
-            sites.on_rejected(state, allocation.site, status.said, status.key)
+        if allocation.config == allocation.pool.config:
+            sites.on_rejected(state, allocation.pool, status.said, status.key)
     elif isinstance(status, o.Running):
         _run(state, allocation)
         if (status.nodes, status.suspended) != (allocation.nodes, allocation.suspended):
             allocation.nodes, allocation.suspended = status.nodes, status.suspended
             allocation.said = "suspended by the scheduler" if status.suspended else ""
             allocation.started = allocation.needed = state.now
-            record(state, allocation)
+            transitions.record_allocation(state, allocation)
             for worker in allocation.workers.values():
-                fit.refile(state, worker)
+                fit.reindex(state, worker)
     elif not any(worker.connected for worker in allocation.workers.values()):
         now = ("queued", status.said, status.start)
         if now != (allocation.state, allocation.said, allocation.expected):
-            allocation.state, allocation.said, allocation.expected = now
-            record(state, allocation)
+            allocation.expected = status.start
+            transitions.move_allocation(state, allocation, "queued", status.said)
 
 
 def same_node(one: str, other: str) -> bool:
@@ -248,24 +234,26 @@ def same_node(one: str, other: str) -> bool:
 def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     wanted = allocation.state not in ("closing", "ended")
     cut = [
-        (state.jobs[number], how) for number, how in allocation.cut.items() if number in state.jobs
+        (state.graph.jobs[number], how)
+        for number, how in allocation.cut.items()
+        if number in state.graph.jobs
     ]
     # A job that nobody waits for was stopped by us.
-    culprits = [(job, how) for job, how in cut if job.watchers and ended.reason == "failed"]
+    blamed = [(job, how) for job, how in cut if job.watchers and ended.reason == "failed"]
     if allocation.state != "ended":
         allocation.nodes = ended.nodes or allocation.nodes
-        by_us = not (wanted or culprits) and ended.reason in ("cancelled", "finished", "failed")
+        by_us = not (wanted or blamed) and ended.reason in ("cancelled", "finished", "failed")
         _end(state, allocation, allocation.said if by_us else ended.said)
     without_worker = wanted and not allocation.joined and not allocation.adopted
     if without_worker and ended.reason in ("finished", "failed", "held", "walltime"):
-        on_stillborn(state, allocation, ended.said)
+        on_without_worker(state, allocation, ended.said)
     if ended.reason == "walltime":
         for job, how in cut:
             verdicts.cut_by_walltime(state, job, how.seconds, how.span)
         allocation.cut.clear()
-    elif culprits:
+    elif blamed:
         state.notify("worker", f"Allocation {allocation.number} failed: {ended.said}")
-        for job, how in culprits:
+        for job, how in blamed:
             verdicts.cut_by_failure(state, job, how.alone, ended.said)
         allocation.cut.clear()
     allocation.failed |= ended.reason == "failed"
@@ -277,51 +265,50 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
 
 
 def _on_unlisted(state: State, allocation: Allocation) -> None:
-    site = allocation.site
+    pool = allocation.pool
     if not allocation.suspended and any(w.connected for w in allocation.workers.values()):
         return  # Its workers know better, unless they are excused from their heartbeats.
     if allocation.handle:
         _on_ended(state, allocation, o.Ended("finished", "the scheduler no longer lists it"))
         return
     allocation.misses += 1
-    poll_soon(state, site)
+    poll_soon(state, pool)
     if allocation.misses >= _MISSES:
         _end(state, allocation, "its submission never arrived")
-        site.doubts_until = state.now + _DOUBT
+        pool.doubts_until = state.now + _DOUBT
 
 
-def on_given_back(
-    state: State, site: AllocationPool, handles: list[o.Handle], failed: bool
-) -> None:
-    site.giving_back, state.review = False, True
-    if failed:
-        site.failed_calls += 1
-        site.unwanted.update(handles)
-        site.next_give_back = state.now + min(site.config.allocation.poll, 2.0**site.failed_calls)
+def on_given_back(state: State, answer: events.GiveBackAnswered) -> None:
+    pool, handles = state.pools.by_name[answer.site], answer.handles
+    pool.giving_back, state.pools.review = False, True
+    if answer.outcome is not None:
+        pool.failed_calls += 1
+        pool.unwanted.update(handles)
+        pool.next_give_back = state.now + min(pool.config.allocation.poll, 2.0**pool.failed_calls)
         return
     for handle in handles:
-        allocation = state.allocations.get(handle.name)
+        allocation = state.pools.allocations.get(handle.name)
         if allocation and allocation.handle and allocation.handle.id == handle.id:
             allocation.given_back = True
-    poll_soon(state, site)
+    poll_soon(state, pool)
 
 
-def call(state: State, site: AllocationPool) -> None:
+def call(state: State, pool: AllocationPool) -> None:
     """Start the cancellation and the poll that are due."""
-    for allocation in list(site.allocations.values()):
+    for allocation in list(pool.allocations.values()):
         # One that has ended is kept only while the scheduler might prove its workers dead.
-        if allocation.state == "ended" and not allocation.workers and allocation.answered != NEVER:
-            del site.allocations[allocation.number], state.allocations[allocation.name]
-    if site.unwanted and not site.giving_back and state.now >= site.next_give_back:
-        handles = sorted(site.unwanted, key=lambda handle: handle.id)
-        site.unwanted, site.giving_back = set(), True
-        state.out.effects.append(GiveBack(site.name, site.config, handles))
-    if not site.allocations and state.now >= site.doubts_until:
-        site.next_poll = NEVER
-    elif state.now >= site.next_poll and site.poll_began is None:
-        longest = site.config.allocation.poll if state.closing is None else 0.5
-        site.poll_gap = min(longest, site.poll_gap * 2)
-        site.poll_began, site.next_poll = state.now, state.now + site.poll_gap
-        known = [a.handle for a in site.allocations.values() if a.handle]
-        unheard = [a.number for a in site.allocations.values() if not a.joined]
-        state.out.effects.append(Poll(site.name, site.config, site.prefix, known, unheard))
+        if allocation.state == "ended" and not allocation.workers and allocation.answered != inf:
+            del pool.allocations[allocation.number], state.pools.allocations[allocation.name]
+    if pool.unwanted and not pool.giving_back and state.now >= pool.next_give_back:
+        handles = sorted(pool.unwanted, key=lambda handle: handle.id)
+        pool.unwanted, pool.giving_back = set(), True
+        state.out.effects.append(GiveBack(pool.name, pool.config, handles))
+    if not pool.allocations and state.now >= pool.doubts_until:
+        pool.next_poll = inf
+    elif state.now >= pool.next_poll and pool.poll_began is None:
+        longest = pool.config.allocation.poll if state.closing is None else 0.5
+        pool.poll_gap = min(longest, pool.poll_gap * 2)
+        pool.poll_began, pool.next_poll = state.now, state.now + pool.poll_gap
+        known = [a.handle for a in pool.allocations.values() if a.handle]
+        unheard = [a.number for a in pool.allocations.values() if not a.joined]
+        state.out.effects.append(Poll(pool.name, pool.config, pool.prefix, known, unheard))

@@ -1,12 +1,13 @@
 """How many allocations each site should have, and when to stop hoping for any."""
 
-import math
+from math import ceil, inf
 
-from pilotage.dispatch.core import clients
-from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.pools import allocations, sites
-from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, ReadyQueue, State
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
+from pilotage.dispatch.core.state.queues import ReadyQueue
 
 _STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
 _MAX_UNFIT = 3
@@ -14,70 +15,72 @@ _MAX_UNFIT = 3
 
 def review(state: State) -> None:
     if state.closing is None:
-        suppliers = _suppliers(state)
-        _give_up(state, suppliers)
-        for site in state.sites.values():
-            waiting = [lane for lane, able in suppliers.items() if lane.count and site in able]
-            _scale(state, site, waiting)
-    for site in state.sites.values():
-        allocations.call(state, site)
+        pools = _pools_for_queues(state)
+        _give_up(state, pools)
+        for pool in state.pools.by_name.values():
+            waiting = [queue for queue, able in pools.items() if queue.count and pool in able]
+            _scale(state, pool, waiting)
+    for pool in state.pools.by_name.values():
+        allocations.call(state, pool)
 
 
-def _suppliers(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
-    """The sites to ask for each lane's sake. A job that fits nowhere is stranded."""
-    active = [site for site in state.sites.values() if site.active]
-    suppliers = {}
-    for lane in list(state.lanes.values()):
-        misfits = [fit.misfit(state, site, lane.shape) for site in active]
-        able = [site for site, misfit in zip(active, misfits, strict=True) if not misfit]
+def _pools_for_queues(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
+    """The sites to ask for each queue's sake. A job that fits nowhere is stranded."""
+    active = [pool for pool in state.pools.by_name.values() if pool.active]
+    pools = {}
+    for queue in list(state.queues.ready.values()):
+        misfits = [fit.misfit(state, pool, queue.shape) for pool in active]
+        able = [pool for pool, misfit in zip(active, misfits, strict=True) if not misfit]
         # GPU hours are dear, so work that needs none asks for them only as a last resort.
-        plain = [s for s in able if not s.config.allocation.gpus and not sites.is_spent(state, s)]
-        suppliers[lane] = plain if plain and not lane.shape.gpus else able
-        if active and not able and not _has_worker(state, lane):
-            why = f"No allocation can run this job of {lane.shape.step}: {'; '.join(misfits)}"
+        plain = [
+            s for s in able if not s.config.allocation.gpus and not sites.is_exhausted(state, s)
+        ]
+        pools[queue] = plain if plain and not queue.shape.gpus else able
+        if active and not able and not _has_worker(state, queue):
+            why = f"No allocation can run this job of {queue.shape.step}: {'; '.join(misfits)}"
             why = why.rstrip(".") + "."
             state.changes.notices.append(("stranded", why))
-            for job in list(queues.drain(state, lane)):
+            for job in list(queues.drain(state, queue)):
                 jobs.strand(state, job, why)
-    return suppliers
+    return pools
 
 
-def _has_worker(state: State, lane: ReadyQueue) -> bool:
-    return lane.shape.nodes == 1 and any(
-        fit.is_open(state, worker) and fit.suits(state, worker, lane.shape)
-        for worker in state.workers.values()
+def _has_worker(state: State, queue: ReadyQueue) -> bool:
+    return queue.shape.nodes == 1 and any(
+        fit.is_open(state, worker) and fit.suits(state, worker, queue.shape)
+        for worker in state.workers.by_id.values()
     )
 
 
-def _give_up(state: State, suppliers: dict[ReadyQueue, list[AllocationPool]]) -> None:
-    waiting = [lane for lane in suppliers if lane.count]
+def _give_up(state: State, pools: dict[ReadyQueue, list[AllocationPool]]) -> None:
+    waiting = [queue for queue in pools if queue.count]
     if not waiting or any(
-        job.watchers for w in state.workers.values() for job in w.leases.values()
+        job.watchers for w in state.workers.by_id.values() for job in w.leases.values()
     ):
         return
-    asked = [s for s in state.sites.values() if any(s in suppliers[lane] for lane in waiting)]
-    if not asked or not all(sites.is_spent(state, site) for site in asked):
+    asked = [s for s in state.pools.by_name.values() if any(s in pools[queue] for queue in waiting)]
+    if not asked or not all(sites.is_exhausted(state, pool) for pool in asked):
         return
-    if any(_has_worker(state, lane) for lane in waiting):
+    if any(_has_worker(state, queue) for queue in waiting):
         return
-    text = "\n".join(sites.complaint(state, site) for site in asked)
-    left = sum(bool(job.watchers) for job in state.jobs.values())
+    text = "\n".join(sites.complaint(state, pool) for pool in asked)
+    left = sum(bool(job.watchers) for job in state.graph.jobs.values())
     text += f"\nNo job has failed for this; {left:,} {'is' if left == 1 else 'are'} still waiting."
-    clients.halt(state, 78 if any(site.broken for site in asked) else 75, text)
-    for site in asked:  # The ledger keeps the trouble for `why`. The next client starts afresh.
-        sites.forgive(site)
+    watching.halt(state, 78 if any(pool.broken for pool in asked) else 75, text)
+    for pool in asked:  # The ledger keeps the trouble for `why`. The next client starts afresh.
+        sites.clear_trouble(pool)
 
 
-def _demand(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> float:
+def _demand(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> float:
     """The allocations that it would take to start all this work."""
     demand = 0.0
-    for lane in waiting:
-        owner, count = lane.owner, lane.count
+    for queue in waiting:
+        owner, count = queue.owner, queue.count
         if owner.max_workers:
             running = min(owner.leases, fit.cores_present(state, owner.max_workers))
             count = min(count, max(0, owner.max_workers - running))
-        if not lane.shape.avoid:  # A free try is worth a node that exists, and no new one.
-            demand += count * fit.share(site, lane.shape)
+        if not queue.shape.avoid:  # A free try is worth a node that exists, and no new one.
+            demand += count * fit.share(pool, queue.shape)
     return demand
 
 
@@ -97,17 +100,19 @@ def _is_coming(state: State, allocation: Allocation) -> bool:
 
 def _is_ending(state: State, allocation: Allocation) -> bool:
     """Whether a replacement asked for now would come no sooner than it is needed."""
-    ends = min((worker.ends for worker in allocation.workers.values()), default=NEVER)
-    lead = min(allocation.site.queue_wait + 5, allocation.span / 2)
+    ends = min((worker.ends for worker in allocation.workers.values()), default=inf)
+    lead = min(allocation.pool.queue_wait + 5, allocation.span / 2)
     return allocation.state == "running" and ends - state.now < lead
 
 
-def _scale(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> None:
-    limits = site.config.allocation
-    attended = state.stay or any(c.connected and not c.observer for c in state.clients.values())
-    least = limits.min if site.active and attended else 0
-    demand = _demand(state, site, waiting)
-    live = sites.live(site)
+def _scale(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> None:
+    limits = pool.config.allocation
+    attended = state.stay or any(
+        c.connected and not c.observer for c in state.clients.by_id.values()
+    )
+    least = limits.min if pool.active and attended else 0
+    demand = _demand(state, pool, waiting)
+    live = sites.live(pool)
     # Queued ones do not count, or nodes would be given up for ones that may never come.
     kept = sum(allocation.state == "running" for allocation in live)
     for allocation in live:
@@ -118,12 +123,10 @@ def _scale(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> Non
     coming = [allocation for allocation in usable if _is_coming(state, allocation)]
     ending = [allocation for allocation in usable if _is_ending(state, allocation)]
     # An allocation near its end is replaced if work will outlast it.
-    outlasted = sum(_will_outlast(state, allocation) for allocation in ending) if site.active else 0
-    wanted = max(
-        math.ceil(demand - 1e-6) + outlasted, least - len(usable) + len(coming) + len(ending)
-    )
+    outlasted = sum(_will_outlast(state, allocation) for allocation in ending) if pool.active else 0
+    wanted = max(ceil(demand - 1e-6) + outlasted, least - len(usable) + len(coming) + len(ending))
     for index, allocation in enumerate(coming):
-        outdated = allocation.config != site.config or not site.active
+        outdated = allocation.config != pool.config or not pool.active
         if allocation.state == "running":
             continue
         if index < wanted and not outdated:
@@ -131,24 +134,24 @@ def _scale(state: State, site: AllocationPool, waiting: list[ReadyQueue]) -> Non
         elif outdated or state.now - allocation.needed >= limits.idle:
             allocations.retire(state, allocation, "it was no longer needed")
     most = limits.max
-    if site.limit is not None and state.now < site.limit_until:
-        most = min(most, site.limit)
+    if pool.limit is not None and state.now < pool.limit_until:
+        most = min(most, pool.limit)
     if len(coming) >= wanted:
-        if site.refusals and not site.asking and not coming:
-            sites.on_granted(state, site)  # Patience runs only while something is wanted.
-    elif len(live) < most and _may_ask(state, site, live):
-        allocations.ask(state, site)
+        if pool.refusals and not pool.asking and not coming:
+            sites.on_granted(state, pool)  # Patience runs only while something is wanted.
+    elif len(live) < most and _may_ask(state, pool, live):
+        allocations.ask(state, pool)
 
 
-def _may_ask(state: State, site: AllocationPool, live: list[Allocation]) -> bool:
+def _may_ask(state: State, pool: AllocationPool, live: list[Allocation]) -> bool:
     # A submission in doubt is looked up before another is made.
-    unsettled = site.asking or any(allocation.state == "asked" for allocation in live)
-    return site.active and not site.broken and not unsettled and state.now >= site.next_ask
+    unsettled = pool.asking or any(allocation.state == "asked" for allocation in live)
+    return pool.active and not pool.broken and not unsettled and state.now >= pool.next_ask
 
 
 def _will_outlast(state: State, allocation: Allocation) -> bool:
     return any(
-        job.spec.checkpoints or job.spec.step not in state.timings
+        job.spec.checkpoints or job.spec.step not in state.queues.timings
         for worker in allocation.workers.values()
         for job in worker.leases.values()
     )
@@ -157,25 +160,25 @@ def _will_outlast(state: State, allocation: Allocation) -> bool:
 def _release_if_unused(
     state: State, allocation: Allocation, waiting: list[ReadyQueue], spare: bool
 ) -> None:
-    site, workers = allocation.site, allocation.workers.values()
-    limits = site.config.allocation
+    pool, workers = allocation.pool, allocation.workers.values()
+    limits = pool.config.allocation
     if not allocation.joined:
         startup = allocation.config.worker.startup
         if state.now - allocation.started > startup:
             what = f"no worker connected within {startup:.0f} s (worker.startup)."
             allocations.retire(state, allocation, what)
-            allocations.on_stillborn(state, allocation, what)
+            allocations.on_without_worker(state, allocation, what)
         return
     if any(worker.cores for worker in workers):
         allocation.needed = state.now
-        if allocation.asked >= site.unfit_at:
-            site.unfit = 0
+        if allocation.asked >= pool.unfit_at:
+            pool.unfit = 0
         return
     # Short jobs come and go between two reviews.
     unused = state.now - max([allocation.needed, *(worker.reported for worker in workers)])
-    if not site.active:
+    if not pool.active:
         allocations.retire(state, allocation, "the run moved to another site")
-    elif workers and all(worker.hello.node in state.benched for worker in workers):
+    elif workers and all(worker.hello.node in state.workers.benched for worker in workers):
         allocations.retire(state, allocation, "its nodes are benched")
         _count_if_unfit(state, allocation, waiting)
     elif _is_useless(state, allocation, waiting, unused):
@@ -187,27 +190,27 @@ def _release_if_unused(
 
 def _count_if_unfit(state: State, allocation: Allocation, waiting: list[ReadyQueue]) -> None:
     """A new allocation brings more time, but may bring the same nodes for ever."""
-    site = allocation.site
-    if not waiting or site.broken or allocation.asked < site.unfit_at:
+    pool = allocation.pool
+    if not waiting or pool.broken or allocation.asked < pool.unfit_at:
         return
-    usable = [w for w in allocation.workers.values() if w.hello.node not in state.benched]
-    for shape in (lane.shape for lane in waiting):
+    usable = [w for w in allocation.workers.values() if w.hello.node not in state.workers.benched]
+    for shape in (queue.shape for queue in waiting):
         if sum(fit.holds(state, worker, shape) for worker in usable) >= shape.nodes:
             return
-    site.unfit, site.unfit_at = site.unfit + 1, state.now
-    if site.unfit >= _MAX_UNFIT:
+    pool.unfit, pool.unfit_at = pool.unfit + 1, state.now
+    if pool.unfit >= _MAX_UNFIT:
         nodes = allocation.config.allocation.nodes or 1
         said = (
             f"{_MAX_UNFIT} allocations in a row could run none of the waiting jobs. The last had a "
             f"worker that is not benched on {len(usable)} of {nodes} nodes. If nodes differ in "
             "size, state the cores and memory that the jobs need."
         )
-        sites.on_rejected(state, site, said, "[allocation] and [worker]")
+        sites.on_rejected(state, pool, said, "[allocation] and [worker]")
 
 
 def _awaits_nodes(allocation: Allocation, waiting: list[ReadyQueue]) -> bool:
     nodes = allocation.config.allocation.nodes or 1
-    return any(allocation.most_workers < lane.shape.nodes <= nodes for lane in waiting)
+    return any(allocation.most_workers < queue.shape.nodes <= nodes for queue in waiting)
 
 
 def _is_useless(
@@ -215,14 +218,14 @@ def _is_useless(
 ) -> bool:
     """Whether it idles while work waits that a new allocation could run."""
     workers = [worker for worker in allocation.workers.values() if worker.connected]
-    runnable = [lane for lane in waiting if _demand(state, allocation.site, [lane])]
+    runnable = [queue for queue in waiting if _demand(state, allocation.pool, [queue])]
     if not runnable or _is_coming(state, allocation):
         return False
     if len(workers) < (allocation.config.allocation.nodes or 1):
         # The rest may be starting, or dead. A multi-node job waits for them, but not for ever.
         return unused > allocation.config.worker.startup
     return all(
-        sum(fit.is_open(state, w) and fit.suits(state, w, lane.shape) for w in workers)
-        < lane.shape.nodes
-        for lane in runnable
+        sum(fit.is_open(state, w) and fit.suits(state, w, queue.shape) for w in workers)
+        < queue.shape.nodes
+        for queue in runnable
     )

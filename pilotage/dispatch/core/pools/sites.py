@@ -1,9 +1,11 @@
 """The run's sites, and what their refusals mean: tempfails, limits and site errors."""
 
 from hashlib import sha256
+from math import inf
 
 from pilotage import site as site_files
-from pilotage.dispatch.core.state import NEVER, Allocation, AllocationPool, State
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
 from pilotage.ledger.records import SiteRow
 from pilotage.providers.outcomes import Busy
 from pilotage.site import Site
@@ -16,15 +18,17 @@ _LIMIT_MEMORY = 600.0  # Other work of the user's may have been what filled the 
 def add(state: State, name: str, config: Site) -> AllocationPool:
     # Two sites may describe one cluster, and neither must take the other's allocations for strays.
     tag = sha256(name.encode(errors="replace")).hexdigest()[:4]
-    site = state.sites[name] = AllocationPool(name, config, f"pilotage-{state.run_id[:8]}-{tag}-")
-    return site
+    pool = state.pools.by_name[name] = AllocationPool(
+        name, config, f"pilotage-{state.run_id[:8]}-{tag}-"
+    )
+    return pool
 
 
-def record(state: State, site: AllocationPool) -> None:
-    retry_in = max(0.0, site.next_ask - state.now) if site.trouble and not site.broken else None
-    encoded = site_files.encode(site.config)
-    state.changes.sites[site.name] = SiteRow(
-        site.name, encoded, site.active, site.trouble, retry_in
+def record(state: State, pool: AllocationPool) -> None:
+    retry_in = max(0.0, pool.next_ask - state.now) if pool.trouble and not pool.broken else None
+    encoded = site_files.encode(pool.config)
+    state.changes.sites[pool.name] = SiteRow(
+        pool.name, encoded, pool.active, pool.trouble, retry_in
     )
 
 
@@ -38,98 +42,100 @@ def configure(state: State, configs: list[Site]) -> None:
     chosen = []
     for config in configs:
         name = config.name
-        if name in state.sites and _scheduler(state.sites[name].config) != _scheduler(config):
+        if name in state.pools.by_name and _scheduler(
+            state.pools.by_name[name].config
+        ) != _scheduler(config):
             name = f"{name} ({_scheduler(config)})"
-        site = state.sites.get(name) or add(state, name, config)
-        if site.config != config:
-            site.config, site.seen, site.pythons = config, None, set()
-            forgive(site)
-        chosen.append(site)
-    for site in state.sites.values():
-        site.active = site in chosen
-        record(state, site)
-    state.review = True
+        pool = state.pools.by_name.get(name) or add(state, name, config)
+        if pool.config != config:
+            pool.config, pool.seen, pool.pythons = config, None, set()
+            clear_trouble(pool)
+        chosen.append(pool)
+    for pool in state.pools.by_name.values():
+        pool.active = pool in chosen
+        record(state, pool)
+    state.pools.review = True
 
 
-def forgive(site: AllocationPool) -> None:
-    site.trouble, site.broken, site.without_worker, site.unfit = "", False, 0, 0
-    clear_refusals(site)
+def clear_trouble(pool: AllocationPool) -> None:
+    pool.trouble, pool.broken, pool.without_worker, pool.unfit = "", False, 0, 0
+    clear_refusals(pool)
 
 
-def clear_refusals(site: AllocationPool) -> None:
-    site.refused_since, site.refusals, site.ambiguous, site.next_ask = NEVER, 0, 0, 0.0
+def clear_refusals(pool: AllocationPool) -> None:
+    pool.refused_since, pool.refusals, pool.ambiguous, pool.next_ask = inf, 0, 0, 0.0
 
 
-def live(site: AllocationPool) -> list[Allocation]:
+def live(pool: AllocationPool) -> list[Allocation]:
     """Those that count against `max`."""
-    return [a for a in site.allocations.values() if a.state != "ended" and not a.given_back]
+    return [a for a in pool.allocations.values() if a.state != "ended" and not a.given_back]
 
 
-def has_business(state: State, site: AllocationPool) -> bool:
+def may_hold_allocations(state: State, pool: AllocationPool) -> bool:
     """Whether the scheduler may still have something of ours."""
     return (
-        bool(site.unwanted)
-        or site.giving_back
-        or any(allocation.state != "ended" for allocation in site.allocations.values())
-        or (state.now < site.doubts_until and site.next_poll <= state.now)
-        or site.poll_began is not None
+        bool(pool.unwanted)
+        or pool.giving_back
+        or any(allocation.state != "ended" for allocation in pool.allocations.values())
+        or (state.now < pool.doubts_until and pool.next_poll <= state.now)
+        or pool.poll_began is not None
     )
 
 
-def on_granted(state: State, site: AllocationPool) -> None:
-    clear_refusals(site)
-    if site.trouble and not site.broken:
-        site.trouble = ""
-        record(state, site)
+def on_granted(state: State, pool: AllocationPool) -> None:
+    clear_refusals(pool)
+    if pool.trouble and not pool.broken:
+        pool.trouble = ""
+        record(state, pool)
 
 
-def on_busy(state: State, site: AllocationPool, busy: Busy) -> None:
-    site.refused_since = min(site.refused_since, state.now)
-    site.refusals += 1
-    site.ambiguous = site.ambiguous + 1 if busy.ambiguous else 0
-    accepted = sum(allocation.handle is not None for allocation in live(site))
+def on_busy(state: State, pool: AllocationPool, busy: Busy) -> None:
+    pool.refused_since = min(pool.refused_since, state.now)
+    pool.refusals += 1
+    pool.ambiguous = pool.ambiguous + 1 if busy.ambiguous else 0
+    accepted = sum(allocation.handle is not None for allocation in live(pool))
     if busy.limit and accepted:
-        site.limit, site.limit_until = accepted, state.now + _LIMIT_MEMORY
-    backoff = min(_MAX_BACKOFF, 2.0 ** min(site.refusals - 1, 10)) * state.random.uniform(
+        pool.limit, pool.limit_until = accepted, state.now + _LIMIT_MEMORY
+    backoff = min(_MAX_BACKOFF, 2.0 ** min(pool.refusals - 1, 10)) * state.random.uniform(
         0.75, 1.25
     )
-    site.next_ask = state.now + backoff
-    if site.broken:
+    pool.next_ask = state.now + backoff
+    if pool.broken:
         return
-    if busy.said != site.trouble:
-        state.notify("tempfail", f"{site.name} gives no allocation for now: {busy.said}")
-    site.trouble = busy.said
-    record(state, site)
+    if busy.said != pool.trouble:
+        state.notify("tempfail", f"{pool.name} gives no allocation for now: {busy.said}")
+    pool.trouble = busy.said
+    record(state, pool)
 
 
-def on_rejected(state: State, site: AllocationPool, said: str, key: str = "") -> None:
-    place = f"{key} in {site.config.source}" if key else site.config.source
-    site.broken, site.trouble = True, f"{said}\nCheck {place}."
-    record(state, site)
-    text = f"Site error at {site.name}: {site.trouble}"
-    others = any(other.active and not other.broken for other in state.sites.values())
-    if others or state.leases or not state.lanes:
+def on_rejected(state: State, pool: AllocationPool, said: str, key: str = "") -> None:
+    place = f"{key} in {pool.config.source}" if key else pool.config.source
+    pool.broken, pool.trouble = True, f"{said}\nCheck {place}."
+    record(state, pool)
+    text = f"Site error at {pool.name}: {pool.trouble}"
+    others = any(other.active and not other.broken for other in state.pools.by_name.values())
+    if others or state.workers.leases or not state.queues.ready:
         state.notify("site-error", text)
     else:  # The halt that follows says it.
         state.changes.notices.append(("site-error", text))
-    state.review = True
+    state.pools.review = True
 
 
-def is_spent(state: State, site: AllocationPool) -> bool:
+def is_exhausted(state: State, pool: AllocationPool) -> bool:
     """Whether nothing more is to be expected of the site."""
-    if any(a.state in ("queued", "running") or a.answered == NEVER for a in live(site)):
+    if any(a.state in ("queued", "running") or a.answered == inf for a in live(pool)):
         return False
-    out_of_patience = state.now - site.refused_since >= site.config.allocation.patience
-    return site.broken or out_of_patience or site.ambiguous >= _MAX_AMBIGUOUS
+    out_of_patience = state.now - pool.refused_since >= pool.config.allocation.patience
+    return pool.broken or out_of_patience or pool.ambiguous >= _MAX_AMBIGUOUS
 
 
-def complaint(state: State, site: AllocationPool) -> str:
-    if site.broken:
-        return f"Site error at {site.name}: {site.trouble}"
+def complaint(state: State, pool: AllocationPool) -> str:
+    if pool.broken:
+        return f"Site error at {pool.name}: {pool.trouble}"
     text = (
-        f"{site.name} gave no allocation in {state.now - site.refused_since:.0f} s of trying. "
-        f"The scheduler said: {site.trouble}"
+        f"{pool.name} gave no allocation in {state.now - pool.refused_since:.0f} s of trying. "
+        f"The scheduler said: {pool.trouble}"
     )
-    if site.ambiguous >= _MAX_AMBIGUOUS:
-        text += f"\nIf this goes on, the request may be wrong: check {site.config.source}."
+    if pool.ambiguous >= _MAX_AMBIGUOUS:
+        text += f"\nIf this goes on, the request may be wrong: check {pool.config.source}."
     return text

@@ -1,0 +1,84 @@
+"""Granting and ending leases, and counting what they take from workers and clients."""
+
+from collections.abc import Sequence
+
+from pilotage.dispatch.core import transitions
+from pilotage.dispatch.core.instructions import Grant, MoveAside
+from pilotage.dispatch.core.placement import fit, queues
+from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.graph import LEASED, RUNNING, Job
+from pilotage.dispatch.core.state.workers import Worker
+from pilotage.wire.messages import Extra, Kill, Started
+
+
+def lease(state: State, job: Job, worker: Worker, others: Sequence[Worker] = ()) -> None:
+    """Lease a queued job to the worker. A multi-node job also occupies the `others`."""
+    queues.dequeue(state, job)
+    job.fence += 1
+    job.attempt += 1
+    take_lease(state, job, worker, others)
+    grant = state.out.batch(worker.id, Grant)
+    grant.jobs.append(job.id)
+    grant.fences.append(job.fence)
+    grant.attempts.append(job.attempt)
+    grant.specs.append(job.spec.id)
+    grant.additions.append(_prepare(state, job, worker, others) if job.history or others else None)
+    transitions.move_job(state, job, LEASED)
+
+
+def _prepare(state: State, job: Job, worker: Worker, others: Sequence[Worker]) -> Extra:
+    history, additions = job.history or {}, Extra()
+    if "memory" in history:
+        additions["memory"] = max(history["memory"], job.spec.memory)
+    if "stale" in history:
+        state.out.asides.append(MoveAside(job.id, *history["stale"]))
+    if others:
+        additions["nodes"] = [node.hello.node for node in (worker, *others)]
+    job.note(stale=None, lent=[other.id for other in others] or None)
+    return additions
+
+
+def take_lease(state: State, job: Job, worker: Worker, others: Sequence[Worker]) -> None:
+    """Account for a lease, new or adopted from an earlier holder."""
+    queue = job.queue
+    assert queue is not None
+    job.worker = worker
+    worker.leases[job.id] = job
+    fit.occupy(worker, queue.shape, 1)
+    if others:
+        state.workers.lent[job.id] = list(others)
+        for other in others:
+            fit.occupy(other, queue.shape, 1)
+    queue.owner.leases += 1
+    queue.owner.cores += queue.shape.cores
+    state.workers.leases += 1
+
+
+def start(state: State, job: Job) -> None:
+    transitions.move_job(state, job, RUNNING)
+    for client in job.watchers:
+        if client.connected:
+            state.out.batch(client.id, Started).jobs.append(job.id)
+
+
+def end_lease(state: State, job: Job) -> None:
+    """Free what a dead attempt held. The caller then requeues or finishes the job."""
+    worker, queue = job.worker, job.queue
+    assert worker is not None and queue is not None
+    del worker.leases[job.id]
+    job.worker = None
+    fit.occupy(worker, queue.shape, -1)
+    for other in state.workers.lent.pop(job.id, ()):
+        fit.occupy(other, queue.shape, -1)
+        fit.reindex(state, other)
+    queue.owner.leases -= 1
+    queue.owner.cores -= queue.shape.cores
+    state.workers.leases -= 1
+
+
+def kill(state: State, job: Job) -> None:
+    """Ask for the attempt's end. The lease stays until the worker reports it."""
+    if job.worker and job.worker.connected:
+        order = state.out.batch(job.worker.id, Kill)
+        order.jobs.append(job.id)
+        order.fences.append(job.fence)

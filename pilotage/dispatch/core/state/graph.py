@@ -1,0 +1,67 @@
+"""The unfinished jobs, and which of them wait for which."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from pilotage.dispatch.core.state.clients import Client
+from pilotage.dispatch.core.state.queues import ReadyQueue
+from pilotage.dispatch.core.state.workers import Worker
+from pilotage.wire.messages import Spec
+
+WAITING: Final = "waiting"
+LEASED: Final = "leased"
+RUNNING: Final = "running"
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: int
+    spec: Spec
+    state: str = WAITING
+    fence: int = 0
+    attempt: int = 0
+    worker: Worker | None = None
+    # Facts about earlier attempts, listed in `graph.verdicts`. A row that is not yet written may
+    # share this dictionary, so it is replaced and never changed.
+    history: dict[str, Any] | None = None
+    # The clients that wait for it. The first owns it. With none, it is parked.
+    watchers: tuple[Client, ...] = ()
+    blockers: set[int] | None = None  # Its unfinished dependencies, or None if it never had any.
+    dependants: list["Job"] | None = None
+    queue: ReadyQueue | None = None  # Where it is queued, or was when it was leased.
+    order: int | None = None  # Its place in the queue, while it is queued.
+
+    @property
+    def label(self) -> str:
+        return f"job {self.id} ({self.spec.step})"
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the current attempt runs a definition that has since been replaced."""
+        return self.history is not None and "outdated" in self.history
+
+    def note(self, **facts: Any) -> None:
+        """Add to the history, for the next change of state to record. None removes a fact."""
+        merged = {**(self.history or {}), **facts}
+        self.history = {name: value for name, value in merged.items() if value is not None} or None
+
+
+@dataclass(slots=True, eq=False)
+class Cancellation:
+    """A `Cancel` that waits for workers to say whether they started its jobs."""
+
+    client: Client
+    request: int
+    deadline: float
+    jobs: set[int] = field(default_factory=set)
+    count: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Graph:
+    specs: Mapping[str, Spec] = field(default_factory=dict)
+    next_id: int = 1
+    jobs: dict[int, Job] = field(default_factory=dict)
+    stranded: dict[int, str] = field(default_factory=dict)  # Why no site can run these jobs.
+    cancellations: list[Cancellation] = field(default_factory=list)

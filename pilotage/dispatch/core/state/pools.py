@@ -1,0 +1,95 @@
+"""The allocations that the run has or awaits, in one pool for each site."""
+
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from pilotage.dispatch.core.state.workers import Worker
+from pilotage.providers.outcomes import Handle
+from pilotage.site import Site
+
+
+class Cut(NamedTuple):
+    """An interrupted attempt, kept until the scheduler says why its allocation ended."""
+
+    seconds: float
+    span: float  # How long its worker had.
+    alone: bool
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    number: int
+    name: str
+    pool: "AllocationPool"
+    config: Site  # The site as it was when this allocation was asked for.
+    state: str = "asked"
+    handle: Handle | None = None
+    said: str = ""  # Why it waits, or why it ended.
+    expected: str = ""  # When the scheduler expects it to start.
+    nodes: tuple[str, ...] = ()
+    workers: dict[str, Worker] = field(default_factory=dict)
+    joined: bool = False  # Whether any worker ever connected.
+    most_workers: int = 0  # The most at once, which tells a late node from a lost one.
+    adopted: bool = False  # An earlier dispatcher asked for it.
+    log: str = ""  # The end of what it printed, until a worker connects.
+    asked: float = 0.0
+    answered: float = 0.0  # When the submission returned. A poll that began earlier may miss it.
+    misses: int = 0  # Polls that did not list it, while it had no id.
+    started: float = inf
+    needed: float = 0.0  # When there was last work for it.
+    suspended: bool = False
+    given_back: bool = False
+    failed: bool = False  # Remembered, since HTCondor shows it as cancelled once it is removed.
+    span: float = 0.0  # The most seconds that any of its workers had.
+    cut: dict[int, Cut] = field(default_factory=dict)  # By job.
+
+
+class Capacity(NamedTuple):
+    """The size of one node. None is unknown."""
+
+    cores: int | None
+    memory: int | None
+    gpus: int
+
+
+@dataclass(slots=True, eq=False)
+class AllocationPool:
+    """A site's allocations, and how asking for them has gone."""
+
+    name: str
+    config: Site
+    prefix: str  # Begins the name of each of its allocations.
+    active: bool = True
+    allocations: dict[int, Allocation] = field(default_factory=dict)
+    seen: Capacity | None = None  # The most that its workers reported.
+    pythons: set[str] = field(default_factory=set)
+    queue_wait: float = 0.0
+    trouble: str = ""
+    broken: bool = False  # The trouble is a site error, and not a tempfail.
+    refused_since: float = inf
+    refusals: int = 0
+    ambiguous: int = 0  # Refusals in a row that a wrong request would also get.
+    without_worker: int = 0  # Allocations in a row that brought no worker.
+    unfit: int = 0  # Allocations, each asked for after the last, whose nodes suited no waiting job.
+    unfit_at: float = -inf
+    limit: int | None = None  # The scheduler's own limit on allocations, once it has said so.
+    limit_until: float = 0.0
+    next_ask: float = 0.0
+    asking: bool = False
+    next_poll: float = inf
+    poll_gap: float = 1.0
+    poll_began: float | None = None
+    failed_calls: int = 0
+    doubts_until: float = 0.0  # A lost submission may still arrive, so keep polling until then.
+    unwanted: set[Handle] = field(default_factory=set)
+    giving_back: bool = False
+    next_give_back: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Pools:
+    by_name: dict[str, AllocationPool] = field(default_factory=dict)
+    allocations: dict[str, Allocation] = field(default_factory=dict)  # By name.
+    next_number: int = 1
+    review: bool = True  # Look at the allocations in this turn, without waiting for a tick.

@@ -1,0 +1,62 @@
+"""The jobs that could run now, grouped by what they need."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pilotage.dispatch.core.state.clients import Client
+from pilotage.dispatch.core.state.workers import Worker
+from pilotage.ledger.records import Outcome
+
+
+class Shape(NamedTuple):
+    """What decides where a job can run."""
+
+    step: str
+    context: str | None  # None for a command, which runs under any Python.
+    cores: int
+    memory: int
+    gpus: int
+    nodes: int
+    time: float  # Its own limit, or zero if it checkpoints.
+    checkpoints: bool
+    at_least: float = 0.0  # The seconds that it seems to need, after a walltime cut it off.
+    alone: bool = False  # It is suspected of killing workers, so it gets a whole one.
+    avoid: str = ""  # The node where it just failed.
+
+
+@dataclass(slots=True, eq=False)
+class ReadyQueue:
+    """One client's runnable jobs of one shape, as a heap of `Job.order` values, some stale."""
+
+    owner: Client
+    shape: Shape
+    heap: list[int] = field(default_factory=list)
+    count: int = 0
+    overtaken: int = 0  # Cores that went to later jobs while its first was too wide to start.
+    # The same count for each worker that its jobs cannot fill, since one last started there.
+    overtaken_on: dict[Worker, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Timing:
+    """How long a step's jobs take: a moving average, and a maximum that slowly decays."""
+
+    mean: float
+    high: float
+
+
+class Fault(NamedTuple):
+    """A failure that may be the node's. It counts as the job's if no other node can try it."""
+
+    node: str
+    outcome: Outcome
+    when: float
+
+
+@dataclass(slots=True, eq=False)
+class Queues:
+    ready: dict[tuple[Any, ...], ReadyQueue] = field(default_factory=dict)  # By owner and shape.
+    delayed: dict[int, float] = field(default_factory=dict)  # When a job that exited 75 may run.
+    faults: dict[int, Fault] = field(default_factory=dict)  # By job.
+    timings: dict[str, Timing] = field(default_factory=dict)  # By step.
+    served: int = 0  # Counts the times that a client was given leases, so that clients take turns.
