@@ -26,10 +26,10 @@ JOB = {
 }
 ALLOCATION = {
     "asked": {"queued", "running", "closing", "ended"},
-    "queued": {"queued", "running", "closing", "ended"},
+    "queued": {"running", "closing", "ended"},
     "running": {"queued", "closing", "ended"},
     "closing": {"ended"},
-    "ended": {"ended"},
+    "ended": set(),
 }
 
 
@@ -49,8 +49,9 @@ def record_job(state: State, job: Job) -> None:
 
 
 def move_allocation(state: State, allocation: Allocation, to: str, said: str = "") -> None:
+    """`to` may be its present state, when only the scheduler's explanation is new."""
     was = allocation.state
-    assert to in ALLOCATION[was], f"allocation {allocation.number} cannot go from {was} to {to}"
+    assert to in {was, *ALLOCATION[was]}, f"{allocation.name} cannot go from {was} to {to}"
     allocation.state, allocation.said = to, said
     record_allocation(state, allocation)
 
