@@ -1,4 +1,7 @@
-"""One thread that waits on sockets, and takes back the results of blocking work."""
+"""The event loop of the dispatcher and of the agent: one thread that waits on descriptors.
+
+It is not asyncio, whose TLS layer costs a quarter of a megabyte for each connection.
+"""
 
 import contextlib
 import selectors
@@ -7,78 +10,83 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, Union
+
+from pilotage.base.threads import Threads
 
 _T = TypeVar("_T")
 _FILE_THREADS = 4
 
 
 class Loop:
-    """Not asyncio, whose TLS layer costs a quarter of a megabyte for each connection."""
-
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._calls: deque[Callable[[], None]] = deque()
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
-        self._chores: deque[Callable[[], None]] = deque()
-        self._chore_lock = threading.Lock()
-        self._chore_threads = 0
-        self.watch(self._bell.fileno(), self._answer_bell)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        self._file_threads = Threads(_FILE_THREADS)
+        self.watch(self._wake_reader.fileno(), self._run_calls)
 
-    def watch(self, descriptor: int, ready: Callable[[], None], *, writing: bool = False) -> None:
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0)
+    def watch(
+        self,
+        descriptor: int,
+        ready: Callable[[], None],
+        *,
+        reading: bool = True,
+        writing: bool = False,
+    ) -> None:
+        events = selectors.EVENT_READ * reading | selectors.EVENT_WRITE * writing
         try:
             self._selector.modify(descriptor, events, ready)
         except KeyError:
             self._selector.register(descriptor, events, ready)
 
-    def unwatch(self, descriptor: int) -> None:
-        with contextlib.suppress(KeyError, ValueError):
-            self._selector.unregister(descriptor)
+    def unwatch(self, *descriptors: int) -> None:
+        for descriptor in descriptors:
+            with contextlib.suppress(KeyError, ValueError):
+                self._selector.unregister(descriptor)
 
     def wait(self, timeout: float) -> list[Callable[[], None]]:
-        """What is ready to be called, after at most this long."""
+        """The callbacks that are ready. One may find that an earlier one has done its work."""
         return [key.data for key, _ in self._selector.select(timeout)]
 
     def call_soon(self, call: Callable[[], None]) -> None:
-        """From any thread or signal handler."""
+        """Have the loop make a call. This is safe from any thread or signal handler."""
         self._calls.append(call)
         with contextlib.suppress(OSError):
-            self._button.send(b".")
+            self._wake_writer.send(b".")
 
-    def _answer_bell(self) -> None:
-        self._bell.recv(4096)
+    def _run_calls(self) -> None:
+        self._wake_reader.recv(4096)
         while self._calls:
             self._calls.popleft()()
 
     def _finish(self, work: Callable[[], _T], then: Callable[[_T], None]) -> None:
         try:
             self.call_soon(partial(then, work()))
-        except BaseException as error:  # A bug. Better to crash and be succeeded than to hang.
+        except BaseException as error:  # A bug. A crashed process is replaced; a hung one is not.
             self.call_soon(partial(_reraise, error))
 
     def in_thread(self, work: Callable[[], _T], then: Callable[[_T], None]) -> None:
-        """Run `work` in a thread of its own, and `then` on the loop."""
+        """Run `work` in a thread of its own, and then give its value to `then` on the loop."""
         threading.Thread(target=self._finish, args=(work, then), daemon=True).start()
 
-    def in_background(self, work: Callable[[], _T], then: Callable[[_T], None]) -> None:
-        """The same for file work, of which there can be a great deal: a few threads share it."""
-        with self._chore_lock:
-            self._chores.append(partial(self._finish, work, then))
-            if self._chore_threads >= _FILE_THREADS:
-                return
-            self._chore_threads += 1
-        threading.Thread(target=self._do_chores, daemon=True).start()
+    def try_in_thread(
+        self, work: Callable[[], _T], then: Callable[[Union[_T, Exception]], None]
+    ) -> None:
+        """Like `in_thread`, but an exception is given to `then` in place of the value."""
+        self.in_thread(partial(_value_or_error, work), then)
 
-    def _do_chores(self) -> None:
-        while True:
-            with self._chore_lock:
-                if not self._chores:
-                    self._chore_threads -= 1
-                    return
-                chore = self._chores.popleft()
-            chore()
+    def in_background(self, work: Callable[[], _T], then: Callable[[_T], None]) -> None:
+        """Like `in_thread`, for file work. There can be much of it, so a few threads share it."""
+        self._file_threads.run(partial(self._finish, work, then))
+
+
+def _value_or_error(work: Callable[[], _T]) -> Union[_T, Exception]:
+    try:
+        return work()
+    except Exception as error:
+        return error
 
 
 def _reraise(error: BaseException) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Optional, Union
 
 from pilotage.base import system
+from pilotage.base.loop import Loop
 from pilotage.wire import messages as m
 from pilotage.worker.agent import spool
-from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases, results
 from pilotage.worker.agent.slots import Job, Outcome
 
@@ -18,13 +18,13 @@ _GATHER = 0.2  # Results share a write and its sync.
 
 
 class Delivery:
-    def __init__(self, leases: Leases, events: Events, folder: str, files: "Optional[Files]"):
+    def __init__(self, leases: Leases, loop: Loop, folder: str, files: "Optional[Files]"):
         """`files` is given where the node shares none."""
         self.writing = False
         self.failed = False  # The last write to the spool did.
         self.farewell_spooled = False
         self._leases = leases
-        self._events = events
+        self._loop = loop
         self._folder = folder
         self._files = files
         self._outbox: list[m.Message] = []
@@ -32,7 +32,7 @@ class Delivery:
         self._created = files is not None
         self._due = 0.0
         if files is not None:
-            events.watch(files.fileno(), self._poll)
+            loop.watch(files.fileno(), self._poll)
 
     # --- Transfers
 
@@ -144,7 +144,7 @@ class Delivery:
                 job.spooled = True
 
         self.writing = True
-        self._events.offload(work, then)
+        self._loop.try_in_thread(work, then)
 
 
 def _revised(job: Job, verdict: str, detail: Optional[m.Detail]) -> Outcome:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Optional, Union
 
 from pilotage.base import system
+from pilotage.base.loop import Loop
 from pilotage.rundir import holder
 from pilotage.rundir.holder import Holder
 from pilotage.rundir.layout import Layout
@@ -15,7 +16,6 @@ from pilotage.rundir.ticket import Ticket
 from pilotage.wire import messages as m
 from pilotage.wire import tls
 from pilotage.wire.channel import Channel, Closed
-from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases
 
 _FILES = "files"
@@ -43,7 +43,7 @@ class Link:
         ticket: Ticket,
         context: ssl.SSLContext,
         leases: Leases,
-        events: Events,
+        loop: Loop,
         receive: Callable[[m.Message, float], None],
     ) -> None:
         self.channel: Optional[Channel] = None
@@ -54,7 +54,7 @@ class Link:
         self._layout = Layout(ticket.run) if leases.hello.shared else None
         self._context = context
         self._leases = leases
-        self._events = events
+        self._loop = loop
         self._receive = receive
         self._interval = m.heartbeat_interval(ticket.lease)
         self._address = ""
@@ -75,12 +75,12 @@ class Link:
         if self._layout and not self._looking and now >= self._look_due:
             self._looking = True
             layout = self._layout
-            self._events.offload(lambda: _look(layout), lambda seen: self._looked(seen, now))
+            self._loop.try_in_thread(lambda: _look(layout), lambda seen: self._looked(seen, now))
         if self.channel is None and not self._dialling:
             ready = max(self._dial_due, self._first_look if self._layout else 0.0)
             if now >= ready:
                 self._dialling = True
-                self._events.offload(self._dial, self._dialled)
+                self._loop.try_in_thread(self._dial, self._dialled)
             else:
                 due = ready
         return min(due, self._look_due) if self._layout and not self._looking else due
@@ -186,7 +186,7 @@ class Link:
             self.drop(str(error))
             return
         if channel.fileno() >= 0:
-            self._events.watch(channel.fileno(), self._read, write=not done)
+            self._loop.watch(channel.fileno(), self._read, writing=not done)
 
     def drop(self, why: str) -> None:
         channel, self.channel = self.channel, None
@@ -202,7 +202,7 @@ class Link:
                 *(each for each in self._silent if each != self._address),
                 self._address,
             ]
-        self._events.forget(channel.fileno())
+        self._loop.unwatch(channel.fileno())
         with contextlib.suppress(OSError):
             channel.close()
         self._leases.disconnected()

@@ -8,13 +8,13 @@ from typing import Optional
 
 from pilotage.base import system
 from pilotage.base.errors import PilotageError
+from pilotage.base.loop import Loop
 from pilotage.rundir.layout import Layout
 from pilotage.rundir.ticket import KEY, SPOOL
 from pilotage.wire import messages as m
 from pilotage.wire import tls
 from pilotage.worker.agent import resources
 from pilotage.worker.agent.delivery import Delivery
-from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.link import Link, sees_run
 from pilotage.worker.agent.process_config import ProcessConfigBuilder
@@ -63,16 +63,14 @@ class _Agent:
         hello = self._hello(grant, shared)
         obituaries = tuple(m.Obituary(*dead) for dead in post.dead)
         self._leases = leases = Leases(hello, now, ticket.idle, obituaries, staging=not shared)
-        self._events = events = Events()
-        self._link = Link(ticket, context, leases, events, self._receive)
-        self._delivery = Delivery(
-            leases, events, layout.spool if shared else own_spool, self._files
-        )
+        self._loop = loop = Loop()
+        self._link = Link(ticket, context, leases, loop, self._receive)
+        self._delivery = Delivery(leases, loop, layout.spool if shared else own_spool, self._files)
         recipes = ProcessConfigBuilder(
             post, grant, shared, self._files.blobs if self._files else layout.blobs
         )
         finish = leases.finish if shared else self._delivery.finish
-        self._pool = Pool(leases, recipes, events, cgroup, finish)
+        self._pool = Pool(leases, recipes, loop, cgroup, finish)
         self._told = self._drained = 0.0
         self._signalled = self._terminated = False
         self._parting: Optional[float] = None
@@ -110,17 +108,17 @@ class _Agent:
         )
 
     def run(self) -> int:
-        leases, events = self._leases, self._events
-        events.watch(self._signals, self._hear_signals)
+        leases, loop = self._leases, self._loop
+        loop.watch(self._signals, self._hear_signals)
         # The pipe to the guard reports an error, which counts as readable, once the guard is dead.
-        events.watch(self._post.renewals, self._lose_guard)
+        loop.watch(self._post.renewals, self._lose_guard)
         if self._post.last:
             leases.leave("its agent keeps dying, or died while it was ending")
         # Collections cost more than they find here: the agent makes almost no cycles.
         gc.freeze()
         gc.set_threshold(50_000)
         while (due := self._turn()) is not None:
-            reactions = events.wait(due - system.clock())
+            reactions = loop.wait(due - system.clock())
             if self._hear_signals in reactions:
                 self._hear_signals()  # First, since it changes what a job's ending means.
             for react in reactions:
@@ -183,7 +181,7 @@ class _Agent:
                 os.write(self._post.renewals, supervisor.RENEWAL.pack(deadline))
 
     def _lose_guard(self) -> None:
-        self._events.forget(self._post.renewals)
+        self._loop.unwatch(self._post.renewals)
         self._leases.leave("its guard died")
         # A job that kills the guard each time must not use up allocations for ever.
         self._leases.kill_all(m.INTERRUPTED if self._signalled else m.SUSPECT)

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, Optional
 
 from pilotage.base import proc, system
+from pilotage.base.loop import Loop
 from pilotage.wire import messages as m
 from pilotage.worker.agent import endings
-from pilotage.worker.agent.events import Events
 from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.process import Process
 from pilotage.worker.agent.process_config import ProcessConfigBuilder
@@ -32,14 +32,14 @@ class Pool:
         self,
         leases: Leases,
         recipes: ProcessConfigBuilder,
-        events: Events,
+        loop: Loop,
         cgroup: Cgroup,
         finish: Callable[[Job, Outcome], None],
     ) -> None:
         self.processes: dict[int, Process] = {}
         self._leases = leases
         self._recipes = recipes
-        self._events = events
+        self._loop = loop
         self._cgroup = cgroup
         self._finish = finish
         self._idle: list[Process] = []
@@ -105,16 +105,19 @@ class Pool:
         process = Process(kind, self._recipes.brief(job, slot, self._cells[-1]))
         self._cells.pop()
         self.processes[process.pid] = process
-        self._events.watch(process.ends.bell, partial(self._answer, process))
+        self._loop.watch(process.ends.bell, partial(self._answer, process))
         for stream in (process.ends.stdout, process.ends.stderr):
-            self._events.watch(stream, partial(self._listen, process))
+            self._loop.watch(stream, partial(self._listen, process))
         return process
 
     def _feed(self, process: Process) -> None:
         if process.code is None:
             process.flush()
-            react = partial(self._feed, process)
-            self._events.watch(process.ends.orders, react, False, bool(process.unsent))
+            if process.unsent:
+                ready = partial(self._feed, process)
+                self._loop.watch(process.ends.orders, ready, reading=False, writing=True)
+            else:
+                self._loop.unwatch(process.ends.orders)
 
     # --- Listening
 
@@ -224,7 +227,7 @@ class Pool:
             if process is None or process.code is not None:
                 continue
             process.code = code
-            self._events.forget(*(end for end in process.ends if end != process.ends.claims))
+            self._loop.unwatch(*(end for end in process.ends if end != process.ends.claims))
             self._take_back(process)
             if process in self._idle:
                 self._idle.remove(process)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Optional, Union
 
+from pilotage.base.threads import Threads
 from pilotage.patterns import sandbox
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import BlobStore
@@ -31,7 +32,6 @@ from pilotage.wire.messages import (
 from pilotage.worker.staging import scratch
 from pilotage.worker.staging.cache import Cache, remove_tree
 from pilotage.worker.staging.scratch import Parcel
-from pilotage.worker.staging.threads import Threads
 from pilotage.worker.staging.transfer import Abandoned, Switchboard, Transfer, Unavailable, uploads
 
 _THREADS = 4  # For each direction, so that results never wait behind inputs.
