@@ -28,40 +28,41 @@ class Process(NamedTuple):
         return int(self.born) / _TICKS_PER_SECOND
 
 
-def _read(path: str) -> bytes:
+def read_text(path: str) -> str:
+    """A small file that the kernel or a scheduler provides, or "" if it is absent."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read(4096)
+            return file.read().decode(errors="replace")
     except OSError:
-        return b""
+        return ""
 
 
 def process(pid: int) -> Optional[Process]:
     """None if there is no such process, or no /proc."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    fields = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
     if len(fields) < 32:
         return None
     traps = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
     # A process whose first thread has exited shows as a zombie while its other threads run.
-    state = "S" if fields[0] in b"ZX" and int(fields[17]) > 1 else fields[0].decode()
-    return Process(pid, int(fields[1]), state, int(fields[21]) * _PAGE, traps, fields[19].decode())
+    state = "S" if fields[0] in "ZX" and int(fields[17]) > 1 else fields[0]
+    return Process(pid, int(fields[1]), state, int(fields[21]) * _PAGE, traps, fields[19])
 
 
 def name(pid: int) -> str:
-    return _read(f"/proc/{pid}/comm").decode(errors="replace").strip()
+    return read_text(f"/proc/{pid}/comm").strip()
 
 
 def proportional_size(of: Process) -> int:
     """Its memory, with shared pages counted in part, so that forked processes add up rightly."""
-    for line in _read(f"/proc/{of.pid}/smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
+    for line in read_text(f"/proc/{of.pid}/smaps_rollup").splitlines():
+        if line.startswith("Pss:"):
             return int(line.split()[1]) * 1024
     return of.resident
 
 
 def boot() -> str:
     """A text that changes at every reboot, or "" without /proc."""
-    return _read("/proc/sys/kernel/random/boot_id").decode().strip()
+    return read_text("/proc/sys/kernel/random/boot_id").strip()
 
 
 def link(path: str) -> str:

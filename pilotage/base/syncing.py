@@ -9,7 +9,7 @@ def sync(path: str) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems have no need.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Not every file system syncs.
             raise
     finally:
         os.close(descriptor)

@@ -24,12 +24,12 @@ clock: Callable[[], float] = functools.partial(
 
 _PR_SET_CHILD_SUBREAPER = 36
 _F_SETSIG = 10
-_SRUN_PATIENCE = 10.0  # For an srun to have its tasks killed.
+_SRUN_PATIENCE = 10.0  # Seconds for an srun to have its tasks killed.
 
 _warned: dict[tuple[int, float], float] = {}  # When each srun got SIGTERM, by pid and start.
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     """Write a line in the allocation's log, which may be on a full disk."""
     with contextlib.suppress(OSError):
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} pilotage worker: {text}\n"
@@ -42,14 +42,15 @@ def adopt_orphans() -> None:
         LIBC.prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def arm_lifeline(reader: int) -> None:
-    """When this pipe's writer dies, Linux kills the group that `tie` named. No code has to run."""
+def arm_kill_pipe(reader: int) -> None:
+    """Have Linux itself kill a process group when the writer of this pipe dies."""
     if LINUX:
         fcntl.fcntl(reader, _F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def tie(reader: int, group: int) -> None:
+def aim_kill_pipe(reader: int, group: int) -> None:
+    """Name the process group that an armed pipe kills."""
     if LINUX:
         with contextlib.suppress(ProcessLookupError):
             fcntl.fcntl(reader, fcntl.F_SETOWN, -group)
@@ -89,7 +90,7 @@ def kill_below(spare: Collection[int] = ()) -> bool:
 
 
 def _ends_its_step(process: proc.Process) -> bool:
-    """An srun's tasks are not our descendants. They outlive its SIGKILL, and not its SIGTERM."""
+    """Give an srun time to end its tasks on SIGTERM, since they would outlive its SIGKILL."""
     if proc.name(process.pid) != "srun":
         return False
     identity = process.pid, process.started
@@ -112,7 +113,7 @@ def reap() -> tuple[dict[int, int], bool]:
 
 
 def kill_and_reap_all() -> None:
-    """Return when no descendant is left. For a process that adopts orphans, that is exact."""
+    """Kill until no descendant is left. The caller must adopt orphans, or some can escape."""
     pause = 0.001
     while reap()[1]:
         kill_below()

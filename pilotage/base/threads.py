@@ -7,7 +7,7 @@ from typing import Optional
 
 
 class Threads:
-    """They start when needed. Unlike a `ThreadPoolExecutor`'s, they never hold up the exit."""
+    """A pool that, unlike `ThreadPoolExecutor`, cannot hold up the exit on a hung disk."""
 
     def __init__(self, size: int) -> None:
         self._unstarted = size

@@ -91,7 +91,7 @@ class BlobWriter:
         self._file.write(data)
 
     def commit(self) -> str:
-        """Give the blob its name."""
+        """Publish the blob under its digest, and return the digest."""
         try:
             digest = self._hash.hexdigest()
             if not self._store.has(digest):

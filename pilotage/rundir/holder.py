@@ -22,7 +22,7 @@ class Holder(NamedTuple):
     host: str = ""
     pid: int = 0
     addresses: tuple[str, ...] = ()
-    port: int = 0  # Until it has published.
+    port: int = 0  # Zero until the holder listens.
     period: float = LONGEST_PERIOD
     counter: int = 0
     released: bool = False
@@ -110,7 +110,7 @@ def read_epoch(layout: Layout, epoch: int) -> Optional[Holder]:
         if holder is not None:
             return holder
         time.sleep(pause)
-    return Holder(epoch)  # Torn for good by a crash: a stranger whose counter stands still.
+    return Holder(epoch)  # A crash tore the record. Treat it as a holder that never renews.
 
 
 def encode(holder: Holder) -> bytes:

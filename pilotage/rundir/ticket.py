@@ -24,7 +24,7 @@ class Ticket(NamedTuple):
     memory: Optional[int] = None
     gpus: Optional[int] = None
     walltime: Optional[float] = None
-    local: bool = False  # On the submitting host: use loopback, and take `cores` at its word.
+    local: bool = False  # On the submitting host: use loopback, and do not check `cores`.
     affinity: bool = False
     shared: Optional[bool] = None  # Whether the node sees the run directory. None: find out.
     launcher: str = "single"  # Decides a multi-node job's $PILOTAGE_LAUNCH.

@@ -1,1 +1,1 @@
-"""Messages, framing and TLS. Runs on Python 3.9."""
+"""What clients, workers and the dispatcher say to each other, and how it is carried."""

@@ -1,21 +1,3 @@
-"""Pickles in existing runs refer to these names here, so they stay importable."""
+"""Pickles in existing runs refer to the exceptions by this module, so it stays importable."""
 
-from pilotage.base.errors import (
-    DataError,
-    DependencyError,
-    JobError,
-    PilotageError,
-    SetupError,
-    SiteError,
-    Tempfail,
-)
-
-__all__ = [
-    "DataError",
-    "DependencyError",
-    "JobError",
-    "PilotageError",
-    "SetupError",
-    "SiteError",
-    "Tempfail",
-]
+from pilotage.base.errors import *  # noqa: F403

@@ -1,8 +1,16 @@
-"""The agent on a node, its guard and its job processes. Runs on Python 3.9."""
+"""What runs on a node: the guard, the agent and the job processes. It needs only Python 3.9."""
+
+from typing import Any
 
 
 def main(ticket_path: str) -> int:
-    """Be a worker until told to stop, and return the exit code. Forks: call it without threads."""
+    """Be a worker until told to stop, and return the exit code. It forks, so start no threads."""
     from pilotage.worker.guard import supervisor
 
-    return supervisor.main(ticket_path)
+    return supervisor.main(ticket_path, _run_agent)
+
+
+def _run_agent(guard: Any) -> int:
+    from pilotage.worker.agent.main import run  # Only after the fork, to keep the guard small.
+
+    return run(guard)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pilotage.wire import messages as m
 from pilotage.worker.agent.leases import Leases, results
 from pilotage.worker.agent.slots import Outcome
-from pilotage.worker.guard.deadline import FREEZE, KILL, Deadline
+from pilotage.worker.deadline import FREEZE, KILL, Deadline
 from tests.simulation.timeline import Process, connect
 
 GRACE = 1.0  # Between the worker's own end and the walltime.

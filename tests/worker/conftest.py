@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+
 import pytest
 
 from pilotage.worker import bundle
@@ -9,6 +13,14 @@ def worker_zip(tmp_path_factory):
     path = tmp_path_factory.mktemp("bundle") / "worker.zip"
     bundle.build(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def python39():
+    python = os.environ.get("PILOTAGE_TEST_PYTHON39") or shutil.which("python3.9")
+    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
+        pytest.skip("no Python 3.9: set PILOTAGE_TEST_PYTHON39")
+    return python
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 import ctypes
 import os
-import shutil
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -11,7 +9,7 @@ import pytest
 
 from pilotage.pickling import values
 from pilotage.wire import messages as m
-from pilotage.worker.agent import printed
+from pilotage.worker.agent import output_buffer
 from tests.worker.scripted import alive
 
 
@@ -81,8 +79,8 @@ def test_output_is_live_and_past_the_cap_keeps_its_end(node):
     (node.folder / "go").touch()
     output = node.output(job)
     assert output.startswith(b"hi\n") and output.endswith(b"\0end\n")
-    assert output[printed.CAP :].startswith(b"\n[pilotage: over 16 MiB")
-    assert len(output) < printed.CAP + 2 * printed.TAIL
+    assert output[output_buffer.CAP :].startswith(b"\n[pilotage: over 16 MiB")
+    assert len(output) < output_buffer.CAP + 2 * output_buffer.TAIL
 
 
 def test_setup_runs_once_and_cleans_up_and_jobs_see_their_context(scripted):
@@ -200,11 +198,8 @@ def test_a_node_without_the_run_directory_runs_jobs_in_scratch(scripted):
     assert node.output(node.shell("ls; echo empty")) == b"empty\n"
 
 
-def test_an_older_python_runs_commands_and_refuses_calls(scripted):
-    python = os.environ.get("PILOTAGE_TEST_PYTHON39") or shutil.which("python3.9")
-    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip("no Python 3.9: set PILOTAGE_TEST_PYTHON39")
-    node = scripted.start(python).accept()
+def test_an_older_python_runs_commands_and_refuses_calls(scripted, python39):
+    node = scripted.start(python39).accept()
     assert node.value(node.shell("echo hi", capture=True)).stdout == "hi\n"
     refused = node.result(node.call(lambda: 1))
     assert refused.verdict == m.INCOMPATIBLE

@@ -1,4 +1,4 @@
-"""The way from a lease to its files, and from its outcome to the dispatcher or the spool."""
+"""Gets each lease its files, and takes each outcome to the dispatcher or to the spool."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Optional, Union
@@ -14,39 +14,40 @@ if TYPE_CHECKING:
     from pilotage.worker.staging.files import Files
 
 _RETRY = 2.0
-_GATHER = 0.2  # Results share a write and its sync.
+_GATHER = 0.2  # Seconds to gather results, so that they share one write and its sync.
 
 
 class Delivery:
-    def __init__(self, leases: Leases, loop: Loop, folder: str, files: "Optional[Files]"):
-        """`files` is given where the node shares none."""
+    def __init__(self, leases: Leases, loop: Loop, folder: str):
         self.writing = False
-        self.failed = False  # The last write to the spool did.
-        self.farewell_spooled = False
+        self.failed = False  # Whether the last write to the spool failed.
+        self.goodbye_spooled = False
         self._leases = leases
         self._loop = loop
         self._folder = folder
-        self._files = files
         self._outbox: list[m.Message] = []
         self._obituaries = leases.obituaries
-        self._created = files is not None
+        self._created = not leases.hello.shared
         self._due = 0.0
-        if files is not None:
-            loop.watch(files.fileno(), self._poll)
+        self.files: Optional[Files] = None  # Only on a node that shares none.
+        if not leases.hello.shared:
+            from pilotage.worker.staging import files
+
+            self.files = files.Files(lambda: loop.call_soon(self._poll))
 
     # --- Transfers
 
     def before_welcome(self) -> None:
-        for key in self._files.connected() if self._files else ():
+        for key in self.files.connected() if self.files else ():
             if key in self._leases.held:
                 self._leases.held[key].withheld = True
 
     def handle(self, message: m.Message) -> None:
-        if self._files is not None and self._leases.welcomed:
-            self._files.handle(message)
+        if self.files is not None and self._leases.welcomed:
+            self.files.handle(message)
 
     def stage(self) -> None:
-        leases, files = self._leases, self._files
+        leases, files = self._leases, self.files
         if files is None:
             return
         while leases.forgotten:
@@ -60,14 +61,14 @@ class Delivery:
                     leases.ready(job)
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        if self._files and self._files.collect(*job.key, outcome.verdict, outcome.detail):
+        if self.files and self.files.collect(*job.key, outcome.verdict, outcome.detail):
             job.withheld = True
         self._leases.finish(job, outcome)
 
     def _poll(self) -> None:
         from pilotage.worker.staging.files import Collected, Staged
 
-        for event in self._files.poll() if self._files else ():
+        for event in self.files.poll() if self.files else ():
             if not isinstance(event, (Staged, Collected)):
                 self._outbox.append(event)
             elif (job := self._leases.held.get((event.job, event.fence))) is None:
@@ -88,9 +89,9 @@ class Delivery:
     # --- The spool
 
     def tick(self, now: float) -> None:
-        """Where files are shared, results go to the spool as they come, while nobody listens."""
+        """While there is no dispatcher, store results in the run directory, if the node sees it."""
         leases = self._leases
-        if self.writing or self._files is not None:
+        if self.writing or self.files is not None:
             return
         if leases.welcomed and not self._created:
             self._created = True
@@ -103,7 +104,7 @@ class Delivery:
 
     def leave(self, goodbye: m.Goodbye) -> None:
         """Store all that has not been delivered."""
-        self.farewell_spooled = True
+        self.goodbye_spooled = True
         self._write(*self._leases.unspooled(), self._obituaries, goodbye)
 
     def _write(
@@ -118,7 +119,7 @@ class Delivery:
             rows = []
             for job in jobs:
                 outcome = job.outcome
-                if self._files and (orphaned := self._files.orphaned(*job.key)):
+                if self.files and (orphaned := self.files.orphaned(*job.key)):
                     outcome = _revised(job, *orphaned[:2])
                     yield from orphaned[2]
                 rows.append((*job.key, *(outcome or ())))
@@ -134,7 +135,7 @@ class Delivery:
 
         def then(error: Union[Exception, None]) -> None:
             if error is not None and not self.failed:
-                system.say(f"cannot store results in {self._folder}: {error}")
+                system.log(f"cannot store results in {self._folder}: {error}")
             self.writing, self.failed = False, error is not None
             if self.failed:
                 self._due = system.clock() + _RETRY

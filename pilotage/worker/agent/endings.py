@@ -50,5 +50,5 @@ def wait_for_signal(outcome: Outcome, traps: bool, crashed: bool) -> float:
         return SIGNAL_WAIT
     if traps:
         return _TRAP_WAIT
-    # A handler may have gone unseen. A hundredth of the job's time costs little.
+    # The job may have had a handler that we did not see. Waiting 1% of its time costs little.
     return min(outcome.duration / 1e8, 0.25) if outcome.duration > 100_000 else 0.0

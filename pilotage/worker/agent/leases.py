@@ -2,8 +2,8 @@
 
 The rules:
 - A job starts only before the deadline. Just ahead of it, every job is killed or given back.
-- A lease is remembered until its result is acknowledged, and for long after as a mere number, so
-  that a repeated message starts nothing.
+- A lease is remembered until its result is acknowledged, and its number for long after, so that a
+  repeated message starts nothing.
 - Whatever a connection may have lost is said again after the next `Welcome`.
 - `Goodbye` is said once no attempt is alive.
 
@@ -18,15 +18,15 @@ from typing import Any, Optional
 
 from pilotage.wire import messages as m
 from pilotage.worker.agent.slots import Job, Key, Outcome, Slot, Slots
-from pilotage.worker.guard.deadline import FREEZE, KILL, RUN, Deadline
+from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
 
 SPECS_KEPT = 2048
 CONTEXTS_KEPT = 256
 _SETTLED_KEPT = 20_000
 _UNANSWERED = 3
 _RESULTS_BYTES = 2**20  # Small frames let heartbeats pass between them.
-_TINY = 0.005  # Such a job takes about as long as telling of it.
-_GATHER = 0.04  # For short jobs' results to share a message, and so a commit.
+_TINY = 0.005  # Seconds. Reporting such a job costs about as much as running it.
+_GATHER = 0.04  # Seconds to gather short jobs' results into one message and one commit.
 _UNSTARTED = Outcome(m.UNSTARTED)
 _NO_SPEC, _NO_CONTEXT = m.Spec("", "", ""), m.Context("", "", {})
 
@@ -46,14 +46,14 @@ class Leases:
         self.slots = Slots(hello.cores, hello.memory, hello.gpus)
         self.held: dict[Key, Job] = {}
         self.live: dict[Key, Job] = {}  # Handed to a process, and not known to be over.
-        self.disturbed: list[Job] = []  # Live ones to take back, or else to kill or announce.
+        self.disturbed: list[Job] = []  # Live jobs that were recalled, or that must be killed.
         self.arrived: list[Job] = []
         self.forgotten: list[Key] = []  # Filled only with `staging`.
         self.epoch = 0
         self.welcomed = False
         self.hang_up = ""  # Why the connection should be closed.
         self.leaving = ""  # Why no more jobs will start.
-        self.stopped = False  # The dispatcher said so.
+        self.stopped = False  # Whether the dispatcher sent `Stop`.
         self.deadline = Deadline(float("-inf"), now)
         self._state = KILL
         self._margin = min(1.0, hello.lease / 20)
@@ -64,7 +64,7 @@ class Leases:
         self._linked = False
         self._hello_sent = self._beat_due = self._needed = now
         self._unanswered = 0
-        self._still: Optional[tuple[tuple[int, int], float]] = None
+        self._holder_seen: Optional[tuple[tuple[int, int], float]] = None
         self._specs: dict[str, m.Spec] = {}
         self._contexts: dict[str, m.Context] = {}
         self._needs: dict[Key, m.Needs] = {}
@@ -139,7 +139,7 @@ class Leases:
             return
         if self.welcomed:
             return
-        self.epoch, self.welcomed, self._unanswered, self._still = epoch, True, 0, None
+        self.epoch, self.welcomed, self._unanswered, self._holder_seen = epoch, True, 0, None
         if self._state == FREEZE:
             # Our leases may have gone to others. Kills follow the welcome, so wait for an echo.
             self._beat_due = now
@@ -151,7 +151,7 @@ class Leases:
         self._over = [job for job in self.held.values() if job.outcome and not job.withheld]
 
     def patience(self) -> float:
-        """How long the news may wait for more: only if all is of short jobs, and no core waits."""
+        """How long results may wait for more. Only short jobs' do, while work is queued."""
         over = self._over
         if not 0 < 2 * len(over) < len(self.slots.queue) or self._outbox or self._started:
             return 0.0
@@ -200,18 +200,21 @@ class Leases:
         return None if self._ends is None else max(0.0, self._ends + self.deadline.slept - now)
 
     def guard_deadline(self, now: float) -> float:
-        """With nothing alive and nothing that may start, the guard only watches for a hang."""
+        """The deadline for the guard. While no job can run, it only serves to catch a hang."""
         if self._state == KILL and not self.live:
             return max(self.deadline.at, now + self.hello.lease)
         return self.deadline.at
 
     def observe(self, holder: Optional[tuple[int, int, float]], began: float, now: float) -> None:
-        """Take in a look at the hold: its epoch, counter and period, or None if it is released."""
+        """Renew the lease if the run has no holder, or if the holder's counter has stood still.
+
+        `holder` is its epoch, counter and period, or None if the hold is released.
+        """
         self._check(now)
         if holder is not None:
-            if self._still is None or self._still[0] != holder[:2]:
-                self._still = holder[:2], now
-            if began - self._still[1] < holder[2]:
+            if self._holder_seen is None or self._holder_seen[0] != holder[:2]:
+                self._holder_seen = holder[:2], now
+            if began - self._holder_seen[1] < holder[2]:
                 return
         # A deadline that has passed stays passed: the jobs may have been leased again since.
         if self._state == RUN and not self.welcomed:
@@ -271,7 +274,7 @@ class Leases:
         self._settled.update(keys)
 
     def _withdraw(self, keys: list[Key], kill_verdict: str) -> None:
-        """Those that have started are killed if `kill_verdict` is given, and end with it."""
+        """Give back unstarted leases. With a `kill_verdict`, also kill the started ones."""
         for key in keys:
             if key in self._settled or key in self._settled_before:
                 continue
@@ -305,7 +308,7 @@ class Leases:
             self.slots.queue.append(job)
 
     def start(self, now: float) -> Optional[tuple[Slot, list[Job]]]:
-        """Jobs to run in turn, if any may start. Release the slot when the last has ended."""
+        """A slot and its jobs, if any may start. Release the slot when the last has ended."""
         self._check(now)
         taken = self.slots.take() if self._state == RUN else None
         if taken:
@@ -313,14 +316,14 @@ class Leases:
         return taken
 
     def follow(self, job: Job, slot: Slot, now: float) -> list[Job]:
-        """More jobs for the slot in which this one is the last, so that it need not stand idle."""
+        """More jobs to queue behind the last one in a slot, so that the slot does not idle."""
         self._check(now)
         jobs = self.slots.follow(job, slot) if self._state == RUN else []
         self.live.update({each.key: each for each in jobs})
         return jobs
 
     def give_back(self, jobs: list[Job]) -> None:
-        """These were handed out, and have been withdrawn before they started."""
+        """Take back jobs that were handed to a process and did not start."""
         for job in reversed(jobs):
             if job.recalled:
                 self.finish(job, _UNSTARTED)

@@ -58,7 +58,7 @@ class Link:
         self._receive = receive
         self._interval = m.heartbeat_interval(ticket.lease)
         self._address = ""
-        self._ended = False  # The holder is known to be gone.
+        self._ended = False  # Whether the holder is known to be gone.
         self._silent: list[str] = []  # Addresses that connected and then failed, the latest last.
         self._dialling = self._looking = False
         self._dial_due = self._look_due = 0.0
@@ -154,7 +154,7 @@ class Link:
 
     def welcomed(self) -> None:
         self.errors, self.failures = {}, 0
-        system.say(f"connected by {self._address} to the dispatcher of epoch {self._leases.epoch}")
+        system.log(f"connected by {self._address} to the dispatcher of epoch {self._leases.epoch}")
 
     def _read(self) -> None:
         if self.channel is None:
@@ -193,7 +193,7 @@ class Link:
         if channel is None:
             return
         if why and self._leases.welcomed and not self._leases.leaving:
-            system.say(f"lost the connection by {self._address}: {why}")
+            system.log(f"lost the connection by {self._address}: {why}")
         if not self._leases.welcomed:
             self.errors[self._address] = f"connected, but was not welcomed: {why}"
             self._back_off(system.clock())

@@ -12,26 +12,26 @@ from typing import Any, Optional
 
 from pilotage.base import system
 from pilotage.wire.messages import Detail, Output, Spec
-from pilotage.worker.agent.printed import Printed
+from pilotage.worker.agent.output_buffer import OutputBuffer
 from pilotage.worker.agent.slots import Job, Slot
 from pilotage.worker.job import main as child
 from pilotage.worker.job import pipes
-from pilotage.worker.job.pipes import Ends
+from pilotage.worker.job.pipes import Descriptors
 
 _CLAIM_NUMBERS = 2**31
 _CLAIMS_AT_ONCE = select.PIPE_BUF // pipes.NUMBER.size
 
 
 class Process:
-    def __init__(self, kind: tuple[Any, ...], brief: child.ProcessConfig) -> None:
+    def __init__(self, kind: tuple[Any, ...], config: child.ProcessConfig) -> None:
         """Raises OSError if the node has no room for another process."""
         self.kind = kind
-        self.brief = brief
-        self.jobs: deque[Job] = deque()  # The first is running, if it has been claimed.
+        self.config = config
+        self.jobs: deque[Job] = deque()  # In order. Only the first can be running.
         self.slot: Optional[Slot] = None
         self.since = 0.0  # When the first job began, or the process became idle.
-        self.preparing = bool(brief.context.setup) and not brief.shell
-        self.peak = 0  # Of the first job, as are the next two.
+        self.preparing = bool(config.context.setup) and not config.shell
+        self.peak = 0  # This and the next two describe the first job.
         self.traps = False
         self.kill_verdict: Optional[tuple[str, Optional[Detail]]] = None
         self.kill_at = float("inf")
@@ -42,7 +42,7 @@ class Process:
         self._spec: Optional[Spec] = None
         self._number = 0
         self._unread = b""
-        self._printed: dict[int, Printed] = {}
+        self._printed: dict[int, OutputBuffer] = {}
         self._fork()
         self._streams = {self.ends.stdout: 1, self.ends.stderr: 2}
         self._output = select.poll()
@@ -57,26 +57,30 @@ class Process:
                 pairs.append(os.pipe())
             near, far = socket.socketpair()
             pairs.append((near.detach(), far.detach()))
-            orders, claims, reports, life, out, err, bell = pairs
-            for descriptor in (orders[1], claims[0], *reports, out[0], err[0], bell[0]):
+            orders, claims, reports, life, out, err, wakeup = pairs
+            for descriptor in (orders[1], claims[0], *reports, out[0], err[0], wakeup[0]):
                 os.set_blocking(descriptor, False)
             with warnings.catch_warnings():
                 # The agent's threads hold nothing that a job process uses.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 self.pid = os.fork()
             if not self.pid:
-                ends = Ends(orders[0], claims[0], reports[1], bell[1], life[0], out[0], err[0])
-                child.live(self.brief, ends, out[1], err[1])
+                ends = Descriptors(
+                    orders[0], claims[0], reports[1], wakeup[1], life[0], out[0], err[0]
+                )
+                child.run(self.config, ends, out[1], err[1])
         except OSError:
             for pair in pairs:
                 _close(*pair)
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, child.SIGNALS)
-        _close(orders[0], reports[1], bell[1], out[1], err[1])
-        self.ends = Ends(orders[1], claims[1], reports[0], bell[0], life[1], out[0], err[0])
+        _close(orders[0], reports[1], wakeup[1], out[1], err[1])
+        self.ends = Descriptors(
+            orders[1], claims[1], reports[0], wakeup[0], life[1], out[0], err[0]
+        )
         self._unclaimed = claims[0]
-        # A lifeline works only while its reader is open, and the job process may die first.
+        # The kill pipe works only while a reader is open, and the job process may die first.
         self._spare = life[0]
 
     def order(
@@ -104,7 +108,7 @@ class Process:
             self.unsent = memoryview(b"")
 
     def take_back(self) -> list[Job]:
-        """The jobs that have not started. Now they never will."""
+        """Remove and return the jobs that have not started."""
         count = len(system.read_ready(self._unclaimed)) // pipes.NUMBER.size
         return [self.jobs.pop() for _ in range(count)][::-1]
 
@@ -119,7 +123,7 @@ class Process:
         return bool(self._output.poll(0))
 
     def read_output(self) -> bytes:
-        """Put what is in the pipes down to the first job. What belongs to no job is returned."""
+        """Read the pipes into the first job's output. With no job, return what was read."""
         ownerless = b""
         for descriptor, stream in self._streams.items():
             data = system.read_ready(descriptor, 2**18)
@@ -128,7 +132,7 @@ class Process:
             elif data:
                 if stream not in self._printed:
                     job = self.jobs[0]
-                    self._printed[stream] = Printed(job.key[0], job.attempt, stream)
+                    self._printed[stream] = OutputBuffer(job.key[0], job.attempt, stream)
                 self._printed[stream].add(data)
         return ownerless
 
@@ -141,28 +145,28 @@ class Process:
         return [output for stream in printed.values() for output in stream.take(last)]
 
     def release(self) -> None:
-        """Let it go on after a job that printed."""
+        """Let the process go on to its next job, now that the last one's output is read."""
         with contextlib.suppress(OSError):
-            os.write(self.ends.bell, b".")
+            os.write(self.ends.wakeup, b".")
 
     def retire(self, kill_at: float) -> None:
-        """Have it clean up and exit."""
+        """Ask the process to clean up and exit, and have it killed at `kill_at`."""
         self.kill_at = min(self.kill_at, kill_at)
         if not self.retired:
             self.retired = True
             os.close(self.ends.claims)
 
     def kill(self) -> None:
-        """What it started in other groups falls to the agent, which sweeps that up."""
+        """Kill the process. The agent adopts its descendants, and kills them in turn."""
         self.killed, self.kill_at = True, float("inf")
         if self.code is None:
             system.send([self.pid], signal.SIGKILL)
-        if not system.LINUX and self.brief.groups[self.brief.cell]:
-            system.send([-self.brief.groups[self.brief.cell]], signal.SIGKILL)
+        if not system.LINUX and self.config.groups[self.config.cell]:
+            system.send([-self.config.groups[self.config.cell]], signal.SIGKILL)
 
     def close(self) -> None:
         self.retire(0.0)
-        self.brief.jobs[self.brief.cell] = self.brief.groups[self.brief.cell] = 0
+        self.config.jobs[self.config.cell] = self.config.groups[self.config.cell] = 0
         _close(self._unclaimed, self._spare, *(end for end in self.ends if end != self.ends.claims))
 
 

@@ -6,14 +6,14 @@ from typing import Any, Optional
 
 from pilotage.worker.agent.resources import Resources
 from pilotage.worker.agent.slots import Job, Slot
-from pilotage.worker.guard.supervisor import GuardLink
+from pilotage.worker.guard_link import GuardLink
 from pilotage.worker.job import environment
 from pilotage.worker.job.main import ProcessConfig
 
 
 class ProcessConfigBuilder:
-    def __init__(self, post: GuardLink, grant: Resources, shared: bool, blobs: str) -> None:
-        self._post = post
+    def __init__(self, guard: GuardLink, grant: Resources, shared: bool, blobs: str) -> None:
+        self._guard = guard
         self._grant = grant
         self._shared = shared
         self._blobs = blobs
@@ -31,8 +31,8 @@ class ProcessConfigBuilder:
         """
         return slot.gpus, job.context.id, job.spec.shell, len(slot.cores), job.memory
 
-    def brief(self, job: Job, slot: Slot, cell: int) -> ProcessConfig:
-        post, grant, cores = self._post, self._grant, len(slot.cores)
+    def build(self, job: Job, slot: Slot, cell: int) -> ProcessConfig:
+        guard, grant, cores = self._guard, self._grant, len(slot.cores)
         variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
         gpus = [grant.gpus[index] for index in slot.gpus]
         variables.update(environment.for_slot(cores, gpus, bool(grant.gpus)))
@@ -48,15 +48,15 @@ class ProcessConfigBuilder:
             memory=job.memory,
             gpus=len(gpus),
             open_files=self._open_files,
-            jobs=post.jobs,
-            groups=post.groups,
+            jobs=guard.jobs,
+            groups=guard.groups,
             cell=cell,
         )
 
     def cpus(self, slot: Slot) -> Optional[list[int]]:
         mask = self._grant.cpus
         return (
-            [mask[core % len(mask)] for core in slot.cores] if self._post.ticket.affinity else None
+            [mask[core % len(mask)] for core in slot.cores] if self._guard.ticket.affinity else None
         )
 
     def row(self, job: Job) -> tuple[Any, ...]:
@@ -76,6 +76,6 @@ class ProcessConfigBuilder:
         return job.key[0], job.attempt, job.payload, more
 
     def _nodes(self, nodes: list[str], cores: int, gpus: Optional[str] = None) -> dict[str, str]:
-        ticket = self._post.ticket
+        ticket = self._guard.ticket
         slurm = "SLURM_JOB_ID" in os.environ and not ticket.local
         return environment.for_nodes(nodes, cores, ticket.launcher, slurm, gpus)

@@ -16,40 +16,40 @@ from pilotage.worker.agent.process import Process
 from pilotage.worker.agent.process_config import ProcessConfigBuilder
 from pilotage.worker.agent.resources import Cgroup
 from pilotage.worker.agent.slots import Job, Outcome, Slot
-from pilotage.worker.guard.supervisor import CELLS
+from pilotage.worker.guard_link import MAX_PROCESSES
 from pilotage.worker.job import failures, pipes
 from pilotage.worker.job.commands import SIGNAL_WAIT
 
 _SLOW = 0.02  # A job that lasts this long is announced, and those behind it are taken back.
-_SURVEY = 0.1  # The shortest time between two readings of the process table.
+_MEASURE_INTERVAL = 0.1  # The shortest time between two readings of the process table.
 _OUTPUT = 0.5
-_CLEANUP = 30.0  # For a process that is no longer needed.
+_CLEANUP = 30.0  # Seconds for a process that is no longer needed to exit.
 _NEVER = float("inf")
 
 
-class Pool:
+class JobProcesses:
     def __init__(
         self,
         leases: Leases,
-        recipes: ProcessConfigBuilder,
+        configs: ProcessConfigBuilder,
         loop: Loop,
         cgroup: Cgroup,
         finish: Callable[[Job, Outcome], None],
     ) -> None:
         self.processes: dict[int, Process] = {}
         self._leases = leases
-        self._recipes = recipes
+        self._configs = configs
         self._loop = loop
         self._cgroup = cgroup
         self._finish = finish
         self._idle: list[Process] = []
-        self._low: list[Process] = []  # They have just begun the last job that they were given.
-        self._cells = list(range(CELLS))
-        self._waiting: dict[Job, tuple[float, Outcome]] = {}  # For the allocation's signal.
+        self._on_last_job: list[Process] = []  # They need more jobs soon.
+        self._cells = list(range(MAX_PROCESSES))
+        self._waiting: dict[Job, tuple[float, Outcome]] = {}  # See `endings.wait_for_signal`.
         self._ending = ""  # The verdict of every job, once the allocation is ending.
         self._unrelated: set[tuple[int, int]] = set()
         self._oom_kills, self._oom_at = cgroup.oom_kills(), -_NEVER
-        self.due = self._survey_due = self._output_due = 0.0
+        self.due = self._measure_due = self._output_due = 0.0
         self._slept = 0.0
 
     # --- Starting
@@ -71,19 +71,19 @@ class Pool:
                 continue
             process.slot, process.since = slot, now
             self._order(process, slot, jobs, now)
-        while self._low:
-            process = self._low.pop()
-            well = process.code is None and not process.killed
-            if well and process.slot and len(process.jobs) == 1:
+        while self._on_last_job:
+            process = self._on_last_job.pop()
+            usable = process.code is None and not process.killed
+            if usable and process.slot and len(process.jobs) == 1:
                 jobs = self._leases.follow(process.jobs[0], process.slot, now)
                 self._order(process, process.slot, jobs, now)
 
     def _order(self, process: Process, slot: Slot, jobs: list[Job], now: float) -> None:
         if jobs:
-            rows = list(map(self._recipes.row, jobs))
-            process.order(jobs, rows, self._leases.deadline.at, self._recipes.cpus(slot))
+            rows = list(map(self._configs.row, jobs))
+            process.order(jobs, rows, self._leases.deadline.at, self._configs.cpus(slot))
             if process.unsent:
-                self._feed(process)
+                self._write_orders(process)
             self.due = min(self.due, now + _SLOW)
 
     def _refuse(self, slot: Slot, jobs: list[Job], outcome: Outcome) -> None:
@@ -92,49 +92,49 @@ class Pool:
             self._finish(job, outcome)
 
     def _process_for(self, job: Job, slot: Slot, now: float) -> Process:
-        kind = self._recipes.kind(job, slot)
+        kind = self._configs.kind(job, slot)
         for process in reversed(self._idle):
             if process.kind == kind:
                 self._idle.remove(process)
                 return process
         surplus = len(self._idle) - self._leases.hello.cores
         for index, process in enumerate(self._idle.copy()):
-            if index < surplus or set(process.kind[0]) & set(slot.gpus):  # It holds their memory.
+            if index < surplus or set(process.kind[0]) & set(slot.gpus):  # It holds GPU memory.
                 self._idle.remove(process)
                 process.retire(now + _CLEANUP)
-        process = Process(kind, self._recipes.brief(job, slot, self._cells[-1]))
+        process = Process(kind, self._configs.build(job, slot, self._cells[-1]))
         self._cells.pop()
         self.processes[process.pid] = process
-        self._loop.watch(process.ends.bell, partial(self._answer, process))
+        self._loop.watch(process.ends.wakeup, partial(self._on_wakeup, process))
         for stream in (process.ends.stdout, process.ends.stderr):
-            self._loop.watch(stream, partial(self._listen, process))
+            self._loop.watch(stream, partial(self._on_output, process))
         return process
 
-    def _feed(self, process: Process) -> None:
+    def _write_orders(self, process: Process) -> None:
         if process.code is None:
             process.flush()
             if process.unsent:
-                ready = partial(self._feed, process)
+                ready = partial(self._write_orders, process)
                 self._loop.watch(process.ends.orders, ready, reading=False, writing=True)
             else:
                 self._loop.unwatch(process.ends.orders)
 
     # --- Listening
 
-    def _answer(self, process: Process) -> None:
+    def _on_wakeup(self, process: Process) -> None:
         if process.code is None:
-            system.read_ready(process.ends.bell, 512)
-            self._collect(process)
+            system.read_ready(process.ends.wakeup, 512)
+            self._read_reports(process)
 
-    def _listen(self, process: Process) -> None:
-        # While output is waiting, the process cannot move on to another job without our leave. So
-        # unless a report has just used that leave, the output is the first job's.
-        if process.code is None and process.has_output() and not self._collect(process):
+    def _on_output(self, process: Process) -> None:
+        # A process with unread output starts no other job until we release it. So unless a report
+        # has just made us release it, the output is the first job's.
+        if process.code is None and process.has_output() and not self._read_reports(process):
             ownerless = process.read_output()
             if ownerless and process.retired:
-                system.say(f"while cleaning up: {ownerless.decode(errors='replace').rstrip()}")
+                system.log(f"while cleaning up: {ownerless.decode(errors='replace').rstrip()}")
 
-    def _collect(self, process: Process) -> bool:
+    def _read_reports(self, process: Process) -> bool:
         """Take in its reports, and say whether one of them came with output."""
         reports = process.reports()
         if not reports:
@@ -143,9 +143,9 @@ class Pool:
         job, total, count = None, 0, 0
         for report in reports:
             if len(report) < 7:
-                self._hear(process, report, now)
+                self._on_notice(process, report, now)
                 continue
-            if len(jobs) == 1 and (process.killed or (self._ending and not process.brief.shell)):
+            if len(jobs) == 1 and (process.killed or (self._ending and not process.config.shell)):
                 process.kill()  # It may run again elsewhere, so its whole tree must go first.
                 break
             if report[6]:
@@ -162,12 +162,12 @@ class Pool:
         if job is not None:
             process.since = now
             self._leases.slots.observe(job.spec.step, total / count)
-            self._rest(process)
+            self._release_if_idle(process)
             if len(jobs) == 1:
-                self._low.append(process)
+                self._on_last_job.append(process)
         return printed
 
-    def _hear(self, process: Process, report: tuple[Any, ...], now: float) -> None:
+    def _on_notice(self, process: Process, report: tuple[Any, ...], now: float) -> None:
         if report[0] == pipes.PREPARED:
             process.preparing, process.since = False, now
         elif process.jobs and process.jobs[0].key[0] == report[1]:
@@ -204,13 +204,13 @@ class Pool:
         else:
             self._finish(job, outcome)
 
-    def _rest(self, process: Process) -> None:
+    def _release_if_idle(self, process: Process) -> None:
         # The slot of a killed process is free only when all that it started is gone.
         if process.jobs or process.slot is None or process.killed or process.code is not None:
             return
         self._leases.slots.release(process.slot)
         process.slot = None
-        process.brief.jobs[process.brief.cell] = 0
+        process.config.jobs[process.config.cell] = 0
         self._idle.append(process)
 
     def _oom_since(self, since: float, now: float) -> bool:
@@ -233,11 +233,11 @@ class Pool:
                 self._idle.remove(process)
             # What it started may be writing a checkpoint, on the signal that ended the process.
             if not (self._ending and process.jobs) or process.killed:
-                polite = code == -signal.SIGTERM and bool(process.jobs)
-                process.kill_at = now + SIGNAL_WAIT * polite
+                terminated = code == -signal.SIGTERM and bool(process.jobs)
+                process.kill_at = now + SIGNAL_WAIT * terminated
         self.due = now
 
-    def _bury(self, dead: list[Process], now: float) -> None:
+    def _finish_dead(self, dead: list[Process], now: float) -> None:
         living = [pid for pid, process in self.processes.items() if process.code is None]
         if all(process.killed for process in dead):
             if not system.kill_below(living):
@@ -260,31 +260,31 @@ class Pool:
             if process.slot is not None:
                 self._leases.slots.release(process.slot)
             process.close()
-            self._cells.append(process.brief.cell)
+            self._cells.append(process.config.cell)
             del self.processes[process.pid]
 
     def _take_back(self, process: Process) -> None:
-        """Leave it with the job that is running, if there is one."""
+        """Take back all of a process's jobs but the one that is running."""
         self._leases.give_back(process.take_back())
-        self._collect(process)
-        self._rest(process)
+        self._read_reports(process)
+        self._release_if_idle(process)
 
-    def _doom(self, process: Process, verdict: str, detail: Optional[m.Detail]) -> None:
+    def _kill_job(self, process: Process, verdict: str, detail: Optional[m.Detail]) -> None:
         job = process.jobs[0]
         self._take_back(process)
         if process.jobs and process.jobs[0] is job:
             process.kill_verdict = process.kill_verdict or (verdict, detail)
             process.kill()
 
-    def obey(self) -> None:
-        """Take back, kill or announce the jobs that the leases have singled out."""
+    def withdraw_jobs(self) -> None:
+        """Take back or kill the jobs that the leases have withdrawn. Announce those that go on."""
         jobs, self._leases.disturbed = set(self._leases.disturbed), []
         for process in self.processes.values():
             if jobs.isdisjoint(process.jobs):
                 continue
             self._take_back(process)
             if process.jobs and process.jobs[0].kill_verdict:
-                self._doom(process, process.jobs[0].kill_verdict, None)
+                self._kill_job(process, process.jobs[0].kill_verdict, None)
             elif process.jobs:
                 self._leases.announce(process.jobs[0])
         for job in jobs.intersection(self._waiting):
@@ -332,7 +332,7 @@ class Pool:
         slept, self._slept = self._leases.deadline.slept - self._slept, self._leases.deadline.slept
         for job in [job for job, (due, _) in self._waiting.items() if due <= now]:
             self._finish(job, self._waiting.pop(job)[1])
-        self.due = now + _SURVEY if self._leases.live else _NEVER
+        self.due = now + _MEASURE_INTERVAL if self._leases.live else _NEVER
         for process in self.processes.values():
             if slept:  # A suspension is not the job's time.
                 process.since = min(now, process.since + slept)
@@ -342,10 +342,10 @@ class Pool:
                 self._watch(process, now)
             self.due = min(self.due, process.kill_at)
         if dead := [process for process in self.processes.values() if process.code is not None]:
-            self._bury(dead, now)
+            self._finish_dead(dead, now)
             self.due = min(self.due, now + _SLOW)
-        if now >= self._survey_due:
-            self._survey(now)
+        if now >= self._measure_due:
+            self._measure(now)
         if now >= self._output_due:
             self._output_due = now + _OUTPUT
             for process in self.processes.values():
@@ -355,7 +355,7 @@ class Pool:
 
     def _watch(self, process: Process, now: float) -> None:
         if not process.jobs[0].announced or len(process.jobs) > 1:
-            self._collect(process)
+            self._read_reports(process)
             if process.jobs and now >= process.since + _SLOW:
                 step = process.jobs[0].spec.step
                 self._leases.slots.observe(step, (now - process.since) * 1e6)
@@ -367,12 +367,12 @@ class Pool:
         limit = process.jobs[0].spec.time if process.jobs and not process.preparing else 0
         if limit and not self._ending:
             if now >= process.since + limit:
-                self._doom(process, *endings.over_time(limit))
+                self._kill_job(process, *endings.over_time(limit))
             else:
                 self.due = min(self.due, process.since + limit)
 
-    def _survey(self, now: float) -> None:
-        """Measure the trees of jobs that last, with a small part of the agent's time."""
+    def _measure(self, now: float) -> None:
+        """Measure the memory of the longer jobs, in at most 2% of the agent's time."""
         watched = [
             process
             for process in self.processes.values()
@@ -385,16 +385,18 @@ class Pool:
         roots = {root.pid: root for root in table.children.get(os.getpid(), ())}
         for process in watched:
             tree = table.below(process.pid)
-            if not process.brief.shell and process.pid in roots:
+            if not process.config.shell and process.pid in roots:
                 tree.append(roots[process.pid])
-            limit, used = process.brief.memory, sum(each.resident for each in tree)
+            limit, used = process.config.memory, sum(each.resident for each in tree)
             if 0 < limit < used and len(tree) > 1:
                 used = sum(map(proc.proportional_size, tree))
             process.peak = max(process.peak, used)
             process.traps = any(each.traps for each in tree)
             if 0 < limit < used and not self._ending:
-                self._doom(process, *endings.over_memory(limit))
-        self._survey_due = now + min(2.0, max(_SURVEY * 0.9, 50 * (system.clock() - now)))
+                self._kill_job(process, *endings.over_memory(limit))
+        self._measure_due = now + min(
+            2.0, max(_MEASURE_INTERVAL * 0.9, 50 * (system.clock() - now))
+        )
 
 
 def _minor(version: str) -> list[str]:

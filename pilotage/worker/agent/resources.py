@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple, Optional
 
+from pilotage.base.proc import read_text
 from pilotage.rundir.ticket import Ticket
 
 _MIB = 2**20
@@ -20,14 +21,6 @@ class Resources(NamedTuple):
     cpus: list[int]  # The CPU mask.
     gpus: list[str]  # As CUDA_VISIBLE_DEVICES names them.
     walltime: Optional[float]  # What is left of it.
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _number(text: Optional[str], unit: int = 1) -> Optional[int]:
@@ -44,7 +37,7 @@ class Cgroup:
 
     def __init__(self, root: str = "/sys/fs/cgroup", listing: str = "/proc/self/cgroup") -> None:
         self._folders: list[str] = []
-        for line in _text(listing).splitlines():
+        for line in read_text(listing).splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or {"cpu", "memory"} & set(controllers.split(",")):
                 parts = [part for part in path.split("/") if part]
@@ -52,7 +45,9 @@ class Cgroup:
                     self._folders.append(os.path.join(root, controllers, *parts[:depth]))
 
     def _each(self, *names: str) -> list[str]:
-        return [" ".join(_text(f"{folder}/{name}") for name in names) for folder in self._folders]
+        return [
+            " ".join(read_text(f"{folder}/{name}") for name in names) for folder in self._folders
+        ]
 
     def memory(self) -> int:
         return _least(*map(_number, self._each("memory.max", "memory.limit_in_bytes")))
@@ -63,7 +58,7 @@ class Cgroup:
         return _least(*(max(1, int(words[0]) // int(words[1])) for words in quotas))
 
     def oom_kills(self) -> int:
-        """By the innermost group that counts them, since an outer one includes other users'."""
+        """Kills for memory in the innermost group that counts them. Outer ones hold other jobs."""
         for events in self._each("memory.events", "memory.oom_control"):
             if found := re.search(r"\boom_kill (\d+)", events):
                 return int(found[1])
@@ -71,7 +66,7 @@ class Cgroup:
 
 
 def _machine_ad(environment: Mapping[str, str]) -> dict[str, str]:
-    lines = _text(environment.get("_CONDOR_MACHINE_AD", "")).splitlines()
+    lines = read_text(environment.get("_CONDOR_MACHINE_AD", "")).splitlines()
     pairs = (line.partition("=") for line in lines)
     return {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
 
@@ -96,7 +91,7 @@ def detect(
     scheduler = {} if ticket.local else environment
     ad = _machine_ad(scheduler)
     stated = _number(scheduler.get("SLURM_CPUS_ON_NODE") or ad.get("cpus"))
-    # A scheduler may count more cores than the hardware has. Its word stands unless it has also
+    # A scheduler may count more cores than the hardware has. We trust it, unless it has also
     # confined us to a part of the machine.
     mask = len(cpus) if not stated or len(cpus) < (os.cpu_count() or 1) else None
     cores = _least(ticket.cores, stated, mask, cgroup.cores())

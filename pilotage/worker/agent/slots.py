@@ -7,8 +7,8 @@ from pilotage.wire.messages import Context, Detail, Extra, Needs, Spec
 
 Key = tuple[int, int]  # A job and its fence.
 
-_BATCH_MICROSECONDS = 24_000  # Short jobs go to a process this much work at a time,
-_BATCH_JOBS = 256  # within what a pipe takes in one atomic write of their claims.
+_BATCH_MICROSECONDS = 24_000  # Short jobs go to a process this much work at a time.
+_BATCH_JOBS = 256  # The claims of this many fit in one atomic write to a pipe.
 _STEPS_KEPT = 1024
 
 
@@ -90,7 +90,7 @@ class Slots:
         return slot, [self.queue.popleft(), *self.follow(first, slot)]
 
     def follow(self, first: Job, slot: Slot) -> list[Job]:
-        """Short jobs like `first` to run behind it, as far as every slot can have as many."""
+        """Short jobs like `first` to run behind it, leaving an equal share for the other slots."""
         queue, spec, memory = self.queue, first.spec, first.memory
         jobs: list[Job] = []
         duration = self._durations.get(spec.step)

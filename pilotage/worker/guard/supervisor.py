@@ -7,73 +7,56 @@ import mmap
 import os
 import select
 import signal
-import struct
 import sys
 import time
-from typing import NamedTuple, NoReturn, Optional
+from collections.abc import Callable
+from typing import NoReturn, Optional
 
 from pilotage.base import proc, system
 from pilotage.rundir.ticket import Ticket
-from pilotage.worker.guard.deadline import FREEZE, KILL, RUN, Deadline
+from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
+from pilotage.worker.guard_link import END_SIGNALS, MAX_PROCESSES, RENEWAL, UNREACHABLE, GuardLink
 
-ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-RENEWAL = struct.Struct("d")
-CELLS = 4096  # The most job processes that an agent can have.
-UNREACHABLE = 69
 _CRASHED = 70
 _BAD_TICKET = 78
-_STARTUP = 120.0  # For the agent to load, from a file system that a whole cluster is reading.
-_LAST_WORDS = 45.0  # For the agent to leave after a signal.
-_RESTARTS = 10  # Within `_RESTART_WINDOW` seconds.
+_STARTUP = 120.0  # Seconds for the agent to load from a busy file system.
+_LEAVING_TIME = 45.0  # Seconds for the agent to leave after a signal.
+_RESTARTS = 10  # The most agents that may crash within `_RESTART_WINDOW` seconds.
 _RESTART_WINDOW = 60.0
 
 
-class GuardLink(NamedTuple):
-    """What an agent gets from its guard."""
-
-    ticket: Ticket
-    folder: str  # The ticket's.
-    worker: str
-    born: float  # When the guard started, in seconds since 1970.
-    renewals: int  # A pipe that takes deadlines, and breaks when the guard dies.
-    jobs: memoryview  # For each job process, the last job that it began plus one,
-    groups: memoryview  # and the process group in which that runs.
-    dead: list[tuple[str, list[int]]]  # Earlier agents, and what ran when they crashed.
-    last: bool  # Only deliver the obituaries.
-
-
-def main(ticket_path: str) -> int:
+def main(ticket_path: str, run_agent: Callable[[GuardLink], int]) -> int:
     born = time.time()
     try:
         with open(ticket_path, encoding="utf-8") as file:
             ticket = Ticket.from_json(file.read())
     except (OSError, ValueError, TypeError) as error:
-        system.say(f"cannot use the ticket {ticket_path}: {error}")
+        system.log(f"cannot use the ticket {ticket_path}: {error}")
         return _BAD_TICKET
     folder = os.path.dirname(os.path.abspath(ticket_path))
     system.adopt_orphans()
-    signals = system.signal_pipe((*ENDINGS, signal.SIGCHLD, signal.SIGCONT))
+    signals = system.signal_pipe((*END_SIGNALS, signal.SIGCHLD, signal.SIGCONT))
     dead: list[tuple[str, list[int]]] = []
     deaths: list[float] = []
     last = False
     while True:
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
-        jobs, groups = (memoryview(mmap.mmap(-1, 8 * CELLS)).cast("q") for _ in range(2))
-        post = GuardLink(
+        jobs, groups = (memoryview(mmap.mmap(-1, 8 * MAX_PROCESSES)).cast("q") for _ in range(2))
+        link = GuardLink(
             ticket, folder, os.urandom(8).hex(), born, writer, jobs, groups, dead, last
         )
         sys.stdout.flush()
         # Until the agent has its own handlers, a signal meant for it would be lost.
-        signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, END_SIGNALS)
         agent = os.fork()
         if not agent:
             os.close(reader)
-            _be_agent(post)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDINGS)
+            _become_agent(run_agent, link)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, END_SIGNALS)
         os.close(writer)
         os.set_blocking(reader, False)
-        code, signalled = _watch(agent, reader, signals, post)
+        code, signalled = _watch(agent, reader, signals, link)
         if not system.LINUX:
             system.send((-group for group in groups if group), signal.SIGKILL)
         system.kill_and_reap_all()
@@ -84,30 +67,28 @@ def main(ticket_path: str) -> int:
             return _CRASHED
         blameless = code is None or signalled
         suspects = [] if blameless else [job - 1 for job in jobs if job]
-        dead = [*dead[-_RESTARTS:], (post.worker, suspects)]
+        dead = [*dead[-_RESTARTS:], (link.worker, suspects)]
         now = system.clock()
         deaths = [at for at in deaths if now - at < _RESTART_WINDOW] + [now]
         last = signalled or len(deaths) > _RESTARTS
 
 
-def _be_agent(post: GuardLink) -> NoReturn:
+def _become_agent(run_agent: Callable[[GuardLink], int], link: GuardLink) -> NoReturn:
     code = _CRASHED
     try:
-        from pilotage.worker.agent import main as agent
-
-        code = agent.run(post)
+        code = run_agent(link)
     except BaseException:
         import traceback
 
-        system.say("the agent crashed.\n" + traceback.format_exc())
+        system.log("the agent crashed.\n" + traceback.format_exc())
     finally:
         os._exit(code)
 
 
-def _watch(agent: int, renewals: int, signals: int, post: GuardLink) -> tuple[Optional[int], bool]:
-    """The agent's exit code, or None at its deadline, and whether we were told to end."""
+def _watch(agent: int, renewals: int, signals: int, link: GuardLink) -> tuple[Optional[int], bool]:
+    """Return the agent's exit code (None if its deadline passed), and whether a signal came."""
     now = system.clock()
-    deadline = Deadline(now + max(_STARTUP, post.ticket.lease), now)
+    deadline = Deadline(now + max(_STARTUP, link.ticket.lease), now)
     signalled: Optional[float] = None
     frozen: set[int] = set()
     poll = select.poll()
@@ -124,11 +105,11 @@ def _watch(agent: int, renewals: int, signals: int, post: GuardLink) -> tuple[Op
         elif state == RUN:
             system.send(frozen, signal.SIGCONT)
             frozen.clear()
-        if set(system.read_ready(signals)) & set(ENDINGS):
+        if set(system.read_ready(signals)) & set(END_SIGNALS):
             signalled = signalled or now
             system.send([agent], signal.SIGTERM)
         code = system.reap()[0].get(agent)
-        if code is not None or state == KILL or (signalled and now > signalled + _LAST_WORDS):
+        if code is not None or state == KILL or (signalled and now > signalled + _LEAVING_TIME):
             return code, signalled is not None
         # A scheduler wakes processes one by one, and may wake a job after we have stopped it.
         due = now + 0.02 if state == FREEZE else deadline.next_check(now)

@@ -1,8 +1,6 @@
 """Runs Python calls, in a job process."""
 
-import atexit
 import contextlib
-import ctypes
 import importlib
 import os
 import resource
@@ -17,12 +15,12 @@ from pilotage.pickling import values
 from pilotage.pickling.classes import Classes, restore
 from pilotage.rundir.blobs import BlobStore, is_full
 from pilotage.wire import messages as m
-from pilotage.worker.job import failures, script
+from pilotage.worker.job import failures, internals, script
 from pilotage.worker.job.failures import Ending
 from pilotage.worker.job.pipes import Task
 
 _FUNCTIONS_KEPT = 64
-_ZOMBIE_PATIENCE = 50  # Jobs, after which nobody is going to ask for a dead child's status.
+_ZOMBIE_JOBS = 50  # After this many jobs, nobody is going to ask for a dead child's status.
 
 
 class Calls:
@@ -33,13 +31,13 @@ class Calls:
         self._prepared = prepared
         self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
         self._functions: dict[bytes, tuple[Any, Classes]] = {}
-        self._job = _Variable(b"PILOTAGE_JOB")
-        self._attempt = _Variable(b"PILOTAGE_ATTEMPT")
+        self._job = internals.NumberVariable(b"PILOTAGE_JOB")
+        self._attempt = internals.NumberVariable(b"PILOTAGE_ATTEMPT")
         self._pid = os.getpid()
         self._began = system.clock()
         self._high = 0
         self._zombie = 0, 0
-        self._main = script.stand_in()  # Its frames are still beneath ours.
+        self._main = script.stand_in()  # Keep the real `__main__` alive: it is still running.
 
     def run(self, task: Task, function: bytes, outgoing: BlobStore) -> Ending:
         self._job.set(task.job)
@@ -119,7 +117,7 @@ class Calls:
     def _reap_forgotten(self) -> None:
         zombie = _child() or 0
         self._zombie = zombie, self._zombie[1] + 1 if zombie == self._zombie[0] else 0
-        if zombie and self._zombie[1] > _ZOMBIE_PATIENCE:
+        if zombie and self._zombie[1] > _ZOMBIE_JOBS:
             system.reap()
 
     def close(self) -> None:
@@ -127,12 +125,12 @@ class Calls:
             if self._cleanup is not None:
                 next(self._cleanup, None)
         finally:
-            atexit._run_exitfuncs()
+            internals.run_exit_handlers()
             _flush()
 
 
 def _child() -> Optional[int]:
-    """A dead child, left unreaped for whoever started it; 0 if all live; None if there is none."""
+    """The pid of a dead child, without reaping it. 0 if all are alive, None if there are none."""
     if not hasattr(os, "waitid"):
         return 0
     try:
@@ -159,26 +157,8 @@ def _flush() -> None:
 
 
 def open_streams() -> None:
-    """By the line, so that a job's log can be followed while it runs."""
+    """Open line-buffered streams, so that a job's log can be followed while it runs."""
     for number, name in ((1, "stdout"), (2, "stderr")):
         stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
-
-
-class _Variable:
-    """A number in the environment. The C library never frees what `setenv` has replaced."""
-
-    def __init__(self, name: bytes) -> None:
-        self._name = name
-        self._prefix = name + b"="
-        self._number = -1
-        self._mirror: dict[bytes, bytes] = vars(os.environ)["_data"]
-        self._buffer = ctypes.create_string_buffer(self._prefix, 64)
-        system.LIBC.putenv(self._buffer)
-
-    def set(self, number: int) -> None:
-        if number != self._number:
-            self._number = number
-            self._mirror[self._name] = text = b"%d" % number
-            self._buffer.value = self._prefix + text

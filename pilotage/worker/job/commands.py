@@ -31,7 +31,7 @@ _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 class Shell:
-    def __init__(self, lifeline: int, started: Callable[[int], None]) -> None:
+    def __init__(self, kill_pipe: int, started: Callable[[int], None]) -> None:
         """`started` is told each command's process group."""
         self._started = started
         self._environment = dict(os.environb)
@@ -52,7 +52,7 @@ class Shell:
             self._poll.register(reader, select.POLLIN)
             self._streams[reader] = stream
             self._actions.append((os.POSIX_SPAWN_DUP2, writer, stream))
-        os.set_inheritable(lifeline, True)  # It must stay open if this process is killed too.
+        os.set_inheritable(kill_pipe, True)  # It must stay open if this process is killed too.
 
     def run(self, task: Task, capture: bool, directory: str, outgoing: BlobStore) -> Ending:
         self._printed = {1: bytearray(), 2: bytearray()}
@@ -160,7 +160,7 @@ class Shell:
         return verdict, result, detail
 
     def peak(self) -> int:
-        """The last command's largest process. Linux counts our own size in, so less is unknown."""
+        """The last command's largest process, or 0 if our own size, which Linux adds, hides it."""
         own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return self._peak * system.RUSAGE_UNIT if self._peak > own * 2 else 0
 

@@ -20,7 +20,7 @@ def one_line(text: str) -> str:
 
 
 def _storable(text: str) -> str:
-    """Without lone surrogates, which the ledger cannot store."""
+    """Escape lone surrogates, which the ledger cannot store."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -67,7 +67,7 @@ def not_pickled(error: BaseException, lead: str) -> Ending:
 
 
 def exited(code: int) -> m.Detail:
-    """For an exit code, or a signal's number negated. A shell reports signal N as 128 + N."""
+    """Describe an exit code, or a negated signal. A shell reports signal N as 128 + N."""
     if code < 0:
         return m.Detail(cause="signal", summary=f"killed by {signal_name(-code)}", exit=code)
     return m.Detail(cause="exit", summary=f"exited with status {code}", exit=code)

@@ -1,6 +1,5 @@
 """A job process: forked from the agent, it runs one kind of job, one after another."""
 
-import atexit
 import contextlib
 import gc
 import os
@@ -15,11 +14,11 @@ from pilotage.base import proc, system
 from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 from pilotage.worker import current
-from pilotage.worker.job import environment, failures, outputs, pipes
+from pilotage.worker.job import environment, failures, internals, outputs, pipes
 from pilotage.worker.job.calls import Calls, open_streams
 from pilotage.worker.job.commands import Shell
 from pilotage.worker.job.failures import Ending
-from pilotage.worker.job.pipes import Ends, Line, Task
+from pilotage.worker.job.pipes import AgentLink, Descriptors, Task
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGCONT)
 _NOTABLE = 1000  # Microseconds. A shorter job is worth neither a wake-up nor a measurement.
@@ -45,14 +44,14 @@ class ProcessConfig(NamedTuple):
     cell: int
 
 
-def live(brief: ProcessConfig, ends: Ends, stdout: int, stderr: int) -> NoReturn:
+def run(config: ProcessConfig, ends: Descriptors, stdout: int, stderr: int) -> NoReturn:
     """Call this right after the fork, with `SIGNALS` blocked."""
     code = 70
     try:
         _detach(ends, stdout, stderr)
-        resource.setrlimit(resource.RLIMIT_NOFILE, brief.open_files)
-        _adopt(brief)
-        _Child(brief, ends).serve()
+        resource.setrlimit(resource.RLIMIT_NOFILE, config.open_files)
+        _enter_context(config)
+        _JobProcess(config, ends).serve()
         code = 0
     except BaseException:
         traceback.print_exc()
@@ -60,13 +59,13 @@ def live(brief: ProcessConfig, ends: Ends, stdout: int, stderr: int) -> NoReturn
         os._exit(code)
 
 
-def _detach(ends: Ends, stdout: int, stderr: int) -> None:
+def _detach(ends: Descriptors, stdout: int, stderr: int) -> None:
     gc.freeze()  # The agent's objects would otherwise close descriptors that are no longer theirs.
     gc.enable()
-    atexit._clear()
+    internals.forget_exit_handlers()
     os.setpgid(0, 0)
     system.adopt_orphans()
-    system.arm_lifeline(ends.lifeline)
+    system.arm_kill_pipe(ends.kill_pipe)
     signal.set_wakeup_fd(-1)
     for number in SIGNALS:
         signal.signal(number, signal.SIG_DFL)
@@ -80,69 +79,69 @@ def _detach(ends: Ends, stdout: int, stderr: int) -> None:
     open_streams()
 
 
-def _adopt(brief: ProcessConfig) -> None:
+def _enter_context(config: ProcessConfig) -> None:
     os.environ.clear()
-    for name, value in brief.variables.items():
+    for name, value in config.variables.items():
         with contextlib.suppress(ValueError, OSError):  # Not a name that a variable can have.
             os.environ[name] = value
-    if brief.shared:
-        sys.path[:] = environment.import_path(brief.context.path, sys.path)
-    elif brief.modules:
-        sys.path.insert(0, brief.modules)
+    if config.shared:
+        sys.path[:] = environment.import_path(config.context.path, sys.path)
+    elif config.modules:
+        sys.path.insert(0, config.modules)
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None  # It has remembered the agent's $TMPDIR.
     time.tzset()
 
 
-class _Child:
-    def __init__(self, brief: ProcessConfig, ends: Ends) -> None:
-        self._brief = brief
-        self._lifeline = ends.lifeline
-        self._line = Line(ends)
-        self._store = BlobStore(brief.blobs)
+class _JobProcess:
+    def __init__(self, config: ProcessConfig, ends: Descriptors) -> None:
+        self._config = config
+        self._kill_pipe = ends.kill_pipe
+        self._agent = AgentLink(ends)
+        self._store = BlobStore(config.blobs)
         self._pid = os.getpid()
         self._task = Task(0, 0, b"", None)
         self._began = self._spent = 0.0
         self._function, self._capture = b"", False
         self._cpus: Optional[list[int]] = None
         self._runner: Union[Calls, Shell]
-        if brief.shell:
-            self._runner = Shell(ends.lifeline, self._tie)
+        if config.shell:
+            self._runner = Shell(ends.kill_pipe, self._set_group)
         else:
-            self._runner = Calls(brief.context.setup, self._store, self._prepared)
-            self._tie(self._pid)
+            self._runner = Calls(config.context.setup, self._store, self._prepared)
+            self._set_group(self._pid)
             current.describe, current.publish = self._describe, self._publish
 
     def serve(self) -> None:
-        line, brief, clock = self._line, self._brief, system.clock
+        agent, config, clock = self._agent, self._config, system.clock
         first, deadline = 0, 0.0
         rows: list[Any] = []
-        while (number := line.claim()) is not None:
+        while (number := agent.claim()) is not None:
             while not 0 <= number - first < len(rows):
-                first, deadline, spec, cpus, rows = line.batch()
+                first, deadline, spec, cpus, rows = agent.batch()
                 self._function, self._capture = spec or (self._function, self._capture)
                 self._pin(cpus)
-                self._lap()
+                self._cpu_since_last()
             self._task = task = Task._make(rows[number - first])
             self._began = clock()
             if self._began >= deadline:
-                line.finish((m.UNSTARTED, 0, 0, 0, b"", None), False)
+                agent.finish((m.UNSTARTED, 0, 0, 0, b"", None), False)
                 continue
-            brief.jobs[brief.cell] = task.job + 1
+            config.jobs[config.cell] = task.job + 1
             verdict, result, detail = self._run(task)
             duration = int((clock() - self._began) * 1e6)
             peak = 0
             if duration > _NOTABLE:
-                peak, cpu = self._runner.peak(), self._lap()
+                peak, cpu = self._runner.peak(), self._cpu_since_last()
                 if duration > _LASTING:
                     detail = detail or m.Detail()
                     detail["cpu"] = round(cpu, 2)
             start = time.time_ns() // 1000 - duration
-            line.finish((verdict, start, duration, peak, result, detail), duration > 5 * _NOTABLE)
+            agent.finish((verdict, start, duration, peak, result, detail), duration > 5 * _NOTABLE)
         self._runner.close()
 
     def _run(self, task: Task) -> Ending:
-        directory, outgoing, declared = self._brief.context.directory, self._store, None
+        directory, outgoing, declared = self._config.context.directory, self._store, None
         if task.more:
             directory = task.more.get("directory", directory)
             outgoing = BlobStore(task.more.get("outgoing", outgoing.folder))
@@ -159,7 +158,7 @@ class _Child:
             ending = self._runner.run(task, self._capture, directory, outgoing)
         return outputs.check(declared, directory, earlier, ending) if declared else ending
 
-    def _lap(self) -> float:
+    def _cpu_since_last(self) -> float:
         """The processor time of this process and its finished children since the last call."""
         before, self._spent = self._spent, sum(os.times()[:4])
         return self._spent - before
@@ -171,20 +170,20 @@ class _Child:
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(thread, cpus)
 
-    def _tie(self, group: int) -> None:
-        system.tie(self._lifeline, group)
-        self._brief.groups[self._brief.cell] = group
+    def _set_group(self, group: int) -> None:
+        system.aim_kill_pipe(self._kill_pipe, group)
+        self._config.groups[self._config.cell] = group
 
     def _prepared(self) -> None:
         self._began = system.clock()
-        self._lap()
-        self._line.tell((pipes.PREPARED,))
-        self._line.ring()
+        self._cpu_since_last()
+        self._agent.tell((pipes.PREPARED,))
+        self._agent.wake_agent()
 
     def _describe(self) -> current.JobContext:
         assert isinstance(self._runner, Calls)
-        brief, task = self._brief, self._task
-        resources = brief.cores, brief.memory, brief.gpus
+        config, task = self._config, self._task
+        resources = config.cores, config.memory, config.gpus
         return current.JobContext(self._runner.value, task.job, task.attempt, *resources)
 
     def _publish(self, value: Any) -> None:
@@ -195,5 +194,5 @@ class _Child:
         data = cloudpickle.dumps(value, 5)
         if len(data) > _LARGEST_REPORT:
             raise ValueError(f"pilotage.report takes up to {_LARGEST_REPORT >> 20} MiB")
-        self._line.tell((pipes.PROGRESS, self._task.job, data))
-        self._line.ring()
+        self._agent.tell((pipes.PROGRESS, self._task.job, data))
+        self._agent.wake_agent()

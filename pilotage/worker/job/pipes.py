@@ -4,9 +4,9 @@ The agent writes a batch of jobs to one pipe, and a numbered claim for each to a
 starts only when its claim has been read. The agent can read claims too, so it can always take back
 exactly the jobs that have not started, and after a crash it knows which one had.
 
-Each report is written at once, so that a later crash cannot lose it, but the agent wakes only when
-the bell is rung. A job that printed is reported only with the agent's leave to go on, so that no
-output is put down to the next job.
+Each report is written at once, so that a later crash cannot lose it, but the agent reads reports
+only when the `wakeup` socket tells it to. After a job that printed, the process waits until the
+agent has read the output, so that none is attributed to the next job.
 """
 
 import marshal
@@ -23,15 +23,15 @@ PROGRESS = "progress"
 PREPARED = "prepared"  # The setup function has returned, and the job's own time begins.
 
 
-class Ends(NamedTuple):
+class Descriptors(NamedTuple):
     """One side's descriptors."""
 
     orders: int
     claims: int
     reports: int
-    bell: int
-    lifeline: int
-    stdout: int  # Both sides can read these two. The job process only looks.
+    wakeup: int
+    kill_pipe: int
+    stdout: int  # The reading ends. The job process only polls them.
     stderr: int
 
 
@@ -61,14 +61,14 @@ def unframe(buffer: bytes) -> tuple[list[Any], bytes]:
     return values, buffer[start:]
 
 
-class Line:
+class AgentLink:
     """A job process's connection to its agent."""
 
-    def __init__(self, ends: Ends) -> None:
+    def __init__(self, ends: Descriptors) -> None:
         self._ends = ends
         self._orders = open(ends.orders, "rb", closefd=False)  # noqa: SIM115
         self._lock = threading.Lock()
-        self._unrung = False
+        self._unseen = False
         self._claims = _poll(select.POLLIN, ends.claims)
         self._room = _poll(select.POLLOUT, ends.reports)
         self._printed = _poll(select.POLLIN, ends.stdout, ends.stderr)
@@ -79,7 +79,7 @@ class Line:
             try:
                 data = os.read(self._ends.claims, 4)
             except BlockingIOError:
-                self.ring()
+                self.wake_agent()
                 self._claims.poll()
             else:
                 return NUMBER.unpack(data)[0] if data else None
@@ -87,10 +87,10 @@ class Line:
     def batch(self) -> Any:
         return marshal.loads(self._orders.read(NUMBER.unpack(self._orders.read(4))[0]))
 
-    def ring(self) -> None:
-        if self._unrung:
-            self._unrung = False
-            os.write(self._ends.bell, b".")
+    def wake_agent(self) -> None:
+        if self._unseen:
+            self._unseen = False
+            os.write(self._ends.wakeup, b".")
 
     def tell(self, report: tuple[Any, ...]) -> None:
         data = frame(report)
@@ -100,19 +100,19 @@ class Line:
                     data = data[os.write(self._ends.reports, data) :]
                 except BlockingIOError:
                     pass
-                self._unrung = True
+                self._unseen = True
                 if not data:
                     return
-                self.ring()
+                self.wake_agent()
                 self._room.poll()
 
     def finish(self, outcome: tuple[Any, ...], urgent: bool) -> None:
         printed = bool(self._printed.poll(0))
         self.tell((*outcome, printed))
         if printed or urgent:
-            self.ring()
+            self.wake_agent()
         if printed:
-            os.read(self._ends.bell, 1)
+            os.read(self._ends.wakeup, 1)
 
 
 def _poll(events: int, *descriptors: int) -> "select.poll":

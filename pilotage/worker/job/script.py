@@ -15,7 +15,7 @@ def stand_in() -> types.ModuleType:
     real = sys.modules["__main__"]
     sys.modules["__main__"] = main = types.ModuleType("__main__")
     vars(main)["__getattr__"] = _from_script
-    sys.meta_path.insert(0, _SpawnWatch())
+    sys.meta_path.insert(0, _SpawnImportHook())
     return real
 
 
@@ -45,8 +45,8 @@ def _is_scripts(value: Any) -> bool:
     return issubclass(type(value), (types.FunctionType, type)) and value.__module__ == "__main__"
 
 
-class _SpawnWatch:
-    """An import finder that finds nothing. It spares most jobs the import of `multiprocessing`."""
+class _SpawnImportHook:
+    """Patches `multiprocessing` when a job first spawns, so that other jobs need not import it."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name in ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver"):
@@ -63,7 +63,7 @@ def _by_value(pickler: object, value: Any) -> Any:
 
 
 def _join_script(data: bytes) -> Any:
-    """In `__main__`, so that the spawned process can send a class's instances back."""
+    """Load a value into `__main__`, so that a spawned process can send its instances back."""
     value = pickle.loads(data)
     vars(sys.modules["__main__"])[value.__qualname__] = value
     return value

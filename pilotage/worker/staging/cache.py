@@ -104,7 +104,7 @@ class Cache:
             self._pins[digest] += 1
 
     def unpin(self, digests: Iterable[str]) -> bool:
-        """Says whether a `trim` is due."""
+        """Undo one `pin` of each, and say whether a `trim` is due."""
         with self._mutex:
             for digest in digests:
                 self._pins[digest] -= 1
@@ -161,7 +161,7 @@ class Cache:
         return alive
 
     def close(self) -> None:
-        """The last worker to leave a node takes the cache with it."""
+        """Remove this worker's folder, and the cache too if no other worker is on the node."""
         remove_tree(self.folder)
         os.close(self._alive)
         with contextlib.suppress(OSError):

@@ -7,7 +7,6 @@ have to say comes out of `poll`.
 import contextlib
 import os
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -31,8 +30,8 @@ from pilotage.wire.messages import (
 )
 from pilotage.worker.staging import scratch
 from pilotage.worker.staging.cache import Cache, remove_tree
-from pilotage.worker.staging.scratch import Parcel
-from pilotage.worker.staging.transfer import Abandoned, Switchboard, Transfer, Unavailable, uploads
+from pilotage.worker.staging.scratch import OutgoingFile
+from pilotage.worker.staging.transfer import Abandoned, Router, Transfer, Unavailable, uploads
 
 _THREADS = 4  # For each direction, so that results never wait behind inputs.
 # Seconds before each try. A new dispatcher knows no input until it is asked for a manifest, and
@@ -71,7 +70,7 @@ Event = Union[Message, Staged, Collected]
 
 
 class _Lease:
-    """While `busy`, a thread has the use of it."""
+    """The files of one lease. While it is `busy`, only a thread may change it."""
 
     def __init__(self, job: int, fence: int, folder: str, outputs: list[str]) -> None:
         self.job, self.fence = job, fence
@@ -86,11 +85,14 @@ class _Lease:
         self.pins: list[str] = []
         self.inputs: dict[str, scratch.Stamp] = {}
         self.ended: Optional[Collected] = None
-        self.packed: Optional[tuple[Collected, list[Parcel]]] = None
+        self.packed: Optional[tuple[Collected, list[OutgoingFile]]] = None
 
 
 class Files:
-    def __init__(self, parent: Optional[str] = None, limit: Optional[int] = None) -> None:
+    def __init__(
+        self, wake: Callable[[], None], parent: Optional[str] = None, limit: Optional[int] = None
+    ) -> None:
+        """Threads call `wake` when `poll` has something."""
         self._cache = Cache(parent or tempfile.gettempdir(), limit)
         self.blobs = self._cache.own.folder
         self._common = os.path.join(self._cache.folder, "work")
@@ -98,22 +100,17 @@ class Files:
         self._leases: dict[tuple[int, int], _Lease] = {}
         self._modules: dict[str, str] = {}  # Folders, by context.
         self._events: deque[tuple[Optional[_Lease], Optional[Event]]] = deque()
-        self._wakeful, self._waker = os.pipe()
-        os.set_blocking(self._wakeful, False)
-        os.set_blocking(self._waker, False)
-        self._waking = threading.Lock()
-        self._switchboard = Switchboard(partial(self._post, None))
-        self._inward, self._outward, self._chores = Threads(_THREADS), Threads(_THREADS), Threads(1)
-        self._chores.run(self._sweep)
-
-    def fileno(self) -> int:
-        """Readable when `poll` has something."""
-        return self._wakeful
+        self._wake = wake
+        self._router = Router(partial(self._post, None))
+        self._inward, self._outward, self._cleaner = (
+            Threads(_THREADS),
+            Threads(_THREADS),
+            Threads(1),
+        )
+        self._cleaner.run(self._sweep)
 
     def poll(self) -> list[Event]:
-        """Messages for the dispatcher, which may be dropped while there is none, and news."""
-        with contextlib.suppress(BlockingIOError):
-            os.read(self._wakeful, 2**16)
+        """`Staged` and `Collected` events, and messages for the dispatcher that may be dropped."""
         events = []
         while self._events:
             lease, event = self._events.popleft()
@@ -131,7 +128,7 @@ class Files:
 
     def handle(self, message: Message) -> None:
         """Takes a `Manifest`, `Chunk` or `Uploaded`."""
-        self._switchboard.route(message)
+        self._router.route(message)
 
     def stage(
         self,
@@ -157,7 +154,7 @@ class Files:
                     lease.pins.append(blobs.pop())
                 if not blobs:
                     return self._place(lease, home, own)
-        self._start(self._inward, lease, partial(self._fill, lease, blobs, inputs, home, own))
+        self._start(self._inward, lease, partial(self._stage_in, lease, blobs, inputs, home, own))
         return None
 
     def collect(self, job: int, fence: int, verdict: str, detail: Optional[Detail]) -> bool:
@@ -173,7 +170,7 @@ class Files:
 
     def connected(self) -> list[tuple[int, int]]:
         """Resume on a new connection. The results named must wait for their next `Collected`."""
-        self._switchboard.restart()
+        self._router.restart()
         held = [lease for lease in self._leases.values() if lease.ended is not None]
         for lease in held:
             if lease.busy:
@@ -200,24 +197,20 @@ class Files:
         lease = self._leases.get((job, fence))
         if lease is None or lease.ended is None:
             return None
-        result, parcels = lease.packed or self._pack(lease)
-        frames = (frame for parcel in parcels for frame in uploads(*parcel))
+        result, outgoing = lease.packed or self._pack(lease)
+        frames = (frame for file in outgoing for frame in uploads(*file))
         return result.verdict, result.detail, frames
 
     def close(self) -> None:
         for lease in self._leases.values():
             if lease.transfer is not None:
                 lease.transfer.abandon()
-        for threads in (self._inward, self._outward, self._chores):
+        for threads in (self._inward, self._outward, self._cleaner):
             threads.close()
         self._cache.close()
-        with self._waking:
-            os.close(self._wakeful)
-            os.close(self._waker)
-            self._waker = -1
 
     def _start(self, threads: Threads, lease: _Lease, work: Callable[[Transfer], Event]) -> None:
-        transfer = lease.transfer = Transfer(self._switchboard, self._cache)
+        transfer = lease.transfer = Transfer(self._router, self._cache)
         lease.busy = True
 
         def task() -> None:
@@ -231,7 +224,7 @@ class Files:
 
     def _upload(self, lease: _Lease) -> None:
         lease.again = False
-        self._start(self._outward, lease, partial(self._empty, lease))
+        self._start(self._outward, lease, partial(self._stage_out, lease))
 
     def _place(self, lease: _Lease, home: str, own: bool) -> Place:
         if own:
@@ -246,16 +239,15 @@ class Files:
                 os.rmdir(lease.directory)
                 lease.made = False
         if lease.made or lease.ended is not None or os.path.exists(lease.outgoing):
-            self._chores.run(partial(self._remove, lease))
+            self._cleaner.run(partial(self._remove, lease))
         elif lease.pins and self._cache.unpin(lease.pins):
-            self._chores.run(self._cache.trim)
+            self._cleaner.run(self._cache.trim)
 
     # What follows runs in threads.
 
     def _post(self, finished: Optional[_Lease], event: Optional[Event]) -> None:
         self._events.append((finished, event))
-        with self._waking, contextlib.suppress(OSError):
-            os.write(self._waker, b".")
+        self._wake()
 
     def _sweep(self) -> None:
         with contextlib.suppress(OSError):
@@ -273,7 +265,7 @@ class Files:
         remove_tree(lease.outgoing)
         remove_tree(lease.directory)
 
-    def _fill(
+    def _stage_in(
         self,
         lease: _Lease,
         blobs: list[str],
@@ -356,28 +348,28 @@ class Files:
                     self._cache.trim()
         return stamps
 
-    def _pack(self, lease: _Lease) -> tuple[Collected, list[Parcel]]:
+    def _pack(self, lease: _Lease) -> tuple[Collected, list[OutgoingFile]]:
         result = lease.ended
         assert result is not None
         detail = (result.detail or Detail()).copy()
         store = BlobStore(lease.outgoing)
         # A blob that the job did not write is one that it was given, so the run has it.
-        parcels = [Parcel(d, store.path(d)) for d in detail.get("blobs", ()) if store.has(d)]
+        outgoing = [OutgoingFile(d, store.path(d)) for d in detail.get("blobs", ()) if store.has(d)]
         if result.verdict == DONE and lease.outputs:
             try:
                 rows, files = scratch.gather(lease.directory, lease.outputs, lease.inputs)
             except (Refused, OSError) as error:
                 why = str(error).replace(lease.directory + "/", "")
                 detail.update({"cause": "outputs", "summary": f"outputs: {why}"})
-                return result._replace(verdict=FAILED, detail=detail), parcels
+                return result._replace(verdict=FAILED, detail=detail), outgoing
             detail["files"] = rows
             detail["outputs"] = [path for path, name, _ in rows if name != sandbox.FOLDER]
-            parcels += files
-        return result._replace(detail=detail), parcels
+            outgoing += files
+        return result._replace(detail=detail), outgoing
 
-    def _empty(self, lease: _Lease, transfer: Transfer) -> Collected:
-        result, parcels = lease.packed = lease.packed or self._pack(lease)
-        waiting = deque(parcels)
+    def _stage_out(self, lease: _Lease, transfer: Transfer) -> Collected:
+        result, outgoing = lease.packed = lease.packed or self._pack(lease)
+        waiting = deque(outgoing)
         for delay in _TRIES:
             transfer.pause(delay)
             with contextlib.suppress(Unavailable, OSError):

@@ -12,7 +12,7 @@ from pilotage.rundir.blobs import digest_file
 Stamp = tuple[int, int, int]
 
 
-class Parcel(NamedTuple):
+class OutgoingFile(NamedTuple):
     """One file to upload."""
 
     name: str
@@ -25,7 +25,7 @@ def stamp(path: str) -> Stamp:
 
 
 def check(inputs: list[str], outputs: list[str]) -> tuple[str, str]:
-    """The cause and summary of the first path that cannot work on any such node, if one."""
+    """The cause and summary for the first path that cannot travel, or two empty texts."""
     relative = [path for path in inputs if not os.path.isabs(path)]
     for cause, patterns in (("inputs", relative), ("outputs", outputs)):
         for pattern in patterns:
@@ -66,7 +66,7 @@ def make_parents(root: str, outputs: list[str]) -> None:
 
 def gather(
     root: str, outputs: list[str], inputs: dict[str, Stamp]
-) -> tuple[list[list[Any]], list[Parcel]]:
+) -> tuple[list[list[Any]], list[OutgoingFile]]:
     """The rows of `Detail.files`, and what to upload for them. Raises `Refused`."""
     matched = []
     for pattern in outputs:
@@ -75,7 +75,7 @@ def gather(
             raise Refused(f"the job did not create {sandbox.unescape(pattern)!r}")
         matched += found
     rows = []
-    parcels = []
+    outgoing = []
     for path, real in sandbox.expand(root, matched).items():
         mode = os.stat(real).st_mode & 0o777
         if os.path.isdir(real):
@@ -84,5 +84,5 @@ def gather(
             # The suffix makes the upload this file's alone, so it can go once it is installed.
             name = f"{digest_file(real)}.{os.urandom(8).hex()}"
             rows.append([path, name, mode])
-            parcels.append(Parcel(name, real))
-    return rows, parcels
+            outgoing.append(OutgoingFile(name, real))
+    return rows, outgoing

@@ -1,4 +1,4 @@
-"""Downloads and uploads as blocking calls, for threads that talk through the worker's loop."""
+"""Downloads and uploads as blocking calls, for threads that attempt through the worker's loop."""
 
 import contextlib
 import hashlib
@@ -32,7 +32,7 @@ class _Restart(Exception):
     """Questions or answers may have been lost."""
 
 
-class Switchboard:
+class Router:
     """Takes the dispatcher's answers from the loop to the transfers that wait for them."""
 
     def __init__(self, send: Callable[[Message], None]) -> None:
@@ -58,9 +58,9 @@ class Switchboard:
 class Transfer:
     """The transfers of one lease, one at a time. Each resumes by itself after a reconnection."""
 
-    def __init__(self, switchboard: Switchboard, cache: Cache) -> None:
+    def __init__(self, router: Router, cache: Cache) -> None:
         self.inbox: queue.SimpleQueue[Optional[Message]] = queue.SimpleQueue()
-        self._switchboard = switchboard
+        self._router = router
         self._cache = cache
         self._abandoned = threading.Event()
 
@@ -69,16 +69,16 @@ class Transfer:
         self.inbox.put(None)
 
     def pause(self, seconds: float = 0.0) -> None:
-        """Raises `Abandoned` as soon as that is so."""
+        """Sleep, but raise `Abandoned` as soon as the lease is gone."""
         if self._abandoned.wait(seconds):
             raise Abandoned
 
     def manifest(self, job: int, fence: int) -> Manifest:
         def ask() -> Manifest:
-            self._switchboard.send(Stage(job, fence))
+            self._router.send(Stage(job, fence))
             return self._answer(Manifest)
 
-        return self._converse((Manifest, job, fence), ask)
+        return self._exchange((Manifest, job, fence), ask)
 
     def fetch(self, digest: str) -> None:
         """Pin this content in the cache, downloading it unless the node has it or is getting it."""
@@ -126,7 +126,7 @@ class Transfer:
             while size is None or held < size:
                 # The first answer brings the size, so a small file costs one question.
                 while asked < (held + 1 if size is None else min(size, held + _WINDOW)):
-                    self._switchboard.send(Fetch(digest, asked))
+                    self._router.send(Fetch(digest, asked))
                     asked += CHUNK
                 chunk = self._answer(Chunk)
                 if chunk.size < 0 or (not chunk.data and chunk.offset < chunk.size):
@@ -143,7 +143,7 @@ class Transfer:
                     held += len(data)
 
         try:
-            self._converse((Chunk, digest), receive)
+            self._exchange((Chunk, digest), receive)
             file.flush()
         except (OSError, Abandoned):
             os.unlink(part)
@@ -159,7 +159,7 @@ class Transfer:
         def send() -> None:
             # An empty chunk asks how much is held, so that nothing large is sent twice.
             first = os.pread(file.fileno(), size, 0) if size <= CHUNK // 16 else b""
-            self._switchboard.send(Upload(name, 0, size, first))
+            self._router.send(Upload(name, 0, size, first))
             sent = held = 0
             while True:
                 answer = self._answer(Uploaded)
@@ -173,23 +173,23 @@ class Transfer:
                     data = os.pread(file.fileno(), min(CHUNK, size - sent), sent)
                     if not data:
                         raise Unavailable(name)
-                    self._switchboard.send(Upload(name, sent, size, data))
+                    self._router.send(Upload(name, sent, size, data))
                     sent += len(data)
 
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
-            self._converse((Uploaded, name), send)
+            self._exchange((Uploaded, name), send)
 
-    def _converse(self, topic: object, talk: Callable[[], T]) -> T:
+    def _exchange(self, topic: object, attempt: Callable[[], T]) -> T:
         try:
             while True:
                 self.inbox = queue.SimpleQueue()
-                self._switchboard.waiting[self] = topic
+                self._router.waiting[self] = topic
                 self.pause()
                 with contextlib.suppress(_Restart):
-                    return talk()
+                    return attempt()
         finally:
-            del self._switchboard.waiting[self]
+            del self._router.waiting[self]
 
     def _answer(self, kind: type[T]) -> T:
         try:

@@ -2,8 +2,8 @@
 
 import os
 import queue
-import select
 import threading
+import time
 from pathlib import Path
 
 from pilotage.dispatch.effects.transfers import Transfers
@@ -61,12 +61,12 @@ class Rig:
         return [held for node in self.nodes for held in node.connected()]
 
     def node(self, limit=None):
-        self.nodes.append(Files(str(self.tmp), limit))
+        self.nodes.append(Files(lambda: None, str(self.tmp), limit))
         return self.nodes[-1]
 
     def until(self, condition):
         while not (value := condition()):
-            select.select(self.nodes, [], [], 0.002)
+            time.sleep(0.002)
             for node in self.nodes:
                 for event in node.poll():
                     self._take(node, event)

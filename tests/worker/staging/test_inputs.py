@@ -118,7 +118,8 @@ def test_a_lease_given_up_in_mid_download_leaves_nothing_and_blocks_nobody(rig):
 
 
 def test_the_last_worker_clears_the_node_even_of_a_dead_workers_files(rig):
-    crash = f"import os, pilotage.worker.staging.files as f; f.Files({str(rig.tmp)!r}); os._exit(0)"
+    start = f"import os, pilotage.worker.staging.files as f; f.Files(int, {str(rig.tmp)!r})"
+    crash = f"{start}; os._exit(0)"
     first, last = rig.node(), rig.node()
     subprocess.run([sys.executable, "-c", crash], check=True)
     digest = rig.store.put(b"blob")

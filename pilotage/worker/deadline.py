@@ -1,4 +1,4 @@
-"""The guard's rule, without clocks or processes.
+"""When jobs must stop. The guard and the agent both apply this rule, which does no I/O.
 
 No job executes past the deadline, which is one lease after the last acknowledged heartbeat was
 sent. A guard that was suspended could not be renewed, so for a few seconds after it wakes it only
@@ -11,10 +11,10 @@ REPRIEVE: Final = 10.0
 """How long after a suspension a renewal may take."""
 
 TICK: Final = 0.5
-"""Whoever watches a deadline looks at the clock at least this often,"""
+"""Whoever watches a deadline looks at the clock at least this often."""
 
 GAP: Final = 1.5
-"""so a pause this long was a suspension."""
+"""A pause this long between two looks means that the process was suspended."""
 
 RUN: Final = "run"
 FREEZE: Final = "freeze"
@@ -39,7 +39,7 @@ class Deadline:
         return FREEZE if now < self._reprieve - margin else KILL
 
     def renew(self, at: float) -> None:
-        """Call `check` first, so that a suspension is noticed before it is forgiven."""
+        """Call `check` first, so that a suspension is still counted."""
         if at > max(self.at, self._looked + GAP):
             self._reprieve = float("-inf")
         self.at = at

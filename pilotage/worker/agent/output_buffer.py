@@ -7,7 +7,7 @@ TAIL = 2**18
 _PIECE = 2**18
 
 
-class Printed:
+class OutputBuffer:
     def __init__(self, job: int, attempt: int, stream: int) -> None:
         self._name = job, attempt, stream
         self._total = 0

@@ -4,7 +4,7 @@ from pilotage.wire import messages as m
 from pilotage.worker.agent import leases as module
 from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.slots import Outcome
-from pilotage.worker.guard.deadline import FREEZE, KILL, RUN, Deadline
+from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
 
 HELLO = m.WorkerHello(1, "w", 0, "a", "n", 2, 100, 0, 100.0, None, "3.11", True, "tls", "", [], [])
 

@@ -77,7 +77,7 @@ class LateFiles:
 def test_messages_arrive_whole_and_in_order_when_files_become_visible_late(
     tmp_path, clock, monkeypatch, seed
 ):
-    monkeypatch.setattr(mailbox, "_LETTER", 500)
+    monkeypatch.setattr(mailbox, "_PART_SIZE", 500)
     chance = random.Random(seed)
     node, login = Layout(str(tmp_path / "node")), Layout(str(tmp_path / "login"))
     listener = mailbox.Listener(login, 1)
