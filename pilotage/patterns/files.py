@@ -1,5 +1,7 @@
 """Finds a pipeline's files, and tells its jobs' own outputs from their inputs."""
 
+from __future__ import annotations
+
 import bisect
 import fnmatch
 import glob
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 from pilotage.patterns.sandbox import unescape
 
-_TOKEN = re.compile(r"\[([*?[])\]|(\*|\?|\[!?+.[^]]{0,200}\])|([^*?[]+|\[)", re.DOTALL)
+_TOKEN = re.compile(r"\[([*?[])\]|(\*|\?|\[(?:!|(?!!)).[^]]{0,200}\])|([^*?[]+|\[)", re.DOTALL)
 
 
 def literal(pattern: str) -> str | None:
