@@ -72,7 +72,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 self.report_job_success(active)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        self._pool._intake.monitor.stop()
+        self._pool._builder.monitor.stop()
 
     def shutdown(self) -> None:
         super().shutdown()

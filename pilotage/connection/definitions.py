@@ -39,8 +39,8 @@ def make_context(
     return context._replace(id=_digest(context))
 
 
-def set_apart(context: Context) -> Context:
-    """The same under a new id. Its jobs get new processes, which import the modules afresh."""
+def with_new_id(context: Context) -> Context:
+    """A copy whose jobs get new processes, which import the modules afresh."""
     return context._replace(id=os.urandom(8).hex())
 
 

@@ -14,27 +14,27 @@ from pilotage.wire.messages import ClientHello, Halt, Heartbeat, Message, Stop, 
 _DIAL = 3.0
 _WELCOME = 10.0
 _HEARTBEAT = 1.0
-_QUIET = 2.0  # An echo this late starts a contender, which harms no holder that is only slow.
+_QUIET = 2.0  # After this long without an echo a candidate starts. A live holder keeps the run.
 _MAILBOX_POLL = 0.05
 _CRASHES = 5  # In a row, each without progress and within `_STEADY` of its start.
 _STEADY = 10.0
 _UNREACHABLE = 120.0  # How long a live holder may stay out of reach.
 
 
-class GaveUp(Exception):
-    """No dispatcher can be had."""
+class NoDispatcher(Exception):
+    """No dispatcher can be reached or started."""
 
     def __init__(self, exit_code: int, text: str) -> None:
         self.halt = Halt(exit_code, text)
 
 
 class Link:
-    """For one thread. `channel` is the current connection, if there is one."""
+    """For one thread. A candidate is a dispatcher that was started, and may not get the hold."""
 
     def __init__(self, layout: Layout, hello: ClientHello, stopped: Callable[[], bool]) -> None:
         self.channel: Channel | None = None
         self.crashes = 0  # The session clears this when work advances.
-        self.contender: DispatcherProcess | None = None
+        self.candidate: DispatcherProcess | None = None
         self._layout = layout
         self._hello = hello
         self._stopped = stopped
@@ -45,55 +45,57 @@ class Link:
         self._unanswered: float | None = None
         self._trouble = ""
 
-    def adopt(self, contender: DispatcherProcess) -> None:
+    def adopt(self, candidate: DispatcherProcess) -> None:
         """Take over a dispatcher that was started before its run existed."""
-        self.contender = contender
-        contender.begin(self._hello.sites)
+        self.candidate = candidate
+        candidate.begin(self._hello.sites)
 
     def connect(self) -> list[Message]:
         """Reach a dispatcher, starting one if need be, and return what followed its welcome."""
         if self._connected and time.monotonic() - self._connected > _STEADY:
             self.crashes = 0
         self._connected = 0.0
-        alive_since: float | None = None  # When a contender first found a live holder.
+        alive_since: float | None = None  # When a candidate first found a live holder.
         pause = 0.01
         while not self._stopped():
             if (messages := self._try_holder(alive=alive_since is not None)) is not None:
                 return messages
             if self._hello.observer:
-                raise GaveUp(75, f"No dispatcher of {self._layout.root} answers. {self._trouble}")
-            answer = self._contend(wait=0.5)
+                raise NoDispatcher(
+                    75, f"No dispatcher of {self._layout.root} answers. {self._trouble}"
+                )
+            answer = self._start_candidate(wait=0.5)
             if answer == "holding":
                 alive_since = None
             elif answer == "lost":
                 alive_since = alive_since or time.monotonic()
                 if time.monotonic() - alive_since > _UNREACHABLE:
-                    raise GaveUp(75, f"The run's dispatcher is alive, but {self._trouble}")
+                    raise NoDispatcher(75, f"The run's dispatcher is alive, but {self._trouble}")
                 time.sleep(pause := min(2 * pause, 2.0))
         raise Closed("the session has ended")
 
-    def _contend(self, wait: float) -> str | None:
-        """Keep one contender going, and return its answer when there is one."""
-        if self.contender is None:
+    def _start_candidate(self, wait: float) -> str | None:
+        """Start a candidate unless one is running, and return its answer when there is one."""
+        if self.candidate is None:
             if self.crashes >= _CRASHES:
-                raise GaveUp(
+                raise NoDispatcher(
                     75,
                     f"The dispatcher stopped {_CRASHES} times in a row. "
                     f"The end of {self._layout.log}:\n{log_tail(self._layout)}",
                 )
             try:
-                self.contender = DispatcherProcess(self._layout, self._hello.sites)
+                self.candidate = DispatcherProcess(self._layout, self._hello.sites)
             except OSError as error:
-                raise GaveUp(75, f"A dispatcher cannot be started: {error}") from error
-        contender = self.contender
-        if not contender.answered.wait(wait):
+                raise NoDispatcher(75, f"A dispatcher cannot be started: {error}") from error
+        candidate = self.candidate
+        if not candidate.answered.wait(wait):
             return None
-        self.contender = None
-        if contender.answer == "error":
-            raise GaveUp(contender.exit_code, contender.error)
-        if contender.answer != "lost":
+        self.candidate = None
+        if candidate.answer == "error":
+            raise NoDispatcher(candidate.exit_code, candidate.error)
+        if candidate.answer != "lost":
             self.crashes += 1
-        return contender.answer
+        return candidate.answer
 
     def _try_holder(self, alive: bool) -> list[Message] | None:
         found = holder.read(self._layout)
@@ -135,9 +137,9 @@ class Link:
                     self._next_heartbeat = self._connected + _HEARTBEAT
                     return rest
                 case [Halt(code, text), *_]:
-                    raise GaveUp(code, text)
+                    raise NoDispatcher(code, text)
                 case [Stop(reason), *_]:
-                    raise GaveUp(78, reason)
+                    raise NoDispatcher(78, reason)
         raise Closed("no welcome came")
 
     def wait(self, timeout: float, also: int | None = None) -> list[int]:
@@ -153,7 +155,7 @@ class Link:
             poller.register(descriptor, select.POLLIN | writing)
         return [ready for ready, _ in poller.poll(timeout * 1000)]
 
-    def tend(self, heard: bool) -> None:
+    def check_alive(self, heard: bool) -> None:
         """Send heartbeats, and raise `Closed` once a silent dispatcher is to be given up."""
         assert self.channel is not None
         now = time.monotonic()
@@ -163,8 +165,8 @@ class Link:
             return
         self._next_heartbeat = now + _HEARTBEAT
         self.channel.send(Heartbeat(now), urgent=True)
-        if self.contender is not None and self.contender.answer == "lost":
-            self.contender = None
+        if self.candidate is not None and self.candidate.answer == "lost":
+            self.candidate = None
         # Counted from a heartbeat, so that a pause of this process is not blamed on the other.
         self._unanswered = self._unanswered or now
         silence = now - self._unanswered
@@ -176,7 +178,7 @@ class Link:
         if silence > _WELCOME + 2 * self._period:
             raise Closed("the dispatcher does not answer")
         if not self._hello.observer:
-            self._contend(wait=0)
+            self._start_candidate(wait=0)
 
     def drop(self) -> None:
         channel, self.channel = self.channel, None

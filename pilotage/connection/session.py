@@ -1,6 +1,6 @@
-"""One client's conversation with a run, carried on across any number of dispatchers.
+"""One client's connection to a run, which outlasts any number of dispatchers.
 
-A thread owns the connection. After a reconnection it says again whatever may have been lost:
+A thread owns the connection. After a reconnection it sends again whatever may have been lost:
 the definitions, which jobs it waits for, the unaccepted batches and the unanswered requests.
 """
 
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail
 from pilotage.connection.definitions import make_context, make_spec, script_folder
-from pilotage.connection.link import GaveUp, Link
+from pilotage.connection.link import Link, NoDispatcher
 from pilotage.connection.outbox import Outbox
 from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
@@ -28,7 +28,7 @@ from pilotage.wire.channel import Channel, Closed
 __all__ = ["Admitted", "Event", "Session", "error_for", "make_context", "make_spec"]
 
 _IDS_PER_MESSAGE = 50_000
-_FACTS_WAIT = 0.5  # How long a goodbye waits for git.
+_FACTS_WAIT = 0.5  # How long `leave` waits for git.
 
 
 class Admitted(NamedTuple):
@@ -89,11 +89,11 @@ class Session:
         self._link = Link(run.layout, hello, lambda: self._stopped)
         self._stopped = False
         self._outbox = Outbox()
-        self._notes: deque[m.Context | m.Spec | m.Remember] = deque()
-        self._said: dict[tuple[type, str], m.Context | m.Spec | m.Remember] = {}
+        self._definitions: deque[m.Context | m.Spec | m.Remember] = deque()
+        self._sent: dict[tuple[type, str], m.Context | m.Spec | m.Remember] = {}
         self._waiting: set[int] = set()
         self._requests: dict[int, _Request] = {}
-        self._errands: deque[m.Cancel] = deque()
+        self._cancels: deque[m.Cancel] = deque()
         self._numbers = itertools.count(1)
         self._resume: m.Resume | None = None
         self._resume_sent = False
@@ -102,22 +102,22 @@ class Session:
         self._leave_sent = False
         self._facts: threading.Thread | None = None
         self._woken = False
-        self._bell, self._ringer = socket.socketpair()
-        self._ringer.setblocking(False)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
         _sessions.add(self)
 
-    def start(self, contender: DispatcherProcess | None = None) -> None:
-        """Returns at once. Whatever is said before a dispatcher answers waits for it."""
-        if contender is not None:
-            self._link.adopt(contender)
+    def start(self, candidate: DispatcherProcess | None = None) -> None:
+        """Returns at once. Messages are queued until a dispatcher answers."""
+        if candidate is not None:
+            self._link.adopt(candidate)
         threading.Thread(target=self._main, name="pilotage-session", daemon=True).start()
 
     def define(self, definition: m.Context | m.Spec) -> None:
         """Call this before a spec or a job names the definition."""
-        self._notes.append(definition)
+        self._definitions.append(definition)
 
     def remember(self, name: str, value: str) -> None:
-        self._notes.append(m.Remember(name, value))
+        self._definitions.append(m.Remember(name, value))
         self._wake()
 
     def submit(
@@ -125,7 +125,7 @@ class Session:
     ) -> None:
         """Queue a job, waiting while too many are unaccepted. Raises after a `Halt`."""
         if not self._outbox.put(key, spec, payload, extra, token):
-            raise self.why_over()
+            raise self.ended_error()
         if not self._woken:
             self._wake()
 
@@ -153,7 +153,7 @@ class Session:
 
     def cancel_soon(self, jobs: Sequence[int]) -> None:
         """Ask once, and wait for no answer. Takes no lock, so a finalizer may call it."""
-        self._errands.extend(m.Cancel(next(self._numbers), part) for part in _parts(list(jobs)))
+        self._cancels.extend(m.Cancel(next(self._numbers), part) for part in _parts(list(jobs)))
         self._wake()
 
     def query(self, name: str, /, **arguments: Any) -> Any:
@@ -163,12 +163,12 @@ class Session:
         return answer.value
 
     def begin_leave(self, dismiss: bool = False) -> None:
-        """Say goodbye without waiting. Takes no lock, so a signal handler may call it."""
+        """Send `Leave` without waiting. Takes no lock, so a signal handler may call it."""
         self._leave = self._leave or m.Leave(dismiss)
         self._wake()
 
     def leave(self, dismiss: bool = False, timeout: float | None = 60.0) -> m.Left | None:
-        """Say goodbye and end the session. None if no answer came."""
+        """Send `Leave` and end the session. None if no answer came."""
         if not self.forked:
             if self._facts is not None:
                 self._facts.join(_FACTS_WAIT)
@@ -180,13 +180,13 @@ class Session:
         return self.left
 
     def close(self) -> None:
-        """Hang up without a goodbye: a named run's accepted jobs carry on."""
+        """Disconnect without `Leave`, so that a named run's accepted jobs carry on."""
         self._stopped = True
         self._wake()
 
     def _ask(self, message: m.Cancel | m.Query, timeout: float | None) -> Any:
         if self.forked:
-            raise self.why_over()
+            raise self.ended_error()
         request = self._requests[message.request] = _Request(message)
         try:
             self._wake()
@@ -195,11 +195,11 @@ class Session:
         finally:
             del self._requests[message.request]
         if request.reply is None:
-            raise self.why_over()
+            raise self.ended_error()
         return request.reply
 
-    def why_over(self) -> Exception:
-        """What to raise at a caller whom the session can no longer serve."""
+    def ended_error(self) -> Exception:
+        """The exception for a caller that uses the session after its end."""
         if self.forked:
             return RuntimeError("An executor cannot be used in a forked process. Make a new one.")
         if self.halt is None:
@@ -210,9 +210,9 @@ class Session:
         return error_for(self.halt._replace(text=text))
 
     def _wake(self) -> None:
-        with contextlib.suppress(OSError):  # It is ringing already, or the session is over.
+        with contextlib.suppress(OSError):  # A wake-up is pending already, or the session is over.
             self._woken = True
-            self._ringer.send(b"!")
+            self._wake_writer.send(b"!")
 
     # The rest runs on the session's thread.
 
@@ -220,9 +220,9 @@ class Session:
         try:
             while not (self._stopped or self.halt or self.left):
                 with contextlib.suppress(Closed):
-                    self._converse(self._link.connect())
+                    self._exchange(self._link.connect())
                 self._link.drop()
-        except GaveUp as error:
+        except NoDispatcher as error:
             self._halt(error.halt)
         except OSError as error:
             self._halt(m.Halt(75, f"The run {self.run.layout.root} cannot be used: {error}"))
@@ -231,36 +231,35 @@ class Session:
         finally:
             self._link.drop()
             self._outbox.close()
-            self._bell.close()
-            self._ringer.close()
+            self._wake_reader.close()
+            self._wake_writer.close()
             self.ended.set()
             for request in list(self._requests.values()):
                 request.over.set()
 
-    def _converse(self, messages: list[m.Message]) -> None:
-        link, channel = self._link, self._link.channel
+    def _exchange(self, messages: list[m.Message]) -> None:
+        link, channel, wake = self._link, self._link.channel, self._wake_reader.fileno()
         assert channel is not None
-        self._repeat(channel)
+        self._send_again(channel)
         while True:
             for message in messages:
-                self._hear(message)
+                self._handle(message)
             if self._stopped or self.left:
                 return
-            link.tend(heard=bool(messages))
-            self._speak(channel)
+            link.check_alive(heard=bool(messages))
+            self._send_pending(channel)
             # A failed write must not hide a `Halt` or `Left` that has arrived: reading ends it.
             with contextlib.suppress(Closed):
                 channel.flush()
-            ready = link.wait(0.5, self._bell.fileno())
-            if self._bell.fileno() in ready:
-                self._bell.recv(4096)
-            messages = (
-                channel.receive() if ready != [self._bell.fileno()] or _polled(channel) else []
-            )
+            ready = link.wait(0.5, wake)
+            if wake in ready:
+                self._wake_reader.recv(4096)
+            # A channel through files has no descriptor to wait on, so it is always read.
+            messages = channel.receive() if ready != [wake] or channel.fileno() < 0 else []
 
-    def _repeat(self, channel: Channel) -> None:
-        for note in self._said.values():
-            channel.send(note)
+    def _send_again(self, channel: Channel) -> None:
+        for definition in self._sent.values():
+            channel.send(definition)
         for part in _parts(sorted(self._waiting)):
             channel.send(m.Join(part))
         for batch, _, _ in self._outbox.unaccepted.values():
@@ -269,17 +268,17 @@ class Session:
             request.sent = False
         self._resume_sent = self._leave_sent = False
 
-    def _speak(self, channel: Channel) -> None:
+    def _send_pending(self, channel: Channel) -> None:
         self._woken = False
         # Read in this order, so that each thing is sent after all that its caller did before it.
         leave, resume = self._leave, self._resume
         requests = list(self._requests.values())
         count = self._outbox.queued()
-        while self._notes:
-            note = self._notes.popleft()
-            if self._said.get((type(note), note[0])) != note:
-                self._said[type(note), note[0]] = note
-                channel.send(note)
+        while self._definitions:
+            definition = self._definitions.popleft()
+            if self._sent.get((type(definition), definition[0])) != definition:
+                self._sent[type(definition), definition[0]] = definition
+                channel.send(definition)
         if self._leave_sent:
             return
         if not self.halt:
@@ -293,13 +292,13 @@ class Session:
             if not request.sent:
                 request.sent = True
                 channel.send(request.message)
-        while self._errands:
-            channel.send(self._errands.popleft())
+        while self._cancels:
+            channel.send(self._cancels.popleft())
         if leave:
             self._leave_sent = True
             channel.send(leave)
 
-    def _hear(self, message: m.Message) -> None:
+    def _handle(self, message: m.Message) -> None:
         match message:
             case m.Finished():
                 self._link.crashes = 0
@@ -326,14 +325,14 @@ class Session:
 
     def _finish(self, message: m.Finished) -> None:
         waiting, resumed = self._waiting, self._resumed
-        news = []
+        is_new = []
         for job in message.jobs:
-            news.append(job in waiting or (resumed is not None and job not in resumed))
+            is_new.append(job in waiting or (resumed is not None and job not in resumed))
             waiting.discard(job)
             if resumed is not None:
                 resumed.add(job)
-        if not all(news):
-            message = m.Finished._make(list(itertools.compress(part, news)) for part in message)
+        if not all(is_new):
+            message = m.Finished._make(list(itertools.compress(part, is_new)) for part in message)
         if message.jobs:
             self._on_message(message)
 
@@ -345,10 +344,12 @@ class Session:
 
     def _record_facts(self) -> None:
         if self._facts is None and not self.run.temporary:
-            self._facts = threading.Thread(target=self._gather, name="pilotage-facts", daemon=True)
+            self._facts = threading.Thread(
+                target=self._send_facts, name="pilotage-facts", daemon=True
+            )
             self._facts.start()
 
-    def _gather(self) -> None:
+    def _send_facts(self) -> None:
         from pilotage.connection.provenance import facts
 
         for name, value in facts(self.home).items():
@@ -359,12 +360,8 @@ class Session:
         self._outbox = Outbox()  # Another thread may have held the old one's lock.
         self._outbox.close()
         self._link.forget()
-        self._bell.close()
-        self._ringer.close()
-
-
-def _polled(channel: Channel) -> bool:
-    return channel.fileno() < 0
+        self._wake_reader.close()
+        self._wake_writer.close()
 
 
 def _parts(jobs: list[int]) -> list[list[int]]:

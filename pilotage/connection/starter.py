@@ -1,4 +1,4 @@
-"""Starts a dispatcher, which competes for the run's hold, and hears how that went."""
+"""Starts a dispatcher, which competes for the run's hold, and reads whether it got it."""
 
 import contextlib
 import json
@@ -68,17 +68,17 @@ class DispatcherProcess:
 
 
 @contextlib.contextmanager
-def head_start(layout: Layout) -> Iterator[DispatcherProcess | None]:
+def started_early(layout: Layout) -> Iterator[DispatcherProcess | None]:
     """For a new run, a dispatcher that loads while the block makes the run's certificates."""
-    contender = None
+    candidate = None
     if not os.path.exists(layout.identity):
         with contextlib.suppress(OSError):  # The session tries again, and says why it cannot.
-            contender = DispatcherProcess(layout, None)
+            candidate = DispatcherProcess(layout, None)
     try:
-        yield contender
+        yield candidate
     except BaseException:
-        if contender:
-            with contender.process as process:
+        if candidate:
+            with candidate.process as process:
                 process.kill()
         raise
 

@@ -1,14 +1,21 @@
-"""Loads classes that travel by value. Each job sees its own version, and the script keeps its."""
+"""Classes that travel by value. This is the only file that uses cloudpickle's private names.
+
+cloudpickle gives such a class an id, and a process has one class for each id. Loading a pickle
+fills that class with the members in the pickle. A job must get the members that it was submitted
+with, while the script's own class must not be changed by a result.
+"""
 
 import functools
 import pickle
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Optional
+
+from pilotage.pickling.released import MOVED
 
 
 class _Members:
-    """What one pickle says is in a class that travels by value."""
+    """The members that one pickle gives to a class."""
 
     def __init__(self, fill: Callable[[type, Any], object], state: Any) -> None:
         self._fill = fill
@@ -24,32 +31,38 @@ class _Members:
 Classes = dict[type, _Members]
 
 _filled: "weakref.WeakKeyDictionary[type, object]" = weakref.WeakKeyDictionary()
-_hollow: set[str] = set()  # cloudpickle's ids of the classes that are made and not yet filled.
+_unfilled: set[str] = set()  # The ids of the classes that are made and have no members yet.
 
 
 def restore(classes: Classes) -> None:
-    """Make classes as they were in an earlier load. A process has only one of each."""
+    """Give each class the members that it had in an earlier load."""
     for kind, members in classes.items():
         members.put_in(kind)
 
 
 def loaded() -> list[type]:
-    """Those that came by value, the newest first."""
+    """The classes that came by value, the newest first."""
     return list(_filled)[::-1]
 
 
-class Unpickler(pickle.Unpickler):
-    """cloudpickle would overwrite a known class, giving its methods a stale copy of the globals."""
+def set_id(kind: type, name: str) -> None:
+    """Have the class pickled under this id, in place of a random one."""
+    from cloudpickle import cloudpickle
 
-    def __init__(self, file: Any, classes: Optional[Classes], buffers: Iterable[Any] = ()) -> None:
-        super().__init__(file, buffers=buffers)
-        self._classes = classes
+    cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS[kind] = name
+    cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID[name] = kind
+
+
+class Unpickler(pickle.Unpickler):
+    """Leaves a known class as it is, unless `classes` is set to collect what is loaded."""
+
+    classes: Optional[Classes] = None
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
+        found = super().find_class(MOVED.get(module, module), name)
         if module == "cloudpickle.cloudpickle":
             if name == "_class_setstate":
-                return functools.partial(_fill_class, found, self._classes)
+                return functools.partial(_fill_class, found, self.classes)
             if name in ("_make_skeleton_class", "_make_skeleton_enum"):
                 return functools.partial(_make_class, found)
         return found
@@ -57,7 +70,7 @@ class Unpickler(pickle.Unpickler):
 
 def _make_class(make: Any, *arguments: Any) -> Any:
     if (name := arguments[-2]) not in make.__globals__["_DYNAMIC_CLASS_TRACKER_BY_ID"]:
-        _hollow.add(name)
+        _unfilled.add(name)
     return make(*arguments)
 
 
@@ -66,6 +79,6 @@ def _fill_class(fill: Any, classes: Optional[Classes], kind: type, state: Any) -
     members = _Members(fill, state)
     if classes is not None:
         classes[kind] = members
-    if classes is not None or name in _hollow:
+    if classes is not None or name in _unfilled:
         members.put_in(kind)
-        _hollow.discard(name)
+        _unfilled.discard(name)

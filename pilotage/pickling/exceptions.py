@@ -22,7 +22,7 @@ def pickler() -> type[pickle.Pickler]:
 
 
 def _has_only_own_init(kind: type) -> bool:
-    """Whether `pickle` would call an exception's `__init__` with what that only passed on."""
+    """Whether `pickle` would call the class's `__init__` with the arguments of its base's."""
     hooks = "__init__", "__new__", "__reduce__", "__reduce_ex__"
     own = [name for name in hooks if isinstance(getattr(kind, name), types.FunctionType)]
     slots = any(vars(base).get("__slots__") for base in kind.__mro__)

@@ -31,17 +31,17 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 _CONTAINERS = frozenset({tuple, list, dict})
 _OUT_OF_BAND = 2**20  # A smaller buffer is cheaper to copy than to give a file.
-_SPILL = 2**25  # Below this a pickle is hashed in memory, and a known one is never written.
-_WORTH_A_FILE = 2**10  # For what comes again and again beside a large part.
-_SIGHTINGS = 1024
-_FEW = 32  # Containers up to this long are searched for large parts,
-_DEPTH = 5  # and this deep.
-_SERIES = b"S"  # A pickle starts with 0x80.
+_SPILL = 2**25  # A smaller pickle is hashed in memory, so it is not written if it is stored.
+_WORTH_A_FILE = 2**10  # An item this large gets a blob if it keeps coming with a large part.
+_RECENT_KEPT = 1024
+_FEW = 32  # Longer containers are not searched for large parts.
+_DEPTH = 5  # Nor are containers that are nested more deeply.
+_SERIES = b"S"  # The first byte of a series. That of a single pickle is 0x80.
 
 
 class _Current(threading.local):
     packer: Optional["Packer"] = None
-    source: Optional["_Source"] = None
+    source: Optional[tuple[BlobStore, Sequence[bytes]]] = None  # The arguments of `unpack`.
 
 
 _current = _Current()
@@ -167,21 +167,21 @@ def _recent_digest(*pieces: bytes) -> str:
     return digest_of(pieces)
 
 
-_sighted: set[int] = set()
+_recent_hashes: set[int] = set()
 
 
 def _recurs(data: bytes) -> bool:
     """Whether this pickle was seen lately. A wrong answer only changes where it is stored."""
-    if hash(data) in _sighted:
+    if hash(data) in _recent_hashes:
         return True
-    if len(_sighted) >= _SIGHTINGS:
-        _sighted.clear()
-    _sighted.add(hash(data))
+    if len(_recent_hashes) >= _RECENT_KEPT:
+        _recent_hashes.clear()
+    _recent_hashes.add(hash(data))
     return False
 
 
 class Packer:
-    """Packs one value, and tells what it refers to. `pickler` is a kind of cloudpickle's."""
+    """Packs one value, and lists the blobs and the jobs that it refers to."""
 
     def __init__(self, store: BlobStore, pickler: Optional[type[pickle.Pickler]] = None) -> None:
         import cloudpickle
@@ -190,7 +190,7 @@ class Packer:
         self.store = store
         self.blobs: list[str] = []
         self.needs: list[Any] = []
-        # Each large part, with what is stored up to its end: equal there means an equal part.
+        # Each large part, with the digests stored up to its end. Equal digests mean equal parts.
         self.parts: list[tuple[Any, tuple[str, ...]]] = []
 
     def pack(self, value: Any, *, split: bool = False) -> bytes:
@@ -218,7 +218,7 @@ class Packer:
         return sink.getvalue()
 
     def _large_parts(self, large: Any, depth: int, companions: list[Any]) -> Iterator[Any]:
-        """`companions` gets the middling items beside them that earlier values had too."""
+        """Also adds to `companions` the smaller items beside them that earlier values had too."""
         items = {id(item): item for item in _contents(large)} if depth else {}
         pickled = [(item, self._small(item)) for item in items.values()]
         found = [item for item, data in pickled if data is None]
@@ -277,14 +277,8 @@ def is_inline(data: bytes) -> bool:
     return data[:1] != _SERIES
 
 
-class _Source:
-    def __init__(self, store: BlobStore, needs: Sequence[bytes]) -> None:
-        self.store = store
-        self.needs = needs
-
-
-class _Turntable:
-    """One file to an unpickler, which must stay the same to keep its memo."""
+class _SwitchableFile:
+    """Lets one unpickler, and so one memo, read several files in turn."""
 
     file: BinaryIO
 
@@ -308,13 +302,13 @@ def unpack(
     """
     if not data:
         return None  # The result of a command whose output is not captured.
-    outer, _current.source = _current.source, _Source(store, needs)
+    outer, _current.source = _current.source, (store, needs)
     try:
         if data[:1] == _SERIES:
             return _load_series(data, store, classes)
-        if data.find(b"_class_setstate") < 0:
-            return pickle.loads(data)
-        return Unpickler(io.BytesIO(data), classes).load()
+        unpickler = Unpickler(io.BytesIO(data))
+        unpickler.classes = classes
+        return unpickler.load()
     finally:
         _current.source = outer
 
@@ -322,16 +316,14 @@ def unpack(
 def _load_series(data: bytes, store: BlobStore, classes: Optional[Classes]) -> Any:
     head, _, last = data[1:].partition(b"\n")
     pickles, buffers = json.loads(head)
-    table = _Turntable()
-    unpickler = Unpickler(table, classes, (_read(store, digest) for digest in buffers))
-    value = None
+    reader = _SwitchableFile()
+    unpickler = Unpickler(reader, buffers=(_read(store, digest) for digest in buffers))
+    unpickler.classes = classes
     for digest in pickles:
-        with store.open(digest) as table.file:
+        with store.open(digest) as reader.file:
             value = unpickler.load()
-    if last:
-        table.file = io.BytesIO(last)
-        value = unpickler.load()
-    return value
+    reader.file = io.BytesIO(last)
+    return unpickler.load() if last else value
 
 
 def _read(store: BlobStore, digest: str) -> bytearray:
@@ -341,7 +333,7 @@ def _read(store: BlobStore, digest: str) -> bytearray:
     return buffer
 
 
-def _source() -> _Source:
+def _source() -> tuple[BlobStore, Sequence[bytes]]:
     if _current.source is None:
         raise pickle.UnpicklingError("this value can be loaded only by a job of its run")
     return _current.source
@@ -355,8 +347,8 @@ def call_each(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> lis
 
 
 def _need(index: int) -> Any:
-    source = _source()
-    return unpack(source.needs[index], source.store, (), {})
+    store, needs = _source()
+    return unpack(needs[index], store, (), {})
 
 
 _shares: "OrderedDict[str, tuple[Any, int, Classes]]" = OrderedDict()
@@ -368,7 +360,7 @@ def _shared(digest: str, blobs: list[str]) -> Any:
         value, _, classes = _shares[digest]
         restore(classes)
         return value
-    store = _source().store
+    store, _ = _source()
     size = sum(map(store.size, blobs))
     while _shares and size + sum(held for _, held, _ in _shares.values()) > SHARES_KEPT:
         _shares.popitem(last=False)

@@ -12,10 +12,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from subprocess import CompletedProcess
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack
 
-from pilotage.client.futures import endings, folders
+from pilotage.client.futures import exiting, folders
 from pilotage.client.futures.folders import Path
 from pilotage.connection import starter
 from pilotage.inspection import notebook
@@ -23,12 +22,12 @@ from pilotage.inspection import notebook
 if TYPE_CHECKING:
     from pilotage.client.futures.future import Future
     from pilotage.client.submit.options import Options, Settings
-    from pilotage.client.submit.packing import Intake
+    from pilotage.client.submit.packing import JobBuilder
 
 T = TypeVar("T")
 
-_WINDOW = 1000  # Enough to keep batches full when jobs are short.
-_STREAM_KEYS = 20_000  # The calls of one `imap` that are known by their arguments alone.
+_WINDOW = 1000  # How far `imap` reads ahead: enough to keep batches full when jobs are short.
+_STREAM_KEYS = 20_000  # So many calls of an `imap` are keyed by their arguments alone.
 
 
 class Submitter(concurrent.futures.Executor):
@@ -36,19 +35,19 @@ class Submitter(concurrent.futures.Executor):
 
     def __init__(self, executor: Executor, settings: Settings) -> None:
         self._owner: Executor | None = executor  # It would shut down if it were dropped.
-        self._intake: Intake = executor._intake
+        self._builder: JobBuilder = executor._builder
         self._settings = settings
         self._max_workers: int = executor._max_workers  # Dask keeps this many tasks submitted.
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Run `fn(*args, **kwargs)` as a job. Futures in the arguments become their results."""
-        return self._intake.call(self._settings, fn, args, kwargs)
+        return self._builder.call(self._settings, fn, args, kwargs)
 
     def shell(
         self, command: str | Sequence[Any], /, **variables: Any
     ) -> Future[CompletedProcess[str]]:
         """Run a bash command, or a program and its arguments. `variables` join its environment."""
-        return self._intake.shell(self._settings, command, variables)
+        return self._builder.shell(self._settings, command, variables)
 
     def options(self, **options: Unpack[Options]) -> Submitter:
         """The same executor, with these options for every job submitted through the result."""
@@ -73,15 +72,15 @@ class Submitter(concurrent.futures.Executor):
         size = checked("chunksize", chunksize, whole(1))
         ahead = None if buffersize is None else checked("buffersize", buffersize, whole(1))
         deadline = None if timeout is None else time.monotonic() + timeout
-        intake, settings, step = self._intake, self._settings, step_name(fn)
+        builder, settings, step = self._builder, self._settings, step_name(fn)
         calls = zip(*iterables, strict=False)
         if size == 1:
             jobs = (self.submit(fn, *call) for call in calls)
         else:
             chunks = iter(lambda: list(itertools.islice(calls, size)), [])
-            jobs = (intake.call(settings, values.call_each, (fn, c), {}, step) for c in chunks)
+            jobs = (builder.call(settings, values.call_each, (fn, c), {}, step) for c in chunks)
         futures = deque(itertools.islice(jobs, ahead))
-        results = mapping.in_order(intake.monitor.tracker, futures, jobs, deadline)
+        results = mapping.in_order(builder.monitor.tracker, futures, jobs, deadline)
         return results if size == 1 else (result for chunk in results for result in chunk)  # type: ignore[attr-defined]
 
     def imap(
@@ -99,17 +98,17 @@ class Submitter(concurrent.futures.Executor):
         self._check_many("imap")
         window = max(_WINDOW, 2 * self._max_workers) if buffersize is None else buffersize
         window = checked("buffersize", window, whole(1))
-        stream = self._intake.stream(fn, _STREAM_KEYS)
-        jobs = (self._intake.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
-        return mapping.streamed(self._intake.monitor.tracker, jobs, window, ordered)
+        stream = self._builder.stream(fn, _STREAM_KEYS)
+        jobs = (self._builder.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
+        return mapping.streamed(self._builder.monitor.tracker, jobs, window, ordered)
 
     def share(self, value: T) -> T:
         """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
         from pilotage.client.api.shared import Shared
         from pilotage.inspection import failures
 
-        self._intake.check_open()
-        monitor = self._intake.monitor
+        self._builder.check_open()
+        monitor = self._builder.monitor
         try:
             return Shared(value, monitor.tracker.store, not monitor.run.temporary)  # type: ignore[return-value]
         except OSError as error:
@@ -118,16 +117,11 @@ class Submitter(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more jobs, and give the allocations back once the submitted ones have ended."""
-        self._intake.monitor.shutdown(wait, cancel_futures)
+        self._builder.monitor.shutdown(wait, cancel_futures)
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if isinstance(error, KeyboardInterrupt | endings.Terminated):
-            self._intake.monitor.stop()
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt | exiting.Terminated):
+            self._builder.monitor.stop()
         else:
             self.shutdown()
 
@@ -138,7 +132,7 @@ class Submitter(concurrent.futures.Executor):
         raise TypeError("an executor cannot be sent to a job")
 
     def _check_many(self, method: str) -> None:
-        self._intake.check_open()
+        self._builder.check_open()
         if self._settings.key:
             raise ValueError(f"`key` names one job, so it cannot be used with `{method}`.")
 
@@ -160,15 +154,18 @@ class Executor(Submitter):
         setup: Callable[[], object] | None = None,
         max_workers: int | None = None,
     ) -> None:
-        endings.install()
+        exiting.install()
         if setup is not None and not callable(setup):
             raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")
         layout = folders.place(run)
-        with folders.on_trial(layout, run is None), starter.head_start(layout) as contender:
+        with (
+            folders.removed_on_error(layout, run is None),
+            starter.started_early(layout) as candidate,
+        ):
             from pilotage.client.api import sites
             from pilotage.client.futures.monitor import ExecutorMonitor
             from pilotage.client.submit.options import Settings, checked, whole
-            from pilotage.client.submit.packing import Intake, context_for
+            from pilotage.client.submit.packing import JobBuilder, context_for
             from pilotage.ledger import directory
             from pilotage.site import encode
 
@@ -178,16 +175,16 @@ class Executor(Submitter):
             context = context_for(opened, setup)
         monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap)
         self._owner = None
-        self._intake = Intake(monitor, context, setup)
+        self._builder = self._intake = JobBuilder(monitor, context, setup)
         self._settings = Settings({})
         self._max_workers = cap or sites.capacity(self._sites)
         weakref.finalize(self, monitor.release).atexit = False
-        monitor.start(contender)
+        monitor.start(candidate)
 
     @property
     def run(self) -> str:
         """The run's directory, for `pilotage.open` and the command line."""
-        return self._intake.monitor.run.layout.root
+        return self._builder.monitor.run.layout.root
 
     def status(self) -> dict[str, Any]:
         """The whole run's `jobs` by state, its live `allocations`, and its `workers`."""
@@ -203,7 +200,7 @@ class Executor(Submitter):
         return notebook.table("executor", self._summary())
 
     def _summary(self) -> list[tuple[str, object]]:
-        monitor = self._intake.monitor
+        monitor = self._builder.monitor
         unfinished, ended = monitor.tracker.unfinished(), monitor.tracker.ended
         running = sum(future.running() for future in unfinished)
         state = "shut down" if monitor.closing else "open"

@@ -1,17 +1,16 @@
 """The iterators behind `map` and `imap`. Each cancels what is left when it is dropped."""
 
-import queue
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from pilotage.client.futures.future import Future
+from pilotage.client.futures.future import Future, Waiter
 from pilotage.client.futures.tracker import Tracker
 
 T = TypeVar("T")
 
-_FILLING = 0.1
+_FILL_TIME = 0.1  # Seconds for which ready results may wait while more jobs are submitted.
 
 
 def in_order(
@@ -34,10 +33,10 @@ def streamed(
     """Results, with at most `window` jobs submitted and not yet yielded."""
     pending: set[Future[T]] = set()
     order: deque[Future[T]] = deque()
-    ready = _Ready()
+    ready = Waiter()
     try:
         while True:
-            patience = time.monotonic() + _FILLING
+            deadline = time.monotonic() + _FILL_TIME
             while len(pending) < window and (future := next(jobs, None)) is not None:
                 pending.add(future)
                 if ordered:
@@ -45,7 +44,7 @@ def streamed(
                 else:
                     future._add_waiter(ready)
                 # A slow source must not hold results back until the window is full.
-                if time.monotonic() > patience and (order[0].done() if ordered else ready.qsize()):
+                if time.monotonic() > deadline and (order[0].done() if ordered else ready.qsize()):
                     break
             if not pending:
                 return
@@ -55,9 +54,3 @@ def streamed(
             yield result
     finally:
         tracker.cancel_soon(pending)
-
-
-class _Ready(queue.SimpleQueue[Future[Any]]):
-    """A waiter that queues futures as they end."""
-
-    add_result = add_exception = add_cancelled = queue.SimpleQueue.put

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pilotage.client.identity.fingerprint import Marked, fingerprint
-from pilotage.client.submit import classes
+from pilotage.client.submit import picklers
 from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore
 
@@ -12,12 +12,9 @@ class Shared(values.Share, Marked):
     """What `Executor.share` returns."""
 
     def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
-        super().__init__(value, classes.packer(store, lasting))
+        super().__init__(value, picklers.packer(store, lasting))
         self._kind = type(value).__name__
-        self._fingerprint = fingerprint(value) if lasting else b""
-
-    def _mark(self) -> bytes:
-        return self._fingerprint
+        self._mark = fingerprint(value) if lasting else b""
 
     def __repr__(self) -> str:
         return f"<pilotage share of a {self._kind}: pass it to jobs in place of the value>"

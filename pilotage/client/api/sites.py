@@ -1,4 +1,4 @@
-"""The sites that an executor's arguments stand for."""
+"""Chooses the sites from an executor's arguments."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ from pilotage import site
 from pilotage.client.futures.folders import Path
 from pilotage.rundir.layout import Layout
 
-_NODE_CORES = 128  # A guess at a node of which the site file says nothing.
+_NODE_CORES = 128  # Assumed when the site file gives no `cores`.
 
 
 def choose(
@@ -33,7 +33,7 @@ def choose(
 
 
 def capacity(sites: Sequence[site.Site]) -> int:
-    """How many jobs the sites might run at once. Too many does less harm than too few."""
+    """How many jobs the sites might run at once. It errs high, which only costs memory."""
     return sum(s.allocation.max * (s.allocation.nodes or 1) * _cores(s) for s in sites) or 1024
 
 

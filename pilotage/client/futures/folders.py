@@ -29,7 +29,7 @@ def _temporary_folder() -> str:
 
 
 @contextlib.contextmanager
-def on_trial(layout: Layout, temporary: bool) -> Iterator[None]:
+def removed_on_error(layout: Layout, temporary: bool) -> Iterator[None]:
     """A temporary run is removed if the block fails to set it up."""
     try:
         yield

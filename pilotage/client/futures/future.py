@@ -2,53 +2,59 @@
 
 A script may hold a million of these, so they keep only what `concurrent.futures.wait` and
 `as_completed` need: `_state`, `_waiters`, and a lock as `_condition`. Results are unpickled by the
-thread that asks for them, never by the session's.
+thread that asks for them, never by the session's. Only this file uses those private names.
 """
 
 import concurrent.futures
+import contextlib
+import queue
 import threading
 from _thread import RLock
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
 from concurrent.futures._base import FINISHED, PENDING, RUNNING
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from pilotage.base.errors import DependencyError
+from pilotage.client.futures.callbacks import Callbacks
 from pilotage.client.identity.fingerprint import Marked
+from pilotage.connection.session import Session
 from pilotage.inspection import failures, notebook
 from pilotage.pickling import values
+from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages
-
-if TYPE_CHECKING:
-    from pilotage.client.futures.tracker import Tracker
 
 T = TypeVar("T")
 
 _OVER = (FINISHED, CANCELLED)
+_Failure = tuple[str, messages.Detail]  # The state in which the job ended, and why.
 
 
-class _Sleeper:
-    """One thread's wait for one future."""
+class Owner(Protocol):
+    """What a future needs of the tracker that follows its job."""
 
-    __slots__ = ("lock",)
+    store: BlobStore
+    callbacks: Callbacks
+    session: Session
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.lock.acquire()
+    def await_admission(self, futures: Iterable["Future[Any]"]) -> None: ...
 
-    def add_result(self, future: object) -> None:
-        self.lock.release()
+    def cancel(self, futures: Iterable["Future[Any]"]) -> None: ...
 
-    add_exception = add_cancelled = add_result
+
+class Waiter(queue.SimpleQueue["Future[Any]"]):
+    """Queues the futures that it was added to, as they end."""
+
+    add_result = add_exception = add_cancelled = queue.SimpleQueue.put
 
 
 class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     """A `concurrent.futures.Future` that can also be an argument of a later job."""
 
-    # What few futures have stays in the class until one does.
+    # Few futures set these, so defaults in the class save memory.
     _after: Sequence["Future[Any]"] = ()
     _name: str | None = None
-    _failure: tuple[str, messages.Detail] | None = None
+    _failure: _Failure | None = None
     _exception: BaseException | None = None
     _callbacks: Sequence[Callable[[Self], object]] = ()
     _listeners: Sequence[Callable[[Self, Any], object]] = ()
@@ -56,7 +62,7 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     _condition: Any
     _waiters: list[Any]
 
-    def __init__(self, tracker: "Tracker", step: str) -> None:
+    def __init__(self, tracker: Owner, step: str) -> None:
         self._condition = RLock()
         self._state = PENDING
         self._waiters = []
@@ -88,7 +94,7 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         with self._condition:
             self._listeners = [*self._listeners, fn]
             if self._progress:
-                self._tracker.callbacks.call(self._tell, [fn], self._progress)
+                self._tracker.callbacks.call([self._call_listeners], [fn], self._progress)
 
     def add_done_callback(self, fn: Callable[[Self], object]) -> None:
         with self._condition:
@@ -103,12 +109,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         return self.cancelled()
 
     def result(self, timeout: float | None = None) -> T:
-        if self._state != FINISHED:
-            self._wait(timeout)
-        if self._packed is not None:
-            self._load()
-        if self._exception is not None:
-            raise self._exception
+        if (error := self.exception(timeout)) is not None:
+            raise error
         return self._result  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -142,10 +144,15 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
             return f"failed: {self._failure[1].get('summary', self._failure[0])}"
         return "done" if self._exception is None else f"failed: {self._exception}"
 
-    def _mark(self) -> bytes:
+    @property
+    def _mark(self) -> bytes:  # type: ignore[override]
         return self._key
 
-    def _add_waiter(self, waiter: Any) -> None:
+    def _is_waiting(self) -> bool:
+        """Takes no lock, so a finalizer may call it."""
+        return self._state == PENDING
+
+    def _add_waiter(self, waiter: Waiter) -> None:
         with self._condition:
             if self._state in _OVER:
                 waiter.add_result(self)
@@ -153,19 +160,16 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
                 self._waiters.append(waiter)
 
     def _wait(self, timeout: float | None) -> None:
-        if self._tracker.forked and self._state not in _OVER:
+        if self._tracker.session.forked and self._state not in _OVER:
             raise RuntimeError("A future cannot be waited for in a forked process.")
-        sleeper = _Sleeper()
-        with self._condition:
-            over = self._state in _OVER
-            self._waiters.append(sleeper)
+        limit = None if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
+        self._add_waiter(waiter := Waiter())
         try:
-            if not over:
-                limit = -1 if timeout is None else min(max(timeout, 0), threading.TIMEOUT_MAX)
-                sleeper.lock.acquire(timeout=limit)
+            with contextlib.suppress(queue.Empty):
+                waiter.get(timeout=limit)
         finally:
-            with self._condition:
-                self._waiters.remove(sleeper)
+            with self._condition, contextlib.suppress(ValueError):  # It had ended already.
+                self._waiters.remove(waiter)
         if self._state == CANCELLED:
             raise concurrent.futures.CancelledError
         if self._state != FINISHED:
@@ -189,19 +193,19 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         return label[0].upper() + label[1:]
 
     def _explain(self, packed: bytes, state: str, detail: messages.Detail) -> BaseException:
-        if detail.get("cause") == "dependency" and (culprit := self._culprit()) is not self:
-            what = "was cancelled" if culprit.cancelled() else culprit._status()
+        if detail.get("cause") == "dependency" and (first := self._first_failure()) is not self:
+            what = "was cancelled" if first.cancelled() else first._status()
             error = DependencyError(
-                f"{self._subject()} did not run, because {culprit._label()} {what}"
+                f"{self._subject()} did not run, because {first._label()} {what}"
             )
-            error.__cause__ = None if culprit.cancelled() else culprit.exception()
+            error.__cause__ = None if first.cancelled() else first.exception()
             return error
         return failures.exception_for(self._subject(), state, packed, detail, self._tracker.store)
 
     def _unsuccessful(self) -> bool:
         return self._state == CANCELLED or bool(self._failure or self._exception)
 
-    def _culprit(self) -> "Future[Any]":
+    def _first_failure(self) -> "Future[Any]":
         """The job whose failure began the chain that ends in this one."""
         chain: list[Future[Any]] = [self]
         while earlier := next(filter(Future._unsuccessful, chain[-1]._after), None):
@@ -219,18 +223,18 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         with self._condition:
             self._progress = packed
             if self._listeners:
-                self._tracker.callbacks.call(self._tell, self._listeners, packed)
+                self._tracker.callbacks.call([self._call_listeners], self._listeners, packed)
 
-    def _tell(self, listeners: Sequence[Callable[[Self, Any], object]], packed: bytes) -> None:
+    def _call_listeners(
+        self, listeners: Sequence[Callable[[Self, Any], object]], packed: bytes
+    ) -> None:
         for listener in listeners:
             listener(self, values.unpack(packed, self._tracker.store))
 
     def _finish(self, state: str, packed: bytes, detail: messages.Detail | None) -> None:
         if state == messages.DONE:
             self._end(FINISHED, packed)
-        elif detail and detail.get("cause") == "dependency":
-            self._end(FINISHED, packed, (state, detail), blame=True)
-        elif state == messages.CANCELLED:
+        elif state == messages.CANCELLED and not (detail and detail.get("cause") == "dependency"):
             self._end(CANCELLED, None)
         else:
             self._end(FINISHED, packed, (state, detail or {}))
@@ -241,20 +245,14 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
                 self._exception = error
                 self._end(FINISHED, None)
 
-    def _end(
-        self,
-        state: str,
-        packed: bytes | None,
-        failure: tuple[str, messages.Detail] | None = None,
-        blame: bool = False,
-    ) -> None:
+    def _end(self, state: str, packed: bytes | None, failure: _Failure | None = None) -> None:
         with self._condition:
             if self._state in _OVER:
                 return
             if failure:
                 self._failure = failure
-            if self._after and not blame:
-                self._after = ()
+            if self._after and not (failure and failure[1].get("cause") == "dependency"):
+                self._after = ()  # They are kept only to name the one that failed.
             self._packed = packed
             self._state = state
             for waiter in self._waiters:
@@ -265,5 +263,5 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
                 else:
                     waiter.add_result(self)
         if self._callbacks:
-            self._tracker.callbacks.call_each(self._callbacks, self)
+            self._tracker.callbacks.call(self._callbacks, self)
             self._callbacks = ()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from pilotage.base.errors import PilotageError, Tempfail
-from pilotage.client.futures import endings, folders
+from pilotage.client.futures import exiting, folders
 from pilotage.client.futures.tracker import Tracker, say
 from pilotage.connection.session import resubmit_command
 from pilotage.connection.starter import DispatcherProcess
@@ -17,7 +17,7 @@ STALL = 30.0
 """After this long without progress, a script says why it waits."""
 
 _TICK = 1.0
-_GOODBYE = 60.0
+_SHUTDOWN_TIMEOUT = 60.0
 
 
 class ExecutorMonitor:
@@ -25,23 +25,23 @@ class ExecutorMonitor:
         self.run = run
         self.closing = False
         self.closed = threading.Event()
-        self.intake = threading.RLock()  # Held while a job is handed over.
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.submitting = threading.RLock()  # Held while a job is given to the session.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._interrupted = False
         self._reused_seen = self._reused_said = 0
         self._explained = ""
         self._explained_at = 0.0
         self.tracker = Tracker(run, sites, max_workers, self._on_idle)
 
-    def start(self, contender: DispatcherProcess | None) -> None:
-        endings.opened(self)
-        self.tracker.session.start(contender)
+    def start(self, candidate: DispatcherProcess | None) -> None:
+        exiting.opened(self)
+        self.tracker.session.start(candidate)
         threading.Thread(target=self._main, name="pilotage-monitor", daemon=True).start()
 
     def release(self) -> None:
         """Close once the jobs have ended. Takes no lock, so a finalizer may call it."""
         self.closing = True
-        self._bell.put(None)
+        self._wake.put(None)
 
     def interrupt(self) -> None:
         """Close now, leaving unfinished jobs queued. A signal handler may call it."""
@@ -50,43 +50,43 @@ class ExecutorMonitor:
         self.tracker.session.begin_leave()
 
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
-        if self.tracker.forked:
+        if self.tracker.session.forked:
             return
         try:
             self.release()
             if cancel_futures:
-                with self.intake:
+                with self.submitting:
                     futures = self.tracker.unfinished()
                 self.tracker.cancel(futures)
             if wait:
                 self.closed.wait()
                 self.tracker.callbacks.drain()
-        except (KeyboardInterrupt, endings.Terminated):
+        except (KeyboardInterrupt, exiting.Terminated):
             self.stop()
             raise
 
     def stop(self) -> None:
-        if not self.tracker.forked:
+        if not self.tracker.session.forked:
             self.interrupt()
-            self.closed.wait(endings.GOODBYE + 2)
+            self.closed.wait(exiting.LEAVE_TIMEOUT + 2)
 
     def _on_idle(self) -> None:
         if self.closing or self.tracker.session.halt:
-            self._bell.put(None)
+            self._wake.put(None)
 
     def _is_over(self) -> bool:
         if self._interrupted or self.tracker.session.halt:
             return True
         if not self.closing or self.tracker.busy():
             return False
-        with self.intake:
+        with self.submitting:
             return not self.tracker.busy()
 
     def _main(self) -> None:
         try:
             while not self._is_over():
                 with contextlib.suppress(queue.Empty):
-                    self._bell.get(timeout=_TICK)
+                    self._wake.get(timeout=_TICK)
                 if self.tracker.reused == self._reused_seen:
                     self._say_reused()
                 self._reused_seen = self.tracker.reused
@@ -96,7 +96,7 @@ class ExecutorMonitor:
         finally:
             self.closed.set()
             self.tracker.callbacks.drain()
-            endings.closed(self)
+            exiting.open_executors.discard(self)
 
     def _say_reused(self) -> None:
         if (count := self.tracker.reused) > self._reused_said:
@@ -113,7 +113,7 @@ class ExecutorMonitor:
         from pilotage.ledger.reader import Reader
 
         self._explained_at = now
-        # A reader answers even when the dispatcher is what the jobs wait for.
+        # The ledger is read directly, since the jobs may be waiting for a dispatcher.
         with contextlib.suppress(PilotageError, OSError), Reader(self.run.layout) as reader:
             lines = reasons.why(reader.query)
             if (gist := reasons.gist(lines)) != self._explained:
@@ -122,7 +122,9 @@ class ExecutorMonitor:
 
     def _close(self) -> None:
         tracker, session = self.tracker, self.tracker.session
-        left = session.leave(timeout=endings.GOODBYE if self._interrupted else _GOODBYE)
+        left = session.leave(
+            timeout=exiting.LEAVE_TIMEOUT if self._interrupted else _SHUTDOWN_TIMEOUT
+        )
         session.ended.wait(1.0)
         tracker.abandon()
         if left is not None and left.warning:
@@ -133,7 +135,7 @@ class ExecutorMonitor:
         elif not (session.halt and session.halt.exit_code == Tempfail.exit_code):
             for future in list(tracker.unloaded):
                 future._load()
-            # A dispatcher that never heard the goodbye needs the run to give its allocations back,
+            # A dispatcher that was not told to leave needs the run to give its allocations back,
             # and then removes it.
             if left is not None or session.halt:
                 folders.remove(self.run.layout)

@@ -1,4 +1,4 @@
-"""An executor's unfinished futures, and what the session's news does to them."""
+"""Keeps an executor's unfinished futures, and updates them from the session's messages."""
 
 import contextlib
 import sys
@@ -7,7 +7,6 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures._base import PENDING
 from typing import Any
 
 from pilotage.base.errors import PilotageError
@@ -27,14 +26,14 @@ def say(text: str) -> None:
 
 
 class Tracker:
-    """Only the session's thread changes what is admitted, until the session has ended."""
+    """Until the session has ended, only its thread changes the futures of admitted jobs."""
 
     def __init__(
         self, run: Run, sites: Sequence[str], max_workers: int, on_idle: Callable[[], None]
     ) -> None:
         self.store = BlobStore(run.layout.blobs)
         self.callbacks = Callbacks()
-        self.session = Session(run, self._hear, sites=sites, max_workers=max_workers)
+        self.session = Session(run, self._handle, sites=sites, max_workers=max_workers)
         self.fresh: set[Future[Any]] = set()  # Submitted, and not yet admitted.
         self.ended: Counter[str] = Counter()
         self.reused = 0
@@ -43,34 +42,30 @@ class Tracker:
         self.left_work = False
         self._on_idle = on_idle
         self._jobs: dict[int, Future[Any]] = {}
-        self._twins: dict[int, list[Future[Any]]] = {}  # Further futures with the same `key=`.
-        self._unwanted: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # Once they have ids.
+        self._duplicates: dict[int, list[Future[Any]]] = {}  # Further futures with the same `key=`.
+        self._dropped: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # To cancel on admission.
         self._admission = threading.Condition()
-
-    @property
-    def forked(self) -> bool:
-        return self.session.forked
 
     def busy(self) -> bool:
         return bool(self.fresh or self._jobs)
 
     def unfinished(self) -> list[Future[Any]]:
-        # In the order that futures move, so that none is missed.
+        # Read in the order in which futures move between these, so that none is missed.
         futures = [*self.fresh.copy(), *self._jobs.copy().values()]
-        futures += [twin for twins in self._twins.copy().values() for twin in twins]
+        futures += [each for duplicates in self._duplicates.copy().values() for each in duplicates]
         return list(dict.fromkeys(futures))
 
     def await_admission(self, futures: Iterable[Future[Any]]) -> None:
         for future in futures:
-            if future._id is None and not self.forked:
+            if future._id is None and not self.session.forked:
                 with self._admission:
                     while future._id is None and not future.done():
                         self._admission.wait()
 
     def cancel(self, futures: Iterable[Future[Any]]) -> None:
         """Cancel those that have not started, in one request."""
-        waiting = [future for future in futures if not future.done() and not future.running()]
-        if not waiting or self.forked:
+        waiting = [future for future in futures if future._is_waiting()]
+        if not waiting or self.session.forked:
             return
         self.await_admission(waiting)
         if jobs := sorted({job._id for job in waiting if job._id and not job.done()}):
@@ -81,8 +76,8 @@ class Tracker:
     def cancel_soon(self, futures: Iterable[Future[Any]]) -> None:
         """Like `cancel`, without waiting: a dropped iterator may be finalized on any thread."""
         futures = list(futures)
-        self._unwanted.update(future for future in futures if future._id is None)
-        if jobs := [job._id for job in futures if job._id and job._state == PENDING]:
+        self._dropped.update(future for future in futures if future._id is None)
+        if jobs := [job._id for job in futures if job._id and job._is_waiting()]:
             self.session.cancel_soon(jobs)
 
     def abandon(self) -> None:
@@ -90,16 +85,16 @@ class Tracker:
         for future in self.unfinished():
             self.left_work = True
             if self.session.halt:
-                future._fail(self.session.why_over())
+                future._fail(self.session.ended_error())
             else:
                 future._finish(m.CANCELLED, b"", None)
             self.fresh.discard(future)
         self._jobs.clear()
-        self._twins.clear()
+        self._duplicates.clear()
         with self._admission:
             self._admission.notify_all()
 
-    def _hear(self, event: Event) -> None:
+    def _handle(self, event: Event) -> None:
         match event:
             case Admitted():
                 self._admit(event)
@@ -122,7 +117,7 @@ class Tracker:
                 self._on_idle()
 
     def _futures(self, job: int) -> list[Future[Any]]:
-        return [self._jobs[job], *self._twins.get(job, ())] if job in self._jobs else []
+        return [self._jobs[job], *self._duplicates.get(job, ())] if job in self._jobs else []
 
     def _admit(self, event: Admitted) -> None:
         jobs = self._jobs
@@ -131,22 +126,22 @@ class Tracker:
         for future, job in zip(event.tokens, event.jobs, strict=True):
             future._id = job
             if jobs.setdefault(job, future) is not future:
-                self._twins.setdefault(job, []).append(future)
+                self._duplicates.setdefault(job, []).append(future)
         self.fresh.difference_update(event.tokens)
         self.reused += event.reused
-        if self._unwanted:
-            self.session.cancel_soon([job._id for job in event.tokens if job in self._unwanted])
+        if self._dropped:
+            self.session.cancel_soon([job._id for job in event.tokens if job in self._dropped])
         with self._admission:
             self._admission.notify_all()
 
     def _finish(self, event: m.Finished) -> None:
-        jobs, twins = self._jobs, self._twins
+        jobs, duplicates = self._jobs, self._duplicates
         self.advanced = time.monotonic()
         self.ended.update(event.states)
         for job, state, _, result, detail in zip(*event, strict=True):
             if (future := jobs.get(job)) is None:
                 continue
-            for each in (future, *twins.pop(job, ())) if twins else (future,):
+            for each in (future, *duplicates.pop(job, ())) if duplicates else (future,):
                 if not values.is_inline(result):
                     self.unloaded.add(each)
                 each._finish(state, result, detail)

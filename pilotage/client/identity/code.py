@@ -1,4 +1,4 @@
-"""What a piece of Python code says and refers to, whatever lines it stands on."""
+"""Reads Python code: a digest that ignores line numbers, and the names that it uses."""
 
 import dis
 import functools
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     # Each use of a variable from outside, with the attributes then taken: ("np", "linalg", "inv").
     globals: tuple[tuple[str, ...], ...]
     cells: tuple[tuple[str, ...], ...]
-    imports: tuple[str, ...]  # What may be modules. Relative ones start with dots.
+    imports: tuple[str, ...]  # Imported names, which may be modules. Relative ones start with dots.
 
 
 def is_users(namespace: dict[str, Any]) -> bool:

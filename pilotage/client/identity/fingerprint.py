@@ -16,6 +16,7 @@ from typing import Any
 import cloudpickle
 
 from pilotage.client.identity import code
+from pilotage.pickling.released import RELEASED_NAME
 from pilotage.pickling.values import ATOMS, INLINE
 
 # The other special names in a class are bookkeeping, and some hold addresses or line numbers.
@@ -28,19 +29,16 @@ _ABSENT = "<absent>"
 class Marked:
     """An object that knows its own fingerprint."""
 
-    __slots__ = ()
-
-    def _mark(self) -> bytes:
-        raise NotImplementedError
+    _mark: bytes
 
 
 def fingerprint(value: Any, known: Iterable[tuple[Any, bytes]] = ()) -> bytes:
-    """`known` spares the walk through objects whose fingerprints are at hand."""
+    """`known` gives objects whose fingerprints were taken before, so they are not read again."""
     return _Walk(known).visit(value)
 
 
 def _hash(*facts: Any) -> bytes:
-    # Version 2 is the last that writes equal values alike.
+    # Later versions of marshal's format depend on which objects are shared.
     return hashlib.sha256(marshal.dumps(facts, 2)).digest()
 
 
@@ -78,7 +76,7 @@ class _Walk:
 
     def _describe(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, Marked):
-            return "marked", value._mark()
+            return "marked", value._mark
         if isinstance(value, set | frozenset):
             state = [type(value), getattr(value, "__dict__", None)]
             return "set", sorted(map(self.visit, value)), self._each(state)
@@ -101,8 +99,8 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
         namespace = function.__globals__
-        name = str(function.__module__), function.__qualname__
-        cells = closure_of(function)
+        name = _name_of(function)
+        cells = _closure_of(function)
         if not code.is_users(namespace):
             # A library's decorator holds the user's function in its closure.
             held = [function.__defaults__, *cells.values()] if cells else []
@@ -118,7 +116,7 @@ class _Walk:
         return "function", name, reading.digest, imported, self._each(used)
 
     def _class(self, kind: type) -> tuple[Any, ...]:
-        name = str(kind.__module__), kind.__qualname__
+        name = _name_of(kind)
         module = sys.modules.get(kind.__module__)
         # `make_dataclass` and `type` may credit a class to the module that did the making.
         made = kind.__module__ in ("types", "abc") and not hasattr(module, kind.__name__)
@@ -158,7 +156,12 @@ class _Walk:
         return "object", self._each(parts)
 
 
-def closure_of(function: FunctionType) -> dict[str, Any]:
+def _name_of(value: FunctionType | type) -> tuple[str, str]:
+    module = str(value.__module__)
+    return RELEASED_NAME.get(module, module), value.__qualname__
+
+
+def _closure_of(function: FunctionType) -> dict[str, Any]:
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -169,7 +172,7 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _follow(namespace: dict[str, Any], chain: tuple[str, ...]) -> Any:
-    """What `module.name` refers to, so that editing the rest of a user's module changes nothing."""
+    """The value of `module.name`, so that the rest of a user's module is no part of the key."""
     if chain[0] == "__file__":
         return _ABSENT  # The same script may be reached by many paths.
     value = namespace.get(chain[0], _ABSENT)

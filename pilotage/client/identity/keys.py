@@ -1,4 +1,4 @@
-"""Job keys: what tells a run that it has seen a job before."""
+"""Job keys, by which a run recognises a job that it has seen before."""
 
 import glob
 import hashlib
@@ -43,7 +43,7 @@ class Occurrences:
 
 
 class LargeParts:
-    """Fingerprints of large arguments, which are slow to take, by what was stored for them."""
+    """Remembers the fingerprints of large arguments by their blobs, since they are slow to take."""
 
     def __init__(self) -> None:
         self._marks: dict[tuple[str, ...], bytes] = {}

@@ -9,7 +9,7 @@ from pilotage.client.identity import code
 
 
 class Reloads:
-    """An import finder that finds nothing."""
+    """Counts reloads. It is an import finder only so that Python calls it for each one."""
 
     def __init__(self) -> None:
         self.count = 0

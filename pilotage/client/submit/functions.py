@@ -1,4 +1,4 @@
-"""Functions as they are at each `submit`, packed again only when they may have changed."""
+"""Packs the function of each `submit`, or reuses the last pickle if it cannot have changed."""
 
 import functools
 import operator
@@ -13,20 +13,20 @@ import cloudpickle
 
 from pilotage.client.identity import code
 from pilotage.client.identity.fingerprint import fingerprint
-from pilotage.client.submit import classes
+from pilotage.client.submit import picklers
 from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore
 
 T = TypeVar("T")
 
 _KEPT = 256
-_VERSIONS = 16  # Of one step. More are closures made in a loop, which need no spec each.
+_VERSIONS = 16  # Specs for one step. Further versions are closures from a loop, and are carried.
 _UNSET = object()
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """What a spec says of a function."""
+    """A function as it goes into a spec."""
 
     step: str
     packed: bytes
@@ -42,8 +42,8 @@ def step_name(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__name__
 
 
-class _Watch:
-    """All that a function's pickle depends on, if none of that can change in place."""
+class _Snapshot:
+    """Tells whether a function's pickle would differ, if all that it uses is immutable."""
 
     def __init__(self) -> None:
         self._names: list[tuple[dict[str, Any], str, Any]] = []
@@ -112,29 +112,29 @@ class Functions:
     def __init__(self, store: BlobStore, lasting: bool) -> None:
         self._store = store
         self._lasting = lasting
-        self._watched: dict[int, tuple[Any, _Watch, Function]] = {}
+        self._snapshots: dict[int, tuple[Any, _Snapshot, Function]] = {}
         self._packed: dict[tuple[str, bytes], Function] = {}
         self._versions: Counter[str] = Counter()
         self._call = values.pack(operator.call, store)[0]
 
     def prepare(self, function: Callable[..., Any], step: str | None = None) -> Function:
-        known = self._watched.get(id(function))
+        known = self._snapshots.get(id(function))
         if known is not None and step is None and known[1].unchanged():
             return known[2]
-        watch = _Watch()
-        fixed = watch.add(function)
+        snapshot = _Snapshot()
+        fixed = snapshot.add(function)
         # A job process keeps a spec's function, but what a partial or an object holds is an
         # argument: each job must get its own copy.
         if fixed or type(function) is FunctionType:
             prepared = self._pack(function, step or step_name(function))
         else:
-            prepared = self._carrier(step or step_name(function))
+            prepared = self._carried(step or step_name(function))
         if fixed and step is None:
-            _keep(self._watched, id(function), (function, watch, prepared))
+            _keep(self._snapshots, id(function), (function, snapshot, prepared))
         return prepared
 
     def _pack(self, function: Callable[..., Any], step: str) -> Function:
-        packer = classes.packer(self._store, self._lasting)
+        packer = picklers.packer(self._store, self._lasting)
         packed = packer.pack(function, split=True)
         if known := self._packed.get((step, packed)):
             if not packer.needs:
@@ -143,9 +143,9 @@ class Functions:
             self._versions[step] += 1
             prepared = Function(step, packed, packer.blobs, self.mark(function))
             return _keep(self._packed, (step, packed), prepared)
-        return self._carrier(step)
+        return self._carried(step)
 
-    def _carrier(self, step: str) -> Function:
+    def _carried(self, step: str) -> Function:
         return self._packed.get((step, b"")) or _keep(
             self._packed, (step, b""), Function(step, self._call, [], b"", carried=True)
         )

@@ -7,10 +7,9 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
+from pilotage.client.futures.folders import Path
 from pilotage.client.futures.future import Future
 from pilotage.text import nearest, units
-
-Path = str | os.PathLike[str]
 
 _FROM_SUBPROCESS = {
     "cwd": 'To run it elsewhere, start it with `cd "$cwd" &&`.',

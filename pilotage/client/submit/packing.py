@@ -14,10 +14,10 @@ from pilotage.client.futures.monitor import ExecutorMonitor
 from pilotage.client.identity import keys
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.client.identity.reloads import reloads
-from pilotage.client.submit import classes
+from pilotage.client.submit import picklers
 from pilotage.client.submit.functions import Function, Functions, step_name
 from pilotage.client.submit.options import Settings, command_text, variable_texts
-from pilotage.connection.definitions import make_context, make_spec, set_apart
+from pilotage.connection.definitions import make_context, make_spec, with_new_id
 from pilotage.inspection import failures
 from pilotage.ledger.directory import Run
 from pilotage.pickling import values
@@ -31,8 +31,8 @@ _SHELL = Function("shell", b"", [], b"shell")
 
 
 def context_for(opened: Run, setup: Callable[[], object] | None) -> Context:
-    """Where an executor's jobs run."""
-    packer = classes.packer(BlobStore(opened.layout.blobs), not opened.temporary)
+    """The directory, environment and `setup` of an executor's jobs."""
+    packer = picklers.packer(BlobStore(opened.layout.blobs), not opened.temporary)
     try:
         packed = packer.pack(setup) if setup else b""
         if packer.needs:
@@ -43,7 +43,7 @@ def context_for(opened: Run, setup: Callable[[], object] | None) -> Context:
     return make_context(None, packed, packer.blobs)
 
 
-class Intake:
+class JobBuilder:
     def __init__(self, monitor: ExecutorMonitor, context: Context, setup: object) -> None:
         self.monitor = monitor
         self._tracker = monitor.tracker
@@ -59,8 +59,8 @@ class Intake:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        """Forget all that rests on the code of the user's modules, here and on the nodes."""
-        count, context = reloads.count, set_apart(self._context)
+        """Drop what was cached for the user's modules, and have later jobs import them again."""
+        count, context = reloads.count, with_new_id(self._context)
         self._session.define(context)
         self._context = context
         self._setup_mark = fingerprint(self._setup) if self._setup and self._lasting else b""
@@ -71,7 +71,7 @@ class Intake:
 
     def check_open(self) -> None:
         if self._session.forked or self._session.halt:
-            raise self._session.why_over()
+            raise self._session.ended_error()
         if self.monitor.closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if self._reloads != reloads.count:
@@ -80,7 +80,7 @@ class Intake:
     def stream(self, function: Callable[..., Any], limit: int) -> keys.Occurrences:
         """Keys for a series of calls that may never end."""
         self.check_open()
-        with self.monitor.intake:
+        with self.monitor.submitting:
             return keys.Occurrences(self._occurrences.key(self._functions.mark(function)), limit)
 
     def call(
@@ -101,7 +101,7 @@ class Intake:
             call = args, kwargs
             payload = pickle.dumps(call, 5) if plain and not function.carried else b""
             if not 0 < len(payload) <= values.INLINE:
-                packer = classes.packer(self._tracker.store, self._lasting)
+                packer = picklers.packer(self._tracker.store, self._lasting)
                 whole = ((fn, *args), kwargs) if function.carried else call
                 payload, needs = packer.pack(whole, split=True), packer.needs
                 extra = Extra(blobs=packer.blobs) if packer.blobs else None
@@ -110,15 +110,16 @@ class Intake:
                 mark = function.mark + marshal.dumps(call, 2) if self._lasting else b""
         except Exception as error:
             failures.check_room(error, self.monitor.run.layout.root)
-            step = step or step_name(fn)
-            return self._failed_future(step, failures.unpicklable(step, error))
-        return self._hand_over(settings, function, mark, payload, extra, needs, occurrences)
+            failed: Future[Any] = Future(self._tracker, step or step_name(fn))
+            failed._fail(failures.unpicklable(failed._step, error))
+            return failed
+        return self._submit(settings, function, mark, payload, extra, needs, occurrences)
 
     def _mark(
         self, fn: Any, function: Function, call: Any, plain: bool, packer: values.Packer
     ) -> bytes:
-        """The same whichever way the function travels."""
-        # What is stored for a part does not say which futures it holds.
+        """The call's fingerprint, which is the same whether or not the function is `carried`."""
+        # A part's blobs do not say which futures it holds, so they cannot stand for it then.
         known = [] if packer.needs else self._large.known(packer.parts)
         mark = fingerprint(fn, known) if function.carried else function.mark
         return mark + (marshal.dumps(call, 2) if plain else b"\0" + fingerprint(call, known))
@@ -130,9 +131,9 @@ class Intake:
         texts = variable_texts(variables, text)
         self.check_open()
         payload = json.dumps({"command": text, "variables": texts}).encode()
-        return self._hand_over(settings, _SHELL, _SHELL.mark + payload, payload, None, [], None)
+        return self._submit(settings, _SHELL, _SHELL.mark + payload, payload, None, [], None)
 
-    def _hand_over(
+    def _submit(
         self,
         settings: Settings,
         function: Function,
@@ -145,15 +146,15 @@ class Intake:
         future: Future[Any] = Future(self._tracker, function.step)
         if needs or not settings.ordinary:
             future._name, future._after = settings.key, [*needs, *settings.after]
-            if obstacle := self._obstacle(future):
-                future._fail(obstacle)
+            if error := self._failed_dependency(future):
+                future._fail(error)
                 return future
             extra = _extra(extra or Extra(), settings, needs)
             if self._lasting and (settings.after or settings.inputs):
                 after = sorted(earlier._key for earlier in settings.after)
                 mark += marshal.dumps((after, self._files.state(settings.inputs)), 2)
         spec = self._specs.get((function, settings.for_spec)) or self._define(function, settings)
-        with self.monitor.intake:
+        with self.monitor.submitting:
             if self.monitor.closing:
                 self.check_open()
             if settings.key:
@@ -198,7 +199,7 @@ class Intake:
             if recorded and recorded["state"] == "done":
                 extra["redo"] = recorded["attempt"]
 
-    def _obstacle(self, future: Future[Any]) -> DependencyError | None:
+    def _failed_dependency(self, future: Future[Any]) -> DependencyError | None:
         if len(future._after) > MAX_DEPENDENCIES:
             raise ValueError(
                 f"A job can depend on {MAX_DEPENDENCIES:,} others at most, and this one has "
@@ -217,11 +218,6 @@ class Intake:
                 assert isinstance(error, DependencyError)
                 return error
         return None
-
-    def _failed_future(self, step: str, error: BaseException) -> Future[Any]:
-        future: Future[Any] = Future(self._tracker, step)
-        future._fail(error)
-        return future
 
 
 def _extra(extra: Extra, settings: Settings, needs: list[Future[Any]]) -> Extra:

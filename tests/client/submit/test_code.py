@@ -14,7 +14,7 @@ import pytest
 
 import pilotage
 from pilotage.client.identity.reloads import Reloads
-from pilotage.client.submit import classes
+from pilotage.client.submit import picklers
 from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore
 
@@ -115,7 +115,7 @@ def test_an_edit_under_autoreload_counts_as_a_reload(tmp_path, monkeypatch):
 @pytest.mark.parametrize("function", [random.random, random.gauss, np.random.normal])
 def test_a_random_function_does_not_take_its_generator_along(tmp_path, function):
     store = BlobStore(str(tmp_path))
-    assert values.unpack(classes.packer(store, lasting=False).pack(function), store) is function
+    assert values.unpack(picklers.packer(store, lasting=False).pack(function), store) is function
 
 
 class Diverged(ValueError):

@@ -1,8 +1,4 @@
-"""Makes a result from an earlier run of a script an instance of this run's class.
-
-cloudpickle sends a class of `__main__` by value under a random id, and a process that knows the id
-loads it as its own class. With the class's fingerprint as that id, the next process knows it too.
-"""
+"""The picklers of a script's functions and arguments."""
 
 import functools
 import marshal
@@ -13,10 +9,10 @@ from types import CodeType
 from typing import Any
 
 import cloudpickle
-from cloudpickle import cloudpickle as internals
 
 from pilotage.client.identity.code import random_function
 from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.pickling.classes import set_id
 from pilotage.pickling.values import Packer
 from pilotage.rundir.blobs import BlobStore
 
@@ -25,7 +21,7 @@ _CACHED = type(functools.cache(abs))
 
 
 def packer(store: BlobStore, lasting: bool) -> Packer:
-    """`lasting` is whether a later process may read what comes of the value."""
+    """`lasting` is whether a later run of the script may read the job's result."""
     return Packer(store, _LastingPickler if lasting else _Pickler)
 
 
@@ -51,22 +47,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _LastingPickler(_Pickler):
+    """Makes a result from an earlier run of a script an instance of this run's class.
+
+    A class of `__main__` is pickled under its fingerprint as its id, which the next run knows too.
+    """
+
     def reducer_override(self, value: Any) -> Any:
-        if issubclass(type(value), type) and value.__module__ == "__main__":
-            _name(value)
+        scripts = issubclass(type(value), type) and value.__module__ == "__main__"
+        # A function may make many classes that look alike, and those must stay apart.
+        if scripts and "<locals>" not in value.__qualname__ and value not in _named:
+            set_id(value, fingerprint(value).hex()[:32])
+            _named.add(value)
         return super().reducer_override(value)
 
 
 def _is_local(function: Any) -> bool:
     return function.__module__ == "__main__" or "<" in getattr(function, "__qualname__", "<")
-
-
-def _name(kind: type) -> None:
-    # A function may make many classes that look alike, and those must stay apart.
-    if "<locals>" in kind.__qualname__ or kind in _named:
-        return
-    ids = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_CLASS", {})
-    classes = getattr(internals, "_DYNAMIC_CLASS_TRACKER_BY_ID", {})
-    ids[kind] = name = fingerprint(kind).hex()[:32]
-    classes[name] = kind
-    _named.add(kind)
