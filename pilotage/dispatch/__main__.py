@@ -33,7 +33,7 @@ _MAX_FILES = 2**16
 
 
 def _answer(line: str) -> None:
-    """Only the first answer is heard."""
+    """Answer the starting process. Later answers go to /dev/null."""
     with contextlib.suppress(OSError):
         os.write(1, f"{line}\n".encode())
     with open(os.devnull, "wb") as nowhere:
@@ -127,5 +127,5 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    # Without tearing down: a long queue takes seconds to free, and a thread may be stuck in NFS.
+    # Skip Python's clean-up: a long queue takes seconds to free, and a thread may be stuck in NFS.
     os._exit(main(sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""What workers send, on a connection or through a spool, on its way to the runner.
+"""Passes on what workers send, whether on a connection or through a spool.
 
 A result whose outputs have to be put in place waits here until they are copied, and so does
 whatever would end its lease.

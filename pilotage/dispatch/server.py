@@ -9,7 +9,7 @@ from functools import partial
 from pilotage.base.loop import Loop
 from pilotage.dispatch.core import TICK, Core
 from pilotage.dispatch.core.instructions import Effect, HangUp, ReadSpool
-from pilotage.dispatch.effects import transfers
+from pilotage.dispatch.effects import outputs
 from pilotage.dispatch.effects.pacing import Pacer
 from pilotage.dispatch.effects.schedulers import Schedulers
 from pilotage.dispatch.net.acceptor import Acceptor
@@ -24,7 +24,7 @@ from pilotage.wire.channel import Channel, Closed
 _HELLO_TIME = 30.0
 _MAILBOX_SILENCE = 300.0  # No kernel hangs up for a peer that was killed while it used files.
 _FLUSH_TIME = 2.0
-_LINGER = 0.005  # How long a receipt waits for news to travel with, sparing its peer a wake-up.
+_LINGER = 0.005  # An acknowledgement waits this long for another message, to save a wake-up.
 _NAME = re.compile(r"[\w-][\w.-]{0,199}")  # A worker's is also the name of its spool.
 
 
@@ -48,7 +48,7 @@ class Server:
         self._acceptor = Acceptor(self.loop, tls.server_context(run.layout), self._admit)
         self._mail = mailbox.Listener(run.layout, hold.epoch)
         self._links: dict[str, _Link] = {}
-        self._nameless: dict[_Link, float] = {}
+        self._awaiting_hello: dict[_Link, float] = {}
         self._polled: set[_Link] = set()
         self._unflushed: set[_Link] = set()
         self._lingering: set[_Link] = set()
@@ -61,7 +61,7 @@ class Server:
         self._schedulers.port = listener.getsockname()[1]
 
     def serve(self) -> None:
-        """Until the core closes. Its last messages wait for `flush_and_close`."""
+        """Serve until the core closes. Its last messages wait for `flush_and_close`."""
         state = self._core.state
         while True:
             self._runner.turn()
@@ -90,14 +90,14 @@ class Server:
         self._acceptor.sweep(now)
         for channel in self._mail.accept():
             self._admit(channel)
-        for link in [link for link, limit in self._nameless.items() if limit < now]:
+        for link in [link for link, limit in self._awaiting_hello.items() if limit < now]:
             self._drop(link, "it never said hello")
         for link in [link for link in self._polled if now - link.heard > _MAILBOX_SILENCE]:
             self._drop(link, "its mailbox fell silent")
 
     def _admit(self, channel: Channel) -> None:
         link = _Link(channel, time.monotonic())
-        self._nameless[link] = time.monotonic() + _HELLO_TIME
+        self._awaiting_hello[link] = time.monotonic() + _HELLO_TIME
         if channel.fileno() < 0:
             self._polled.add(link)
         else:
@@ -146,13 +146,13 @@ class Server:
             return
         if earlier := self._links.get(peer):
             self._close(earlier)
-        del self._nameless[link]
+        del self._awaiting_hello[link]
         link.peer, link.is_worker = peer, isinstance(hello, m.WorkerHello)
         self._links[peer] = link
 
     def _close(self, link: _Link) -> None:
         link.closed = True
-        self._nameless.pop(link, None)
+        self._awaiting_hello.pop(link, None)
         self._polled.discard(link)
         self._unflushed.discard(link)
         self._lingering.discard(link)
@@ -216,7 +216,7 @@ class Server:
             self._schedulers.start(effect)
 
     def move_aside(self, job: int, attempt: int, directory: str, paths: list[str]) -> None:
-        transfers.move_aside(self._layout, job, attempt, directory, paths)
+        outputs.move_aside(self._layout, job, attempt, directory, paths)
 
     def halt_clients(self, halt: m.Halt) -> None:
         for link in self._links.values():

@@ -23,7 +23,7 @@ class HoldLapsed(Exception):
 
 
 class Edge(Protocol):
-    """The world outside."""
+    """What a turn does to the world outside the core and the ledger."""
 
     def send(self, peer: str, message: m.Message) -> None:
         """Queue a message, if the peer is connected."""

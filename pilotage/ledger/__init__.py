@@ -1,1 +1,1 @@
-"""The run directory: the SQLite ledger, job output and the hold."""
+"""The run's durable record: the SQLite ledger, what jobs printed, and the right to write them."""

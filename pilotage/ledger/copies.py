@@ -62,7 +62,7 @@ def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
         check_hold()
         raise missing(path(layout, seal.home))
     elif all(_ended(layout, earlier) for earlier in range(seal.epoch, epoch)):
-        # The sealed epoch vouched for those before it, which this host may be unable to judge.
+        # Earlier epochs need no check: the sealed one made sure of them, perhaps on another host.
         home = seal.home
         _sync(path(layout, home))  # A killed holder's last commit may be written but not synced.
     else:

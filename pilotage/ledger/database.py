@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain
 from typing import Any
+from urllib.parse import quote
 
 from pilotage.base.errors import DataError, SiteError
 
@@ -15,7 +16,6 @@ MIGRATIONS: list[str] = []
 
 _VARIABLES = 500  # Old builds of SQLite allow 999 in a statement.
 _ROWS = 50
-_PLAIN = frozenset(b"/-._0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -47,9 +47,8 @@ def _check_library() -> None:
 
 def _connect(path: str, options: str) -> sqlite3.Connection:
     _check_library()
-    quoted = "".join(chr(byte) if byte in _PLAIN else f"%{byte:02X}" for byte in os.fsencode(path))
     return sqlite3.connect(
-        f"file://{quoted}?vfs=unix-none&{options}",
+        f"file://{quote(os.fsencode(path))}?vfs=unix-none&{options}",
         uri=True,
         isolation_level=None,
         check_same_thread=False,

@@ -78,13 +78,13 @@ class Hold:
             self._renew()
 
     def _renew(self) -> None:
-        # One failure is no lapse: the next renewal may still be in time.
+        # One failure does not end the hold: the next renewal may still be in time.
         with self._writing, suppress(OSError):
             began = timing.now()
             if not self._timer.held(began):
                 return
             self._write(self._record._replace(counter=self._record.counter + 1))
-            # A run that was deleted is held by nobody, or its path by another run's holder.
+            # The run may have been deleted, and another made at its path, so read the record back.
             ours = holder.read_epoch(self._layout, self.epoch) == holder.decode(self._written)
             if ours and holder.read_epoch(self._layout, self.epoch + 1) is None:
                 self._timer.renewed(began, timing.now())

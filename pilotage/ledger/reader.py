@@ -36,9 +36,9 @@ class Reader:
         self._layout = layout
         self._channel: TlsChannel | None = None
         self._view: View | None = None
-        self._called: Holder | None = None  # As it was just before the latest call.
+        self._called: Holder | None = None  # The holder's record just before the latest call to it.
         self._called_at = 0.0
-        self._still: Holder | None = None  # Watched, and not seen to renew.
+        self._still: Holder | None = None  # A holder that was watched, and did not renew its hold.
         self._requests = 0
 
     def __enter__(self) -> Self:

@@ -42,7 +42,7 @@ class HoldTimer:
 
 
 class HolderWatch:
-    """A challenger's watch over a holder that it first saw at `since`."""
+    """Tells a process that wants the hold whether the holder, first seen at `since`, renews it."""
 
     def __init__(self, first: Holder, since: float) -> None:
         self._first = first

@@ -16,7 +16,7 @@ _PATIENCE = 10.0
 
 
 class _Version(NamedTuple):
-    """While this stays the same, the database file changes only by pages that its WAL also has.
+    """While this stays the same, every page written to the database file is also in its WAL.
 
     So a copy of the database, and then of the WAL, is whole even if a holder is committing.
     """

@@ -44,7 +44,7 @@ def _json(value: object) -> str:
 
 
 def _record(db: sqlite3.Connection, jobs: Iterable[JobRow], now: int) -> None:
-    """Short jobs move in herds. Rows that differ only in their ids are bound once."""
+    """Short jobs change state in batches, so rows that differ only in their ids are bound once."""
     rows: list[tuple[object, ...]] = []
     for (spec, state, fence, attempt, worker, history), alike in groupby(jobs, _ALL_BUT_ID):
         ids = [row.id for row in alike]

@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple, Optional, TypedDict, Union
 
 PROTOCOL: Final = 1
 
-# How an attempt ended, in the worker's words. `dispatch.core.verdicts` says what follows.
+# How an attempt ended, in the worker's words. `core.graph.verdicts` says what follows.
 DONE: Final = "done"
 FAILED: Final = "failed"  # It raised, exited non-zero, crashed, or passed its own `time`.
 OUT_OF_MEMORY: Final = "out-of-memory"  # It passed its own `memory`.
@@ -22,7 +22,7 @@ SUSPECT: Final = "suspect"  # Killed for memory while within its own, or its wor
 INTERRUPTED: Final = "interrupted"  # The allocation's signal, a lapsed lease, `Kill` or `Stop`.
 WALLTIME: Final = "walltime"  # Interrupted because the allocation's time was up.
 INCOMPATIBLE: Final = "incompatible"  # The node's Python cannot load the submitter's functions.
-UNSTARTED: Final = "unstarted"  # The worker's word that it never started, and never will.
+UNSTARTED: Final = "unstarted"  # The worker never started it, and never will.
 
 # How a job ends for a client: DONE, FAILED or one of these.
 CANCELLED: Final = "cancelled"  # By a user, or with the cause "dependency".
@@ -126,11 +126,11 @@ class Progress(NamedTuple):
 
 
 class WorkerHello(NamedTuple):
-    """A lease that is not listed here never arrived, so older connections are closed first."""
+    """Sent once older connections are closed, so a lease that it does not list never arrived."""
 
     protocol: int
     worker: str  # Fresh at every start, and safe as a file name.
-    link: int  # Counts this worker's connections, so that a delayed hello can be told.
+    link: int  # Counts this worker's connections, which reveals a delayed hello.
     allocation: str  # Its name, or "" for a worker added by hand.
     node: str  # As the scheduler spells it.
     cores: int
@@ -167,7 +167,7 @@ class Results(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Part of what an attempt printed, sent before its result. Repeats are told by offset."""
+    """Part of what an attempt printed, sent before its result. The offset reveals repeats."""
 
     job: int
     attempt: int
@@ -177,14 +177,14 @@ class Output(NamedTuple):
 
 
 class Obituary(NamedTuple):
-    """The guard's word, through a later worker, that an earlier one and its jobs are dead."""
+    """A later worker passes on the guard's report that an earlier one and its jobs are dead."""
 
     worker: str
     suspects: Optional[list[int]]  # The jobs running when it crashed. None: any of its leases.
 
 
 class Goodbye(NamedTuple):
-    """The worker's word that none of its attempts is alive, and that it will start no more."""
+    """None of the worker's attempts is alive, and it will start no more."""
 
     reason: str
 

@@ -134,8 +134,8 @@ class Promises:
             deserved = own > task.spec.retries or verdicts[m.SUSPECT]
             require(deserved, "false failure of job", number, outcome)
         else:
-            doomed = any(self._ids[other.key] in self._unsuccessful for other in task.needs)
-            require(doomed or number in self.cancelled, "nobody cancelled job", number)
+            blocked = any(self._ids[other.key] in self._unsuccessful for other in task.needs)
+            require(blocked or number in self.cancelled, "nobody cancelled job", number)
 
     def _check_counts(self):
         expected = {which: jobs for which, jobs in self._counts.items() if jobs}

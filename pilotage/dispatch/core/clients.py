@@ -1,4 +1,4 @@
-"""Clients coming and going, and so when the dispatcher closes."""
+"""Clients connecting and leaving, which decides when the dispatcher closes."""
 
 from pilotage.dispatch.core.graph import watching
 from pilotage.dispatch.core.pools import allocations, sites
@@ -59,7 +59,7 @@ def on_leave(state: State, client: Client, leave: Leave) -> None:
 
 
 def _answer_goodbyes(state: State) -> None:
-    """Of clients that left just after a takeover, when they could not be known to be the last."""
+    """Answer the clients that left just after a takeover, when others might still reconnect."""
     if _is_wanted(state):
         for client in state.clients.leaving:
             state.out.send(client.id, Left(last=False))

@@ -38,7 +38,7 @@ class Poll(NamedTuple):
     config: Site
     prefix: str
     known: list[Handle]
-    unheard: list[int]  # Allocations without a worker so far, whose logs may say why.
+    unheard: list[int]  # The allocations that have no worker so far, whose logs may say why.
 
 
 class GiveBack(NamedTuple):

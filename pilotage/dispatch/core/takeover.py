@@ -1,4 +1,4 @@
-"""Carrying on from the ledger. Every lease is counted afresh from this moment."""
+"""Rebuilds the state from the ledger. Every lease's time is counted afresh from this moment."""
 
 from pilotage import site as site_files
 from pilotage.dispatch.core import workers
@@ -64,7 +64,7 @@ def _restore_allocation(state: State, row: AllocationRow) -> None:
 
 
 def _adopt(state: State, job: Job, inherited_owner: Client, worker: str, status: str) -> None:
-    """A lease is accounted by its queue, so pass the job through one."""
+    """Restore a lease. It is counted by its queue's shape and owner, so queue the job first."""
     job.watchers = inherited_owner.alone
     queues.enqueue(state, job)
     queues.dequeue(state, job)

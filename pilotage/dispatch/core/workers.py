@@ -1,7 +1,7 @@
 """Workers: their hellos, their reports, and when their attempts are known to be dead.
 
-A dropped connection is no evidence. A silent worker's leases end only on its own or its guard's
-word, on the scheduler's proof, or after the guard's deadline, and its spool is read first.
+A dropped connection proves nothing. A silent worker's leases end only when it or its guard says so,
+on the scheduler's proof, or after the guard's deadline. Its spool is always read first.
 """
 
 from math import inf
@@ -143,7 +143,7 @@ def would_accept(state: State, worker: str, number: int, fence: int) -> Job | No
 
 def on_results(state: State, worker: Worker, results: m.Results) -> None:
     for number, fence, verdict, start, duration, peak, result, detail in zip(*results, strict=True):
-        # A paused worker can wake after its job was leased again. Only the fence tells.
+        # A paused worker can wake after its job was leased again, so compare the fences.
         job = worker.leases.get(number)
         if job is None or job.fence != fence:
             job = would_accept(state, worker.id, number, fence) if verdict == m.DONE else None
@@ -176,7 +176,7 @@ def on_obituary(state: State, obituary: m.Obituary) -> None:
         state.out.effects.append(HangUp(worker.id))
         worker.connected = False
         fit.reindex(state, worker)
-    # It may have finished jobs while it had no dispatcher, so its spool comes before its burial.
+    # It may have finished jobs while it had no dispatcher, so read its spool before removing it.
     worker.deadline = state.now
     if worker.spool_due != inf:
         _read_spool(state, worker)
@@ -198,8 +198,8 @@ def remove(state: State, worker: Worker, why: str) -> None:
 
 
 def on_hung_up(state: State, worker: Worker, why: str) -> None:
-    # Its allocation's end tells whether it was killed, unless other nodes keep that going.
-    # Then the only sign is that it hung up and never came back, which a lost node does not do.
+    # The way its allocation ends shows whether a job killed it, unless other nodes keep that alive.
+    # Then suspect its jobs if it closes its connection for good. A lost node just falls silent.
     if worker.allocation and (worker.allocation.config.allocation.nodes or 1) > 1:
         worker.suspects = frozenset(worker.leases)
     on_disconnect(state, worker, why)
@@ -214,7 +214,7 @@ def on_disconnect(state: State, worker: Worker, why: str) -> None:
 
 
 def on_spool_read(state: State, worker: Worker) -> None:
-    """What the worker's spool held has been handled. If its time was up before that, it is gone."""
+    """The spool has been handled. Remove the worker if its deadline passed before the read."""
     worker.spool_due = state.now + m.heartbeat_interval(worker.hello.lease)
     if worker.connected or worker.spool_asked < worker.deadline or _is_suspended(worker):
         return
@@ -232,7 +232,7 @@ def _is_suspended(worker: Worker) -> bool:
 
 def on_tick(state: State) -> None:
     now = state.now
-    troubled = [  # Without a call for each, since there may be ten thousand.
+    troubled = [  # Filtered without a function call for each, since there may be thousands.
         worker
         for worker in state.workers.by_id.values()
         if now > worker.overdue

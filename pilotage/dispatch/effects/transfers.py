@@ -8,31 +8,17 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from pilotage.dispatch.effects.manifests import Catalogue
-from pilotage.dispatch.effects.outputs import Drafts, move_aside
+from pilotage.dispatch.effects.outputs import Drafts
 from pilotage.dispatch.effects.uploads import REFUSED, Uploads
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import CHUNK, BlobStore
 from pilotage.rundir.layout import Layout
-from pilotage.wire.messages import (
-    Chunk,
-    Context,
-    Detail,
-    Extra,
-    Fetch,
-    Manifest,
-    Message,
-    Spec,
-    Stage,
-    Upload,
-    Uploaded,
-)
-
-__all__ = ["Drafts", "Transfers", "move_aside"]
+from pilotage.wire import messages as m
 
 _MODULES_FRESH = 10.0  # Seconds for which a listing of a script's modules is used again.
 
 T = TypeVar("T")
-Reply = Callable[[Message], None]
+Reply = Callable[[m.Message], None]
 
 
 class Background(Protocol):
@@ -50,18 +36,23 @@ class Transfers:
         self._swept = False
         self._modules: dict[str, tuple[float, list[list[Any]]]] = {}
         # Each file's chunks are written in the order of their arrival. The first is under way.
-        self._arrived: dict[tuple[str, str], deque[tuple[Upload, Reply]]] = {}
+        self._arrived: dict[tuple[str, str], deque[tuple[m.Upload, Reply]]] = {}
 
     def stage(
-        self, message: Stage, context: Context, spec: Spec, extra: Extra | None, reply: Reply
+        self,
+        message: m.Stage,
+        context: m.Context,
+        spec: m.Spec,
+        extra: m.Extra | None,
+        reply: Reply,
     ) -> None:
         inputs = (extra or {}).get("inputs", [])
         self._background(partial(self._manifest, message, context, spec, inputs), reply)
 
-    def fetch(self, message: Fetch, reply: Reply) -> None:
+    def fetch(self, message: m.Fetch, reply: Reply) -> None:
         self._background(partial(self._chunk, message), reply)
 
-    def upload(self, worker: str, message: Upload, reply: Reply) -> None:
+    def upload(self, worker: str, message: m.Upload, reply: Reply) -> None:
         if not self._swept:
             self._swept = True
             self._background(self._uploads.sweep, lambda _: None)
@@ -70,19 +61,23 @@ class Transfers:
         if len(waiting) == 1:
             self._write(worker, waiting)
 
-    def absorb(self, worker: str, message: Upload) -> bool:
+    def absorb(self, worker: str, message: m.Upload) -> bool:
         """Store a chunk from a spool, if that can be done. Blocks, and is safe for any thread."""
         return self._uploads.write(worker, message) != REFUSED
 
     def prepare(
-        self, directory: str, extra: Extra | None, detail: Detail, then: Callable[[Drafts], None]
+        self,
+        directory: str,
+        extra: m.Extra | None,
+        detail: m.Detail,
+        then: Callable[[Drafts], None],
     ) -> None:
         """Put a result's files beside their destinations, under temporary names."""
         outputs, rows = (extra or {}).get("outputs", []), detail.get("files", [])
         drafts = Drafts(self._uploads)
         self._background(partial(drafts.prepare, self._layout.root, directory, outputs, rows), then)
 
-    def drop(self, detail: Detail) -> None:
+    def drop(self, detail: m.Detail) -> None:
         """Free the uploads of a result that will not be prepared."""
         rows: Any = detail.get("files")
 
@@ -94,7 +89,7 @@ class Transfers:
         if rows and isinstance(rows, list):
             self._background(remove, lambda _: None)
 
-    def _write(self, worker: str, waiting: deque[tuple[Upload, Reply]]) -> None:
+    def _write(self, worker: str, waiting: deque[tuple[m.Upload, Reply]]) -> None:
         message, reply = waiting[0]
 
         def written(held: int) -> None:
@@ -103,17 +98,19 @@ class Transfers:
                 self._write(worker, waiting)
             else:
                 del self._arrived[worker, message.digest]
-            reply(Uploaded(message.digest, held))
+            reply(m.Uploaded(message.digest, held))
 
         self._background(partial(self._uploads.write, worker, message), written)
 
-    def _manifest(self, stage: Stage, context: Context, spec: Spec, inputs: list[str]) -> Manifest:
+    def _manifest(
+        self, stage: m.Stage, context: m.Context, spec: m.Spec, inputs: list[str]
+    ) -> m.Manifest:
         try:
             files = self._catalogue.inputs(context.directory, inputs)
             modules = self._list_modules(context.home) if context.home and not spec.shell else []
         except (Refused, OSError, ValueError, RecursionError) as error:
-            return Manifest(stage.job, stage.fence, [], [], str(error))
-        return Manifest(stage.job, stage.fence, files, modules, "")
+            return m.Manifest(stage.job, stage.fence, [], [], str(error))
+        return m.Manifest(stage.job, stage.fence, files, modules, "")
 
     def _list_modules(self, home: str) -> list[list[Any]]:
         until, rows = self._modules.get(home, (0.0, []))
@@ -122,12 +119,12 @@ class Transfers:
             self._modules[home] = time.monotonic() + _MODULES_FRESH, rows
         return rows
 
-    def _chunk(self, fetch: Fetch) -> Chunk:
+    def _chunk(self, fetch: m.Fetch) -> m.Chunk:
         try:
             source = self._catalogue.source(fetch.digest)
             with open(source, "rb") if source else self._blobs.open(fetch.digest) as file:
                 size = os.fstat(file.fileno()).st_size
-                return Chunk(*fetch, size, os.pread(file.fileno(), CHUNK, fetch.offset))
+                return m.Chunk(*fetch, size, os.pread(file.fileno(), CHUNK, fetch.offset))
         except (OSError, ValueError, OverflowError):
             self._modules.clear()  # One of them may have been edited.
-            return Chunk(*fetch, -1, b"")
+            return m.Chunk(*fetch, -1, b"")

@@ -1,4 +1,4 @@
-"""Accepts connections and shakes hands, without letting a stranger hold anything up."""
+"""Accepts connections and does their TLS handshakes without blocking, so none can stall it."""
 
 import socket
 import ssl

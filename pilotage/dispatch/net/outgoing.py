@@ -1,4 +1,4 @@
-"""Turns the core's outgoing into messages: adds what the ledger holds, and keeps frames small."""
+"""Builds the messages that the core asks for, with the ledger's payloads and in small frames."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from pilotage.wire import messages as m
 # A heartbeat waits for at most one frame, so frames hold about this much.
 _BYTES = 2**20
 _ROWS = 1024
-# Workers remember twice as many definitions as this, so what we think they have, they have.
+# Workers remember twice as many definitions as this, so they still have all that we sent.
 _SPECS = 1024
 _CONTEXTS = 128
 
@@ -43,11 +43,11 @@ class MessageBuilder:
         self, ledger: Ledger, definitions: Definitions, send: Callable[[str, m.Message], None]
     ) -> None:
         self._ledger, self._definitions, self._send = ledger, definitions, send
-        self._told: dict[str, tuple[set[str], set[str]]] = {}
+        self._sent: dict[str, tuple[set[str], set[str]]] = {}
 
     def forget(self, worker: str) -> None:
         """Definitions are sent anew on every connection."""
-        self._told.pop(worker, None)
+        self._sent.pop(worker, None)
 
     def deliver(self, peer: str, outgoing: list[Outgoing]) -> None:
         for message in outgoing:
@@ -99,7 +99,7 @@ class MessageBuilder:
         return extra or None
 
     def _define(self, worker: str, needed: set[str]) -> None:
-        specs, contexts = self._told.setdefault(worker, (set(), set()))
+        specs, contexts = self._sent.setdefault(worker, (set(), set()))
         if needed <= specs:
             return
         if len(specs) >= _SPECS or len(contexts) >= _CONTEXTS:

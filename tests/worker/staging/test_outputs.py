@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pilotage.dispatch.effects.transfers import move_aside
+from pilotage.dispatch.effects.outputs import move_aside
 from pilotage.rundir.blobs import CHUNK, BlobStore
 from pilotage.wire.messages import DONE, FAILED, TEMPFAIL, Upload
 from tests.worker.staging.rig import tree, wired, write

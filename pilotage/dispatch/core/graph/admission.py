@@ -38,7 +38,7 @@ def _job(state: State, row: Recorded) -> Job:
 class _Admission:
     def __init__(self, state: State, client: Client, known: Mapping[bytes, Recorded]) -> None:
         self.state, self.client, self.known = state, client, known
-        self.taken: dict[bytes, Job] = {}  # By this message, and so newer than `known`.
+        self.taken: dict[bytes, Job] = {}  # The jobs of this message, which `known` may lack.
 
     def submit(self, message: m.Submit) -> None:
         state, client, known = self.state, self.client, self.known
@@ -113,13 +113,13 @@ class _Admission:
         state, keys = self.state, dependency_keys(extra) if extra else None
         if not keys:
             job.blockers = None
-            watching.watch_alone(state, job, self.client)
+            watching.watch_one(state, job, self.client)
             return
         job.blockers = set()
         obstacle = self._block(job, keys)
         stranded = min(state.graph.stranded.keys() & job.blockers, default=0)
         if obstacle or (stranded and not job.worker):
-            watching.watch_alone(state, job, self.client)
+            watching.watch_one(state, job, self.client)
         else:
             watching.watch(state, job, self.client)
         if obstacle and job.worker:
@@ -162,7 +162,7 @@ def _is_stale(recorded: Recorded, extra: m.Extra | None) -> bool:
 
 
 def _ended_unseen(recorded: Recorded, seen: int) -> bool:
-    """Whether it ended under a racing client, and so has had the attempt that this one wants."""
+    """Whether a racing client has already retried the job since this one last looked."""
     return recorded.state in (m.FAILED, m.CANCELLED) and recorded.attempt != seen
 
 
@@ -182,7 +182,7 @@ def on_submit(
 
 
 def on_obsolete(state: State, recorded: Recorded) -> None:
-    """Bring a failed job back, for the `Cancel` that names it: it no longer counts as a failure."""
+    """Revive a failed job that a `Cancel` names, so that it ends as cancelled instead."""
     if recorded.state == m.FAILED:
         jobs.restart(state, _job(state, recorded))
 
@@ -211,6 +211,6 @@ def on_resume(
     for job, extra in revived:
         if job.id in state.graph.jobs:
             admission.link(job, extra)
-        else:  # Ended with a dependency above, before the client watched it.
+        else:  # A dependency's failure cancelled it in this loop, before the client watched it.
             _replay(state, client, job.id, job.state)
     state.pools.review = True

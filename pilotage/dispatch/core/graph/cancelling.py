@@ -1,4 +1,4 @@
-"""Cancelling jobs. Without force, a leased job is cancelled only on its worker's word."""
+"""Cancelling jobs. Without force, a leased job is cancelled only if its worker hands it back."""
 
 from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.state import State
@@ -19,7 +19,7 @@ def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
             state.graph.jobs[number] for number in set(cancel.jobs) if number in state.graph.jobs
         ]
     pending = Cancellation(client, cancel.request, state.now + _ANSWER_TIME)
-    # Latest first, so that a dependant is cancelled in its own right.
+    # Latest first, so that a dependant is recorded as cancelled by the user, not by its dependency.
     for job in sorted(chosen, key=lambda job: -job.id):
         if job.id not in state.graph.jobs:
             pending.count += 1

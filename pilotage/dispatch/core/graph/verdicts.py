@@ -1,16 +1,16 @@
 """Whose fault an attempt's end is, and what follows from it.
 
-A job's history holds what its earlier attempts left:
+A job's history holds these facts. The ledger stores them under the same names.
 
-    failures   of its own, against `retries`
-    tempfails  exits with 75
-    roomless   results of its that found the disk full
-    memory     its doubled limit
-    kills      workers that it took down alone; present from its first suspicion on
+    failures   how often it failed by its own fault, which `retries` limits
+    tempfails  how often it exited with 75
+    roomless   how many of its results found the disk full
+    memory     its memory limit, after a doubling
+    kills      how many workers died while it ran alone; present once it is a suspect
     at_least   the seconds that it seems to need, after the walltime cut it off
-    outlived   whole allocations that it ran for in vain
-    fate       "cancel" or "supersede", once the current attempt is dead
-    outdated   the current attempt runs an earlier definition, so its result is worthless
+    outlived   how many whole allocations it ran for without finishing
+    fate       "cancel" or "supersede": what to do once the current attempt is dead
+    outdated   the current attempt runs an earlier definition, so its result must not be used
     stale      the superseded attempt whose outputs are still to be moved aside
     lent       the other workers of its multi-node lease
 """
@@ -33,8 +33,8 @@ from pilotage.wire import messages as m
 _MAX_TEMPFAILS = 10
 _MAX_KILLS = 3
 _MAX_OUTLIVED = 3
-_WHOLE = 0.8  # An attempt that ran for this part of an allocation had a whole one.
-_LATE = 2  # Heartbeat intervals. MPI can notice a lost node before its connection is given up.
+_WHOLE = 0.8  # An attempt that ran for this part of an allocation counts as using it all.
+_LATE = 2  # Heartbeat intervals of silence. MPI may notice a lost node before the dispatcher does.
 _NODE_WAIT = 60.0  # How long a job's free try waits for a node that is still in the queue.
 
 
@@ -83,10 +83,10 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
 
 
 def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outcome:
-    """To its own worker, a multi-node job that loses another node just exits non-zero."""
+    """Do not fail a multi-node job that exited non-zero because it lost one of its nodes."""
     if all(_answers(state, state.workers.by_id.get(other)) for other in lent):
         return outcome
-    # A suspect, since it may be what takes the node down each time.
+    # It becomes a suspect, since it may itself be what kills the node each time.
     detail = m.Detail(cause="lost", summary="one of its other nodes was lost")
     return replace(outcome, verdict=m.SUSPECT, detail=detail, result=b"")
 
@@ -147,13 +147,13 @@ def _double_memory(state: State, job: Job, worker: Worker) -> None:
 
 
 def _found_disk_full(worker: Worker, outcome: Outcome) -> bool:
-    """On the submitter's disk, that is. An unshared node's own is that node's fault."""
+    """Whether the submitter's disk is full. An unshared node's full disk is a node fault."""
     ours = worker.hello.shared or outcome.verdict == m.TEMPFAIL
     return ours and (outcome.detail or {}).get("cause") == "storage"
 
 
 def _await_disk_space(state: State, job: Job, outcome: Outcome) -> None:
-    # One report may have waited in a worker until there was room again.
+    # Halt only at the second report, since the first may date from before room was made.
     if _count(job, "roomless") > 1:
         job.note(roomless=None)
         state.clients.disk_full = f"{job.label}: {(outcome.detail or {}).get('summary')}"
@@ -221,7 +221,7 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
 
 
 def cut_by_failure(state: State, job: Job, alone: bool, said: str) -> None:
-    """The scheduler ended the job's allocation for what ran in it, and gave warning first."""
+    """The scheduler ended the job's allocation because of what ran in it, such as for memory."""
     queues.dequeue(state, job)
     if not alone:
         job.note(kills=(job.history or {}).get("kills", 0))
@@ -244,7 +244,7 @@ def _sources(state: State) -> str:
 def _strand(state: State, job: Job, why: str) -> None:
     state.changes.notices.append(("stranded", why))
     jobs.strand(state, job, why)
-    leases.kill(state, job)  # The scheduler's word may come after the next attempt has begun.
+    leases.kill(state, job)  # The scheduler's report may come after the next attempt has begun.
 
 
 def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:

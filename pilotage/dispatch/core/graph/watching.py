@@ -9,19 +9,19 @@ from pilotage.wire.messages import Halt, Started
 
 
 def watch(state: State, job: Job, client: Client) -> None:
-    """The client waits for the job, in place of any that vanished, and for what blocks it."""
-    watch_alone(state, job, client)
+    """Have the client wait for the job and its dependencies, replacing disconnected clients."""
+    watch_one(state, job, client)
     blocked = [job] if job.blockers else None
     while blocked:  # A dependency that stayed parked would keep the job waiting for ever.
         for number in sorted(blocked.pop().blockers or ()):
             blocker = state.graph.jobs[number]
             if client not in blocker.watchers:
-                watch_alone(state, blocker, client)
+                watch_one(state, blocker, client)
                 blocked.append(blocker)
 
 
-def watch_alone(state: State, job: Job, client: Client) -> None:
-    """As `watch`, but whatever blocks the job stays as it is."""
+def watch_one(state: State, job: Job, client: Client) -> None:
+    """Like `watch`, but leave the job's dependencies as they are."""
     state.graph.stranded.pop(job.id, None)
     if client not in job.watchers:
         if job.watchers:
@@ -37,7 +37,7 @@ def watch_alone(state: State, job: Job, client: Client) -> None:
 
 
 def unwatch(state: State, job: Job, client: Client) -> None:
-    """The job is parked, and its attempt stopped, unless another client waits for it."""
+    """Park the job and stop its attempt, unless another client waits for it."""
     set_watchers(state, job, tuple(c for c in job.watchers if c is not client))
     queues.enqueue(state, job)
     if not job.watchers:

@@ -24,7 +24,7 @@ _MAX_DEPTH = 256  # or this many jobs.
 _WORK_PER_MESSAGE = 0.002
 _MANY = 64
 _TURN = 32  # Jobs prefetched for one client before another has its turn.
-_STALL = 0.25  # Prefetched jobs come back from a worker that finishes nothing for this long.
+_STALL = 0.25  # Prefetched jobs are recalled from a worker that finishes nothing for this long.
 # Draining a worker for a wide job idles about half its cores for one job's length. Letting
 # narrow jobs pass for this many lengths first keeps that loss to a few per cent.
 _PASSES = 8
@@ -172,7 +172,7 @@ class _Pass:
         worker.prefetch_level = _less_urgent(worker.prefetch_level, level)
         state.workers.prefetch_level = _less_urgent(state.workers.prefetch_level, level)
         state.workers.prefetching[worker] = None
-        del state.workers.can_prefetch[worker]  # Filed again below, at the back.
+        del state.workers.can_prefetch[worker]  # `reindex` puts it back, at the end.
         fit.reindex(state, worker)
 
     def _find_room(self, shape: Shape, depth: int) -> tuple[Worker, int] | None:
@@ -191,7 +191,7 @@ class _Pass:
         return found
 
     def _block(self, queue: ReadyQueue, level: int) -> None:
-        """Keep later jobs from taking for ever the room that this queue needs."""
+        """Keep later jobs from taking for ever the room that this queue's first job needs."""
         state, shape = self.state, queue.shape
         self.blocked.append(shape)
         if not (self.heap and state.workers.free):

@@ -28,7 +28,7 @@ def is_open(state: State, worker: Worker) -> bool:
 
 
 def cores_present(state: State, enough: int) -> int:
-    """Of all workers, counted only until there are more than enough."""
+    """The cores of all workers. To save time, counting stops once there are more than enough."""
     cores = 0
     for worker in state.workers.by_id.values():
         cores += worker.hello.cores
@@ -38,7 +38,7 @@ def cores_present(state: State, enough: int) -> int:
 
 
 def is_capped(state: State, client: Client) -> bool:
-    """Whether its `max_workers` must limit its leases. Fewer cores keep that limit themselves."""
+    """Whether the run has more cores than the client's `max_workers` lets it use."""
     cap = client.max_workers
     return cap > 0 and cores_present(state, cap) > cap
 

@@ -1,9 +1,7 @@
-"""Every change of an allocation's state, and the calls to the scheduler that they need.
+"""Asking for allocations, polling them and giving them back.
 
-    asked -> queued -> running -> closing -> ended
-
-The intent to ask or to cancel is recorded before the call. A call without an answer changes
-nothing: the next polls settle it, and cancel whatever turns up that is not wanted.
+A scheduler call without an answer changes nothing. The next polls settle it, and whatever they find
+that is not wanted is cancelled.
 """
 
 from math import inf
@@ -21,7 +19,7 @@ from pilotage.wire.messages import Stop
 
 _MAX_WITHOUT_WORKER = 3
 _MISSES = 2  # Polls that must miss a lost submission before it is asked for again.
-_DOUBT = 600.0  # How long after that it may still land.
+_DOUBT = 600.0  # How long after that it may still arrive.
 _CLOSING_GAP = 0.05  # The first pause between polls when a user waits for the end.
 
 
@@ -84,7 +82,7 @@ def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
     pool, hello = allocation.pool, worker.hello
     allocation.workers[worker.id] = worker
     if pool.without_worker >= _MAX_WITHOUT_WORKER:
-        # A bad node is always free, so it can take several while a good one is still queued for.
+        # A bad node is always free, so it can waste several allocations before a good one starts.
         sites.clear_trouble(pool)
         sites.record(state, pool)
     allocation.joined, pool.without_worker = True, 0
@@ -137,7 +135,7 @@ def _end(state: State, allocation: Allocation, said: str) -> None:
         allocation.pool.unwanted.discard(allocation.handle)
         sites.clear_refusals(allocation.pool)  # Its end may be what the site was waiting for.
     if any(worker.leases for worker in allocation.workers.values()):
-        poll_soon(state, allocation.pool)  # Proof that they are dead takes a few more looks.
+        poll_soon(state, allocation.pool)  # It takes a few more polls to prove that they are dead.
     state.pools.review = True
 
 
@@ -227,7 +225,7 @@ def _on_status(state: State, allocation: Allocation, status: o.Status) -> None:
 
 
 def same_node(one: str, other: str) -> bool:
-    """Either may lack its domain. But c1.rack1 is not c1.rack2."""
+    """Either name may lack its domain, but c1.rack1 is not c1.rack2."""
     return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")
 
 
@@ -267,7 +265,7 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
 def _on_unlisted(state: State, allocation: Allocation) -> None:
     pool = allocation.pool
     if not allocation.suspended and any(w.connected for w in allocation.workers.values()):
-        return  # Its workers know better, unless they are excused from their heartbeats.
+        return  # A connected worker proves that it runs. A suspended one sends no heartbeats.
     if allocation.handle:
         _on_ended(state, allocation, o.Ended("finished", "the scheduler no longer lists it"))
         return

@@ -25,7 +25,7 @@ def review(state: State) -> None:
 
 
 def _pools_for_queues(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
-    """The sites to ask for each queue's sake. A job that fits nowhere is stranded."""
+    """The pools that could serve each queue. A job that fits nowhere is stranded."""
     active = [pool for pool in state.pools.by_name.values() if pool.active]
     pools = {}
     for queue in list(state.queues.ready.values()):
@@ -79,7 +79,7 @@ def _demand(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> fl
         if owner.max_workers:
             running = min(owner.leases, fit.cores_present(state, owner.max_workers))
             count = min(count, max(0, owner.max_workers - running))
-        if not queue.shape.avoid:  # A free try is worth a node that exists, and no new one.
+        if not queue.shape.avoid:  # A try on another node uses one that exists, and asks for none.
             demand += count * fit.share(pool, queue.shape)
     return demand
 
@@ -144,7 +144,7 @@ def _scale(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> Non
 
 
 def _may_ask(state: State, pool: AllocationPool, live: list[Allocation]) -> bool:
-    # A submission in doubt is looked up before another is made.
+    # A submission that got no answer is looked up before another is made.
     unsettled = pool.asking or any(allocation.state == "asked" for allocation in live)
     return pool.active and not pool.broken and not unsettled and state.now >= pool.next_ask
 
@@ -189,7 +189,7 @@ def _release_if_unused(
 
 
 def _count_if_unfit(state: State, allocation: Allocation, waiting: list[ReadyQueue]) -> None:
-    """A new allocation brings more time, but may bring the same nodes for ever."""
+    """Stop asking a site whose new allocations keep bringing nodes that suit no waiting job."""
     pool = allocation.pool
     if not waiting or pool.broken or allocation.asked < pool.unfit_at:
         return

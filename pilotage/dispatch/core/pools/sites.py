@@ -11,7 +11,7 @@ from pilotage.providers.outcomes import Busy
 from pilotage.site import Site
 
 _MAX_BACKOFF = 60.0
-_MAX_AMBIGUOUS = 5  # Refusals that a wrong request gets too are not worth the whole patience.
+_MAX_AMBIGUOUS = 5  # Give up early on refusals that a wrong request would also get.
 _LIMIT_MEMORY = 600.0  # Other work of the user's may have been what filled the limit.
 
 
@@ -67,7 +67,7 @@ def clear_refusals(pool: AllocationPool) -> None:
 
 
 def live(pool: AllocationPool) -> list[Allocation]:
-    """Those that count against `max`."""
+    """The allocations that count against `max`."""
     return [a for a in pool.allocations.values() if a.state != "ended" and not a.given_back]
 
 
