@@ -9,7 +9,7 @@ from pilotage.site import Site
 
 SHIPPED = "image.sif"  # An image file's name where it travels with the worker.
 
-# An image has its own of these, which the node's must not cover.
+# An image has its own folders of these names, which a bind must not hide.
 _SYSTEM = frozenset({"etc", "opt", "run", "usr", "var"})
 
 _ENGINE = """\
@@ -34,8 +34,8 @@ _APPTAINER = """\
 [[ ! -r /proc/self/ns/mnt ]] || exec 8</proc/self/ns/mnt
 [[ ! ${pilotage_environment-} ]] || export APPTAINERENV_PREPEND_PATH=$pilotage_environment/bin"""
 
-# These pass on none. Names alone go on the command line, which other users can read. The image's
-# variables must then win over the submitter's, which an empty PILOTAGE_BEFORE_INIT asks for.
+# Docker and Podman pass on only the variables that are named. Values stay off the command line,
+# which other users can read. An empty PILOTAGE_BEFORE_INIT lets the image's variables win.
 _OCI = """\
 export PILOTAGE_BEFORE_INIT=
 for pilotage_name in $(compgen -e); do

@@ -12,7 +12,7 @@ from shlex import quote
 
 from pilotage.launcher import container, environment
 from pilotage.rundir.ticket import BUNDLE, TICKET
-from pilotage.site import Site
+from pilotage.site import Site, traits
 
 SCRIPT = "start.sh"
 LOG = "allocation.log"
@@ -35,8 +35,8 @@ set +eu"""
 
 
 def name(site: Site) -> str:
-    """The launcher in effect. Only srun's tasks get SLURM's early warning of preemption."""
-    return site.worker.launcher or ("srun" if site.provider == "slurm" else "single")
+    """The launcher in effect."""
+    return site.worker.launcher or traits(site).launcher
 
 
 def srun(nodes: str) -> list[str]:
@@ -59,9 +59,9 @@ def srun(nodes: str) -> list[str]:
 
 
 def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
-    """`folder` holds the worker and its ticket.
+    """The script's text. `folder` holds the worker and its ticket.
 
-    None: they were sent from the folder `home` to where the script starts.
+    If `folder` is None, they are sent from the folder `home` to where the script starts.
     """
     place = '"$PWD"' if folder is None else quote(os.path.abspath(folder))
     lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
@@ -76,22 +76,18 @@ def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
     return "\n".join([*lines, *_become_worker(site, folder, home), ""])
 
 
-def write(site: Site, folder: Path, *, shared: bool = True) -> Path:
+def write(site: Site, folder: Path) -> Path:
     """Put the script in the allocation's folder. Raises OSError."""
     path = folder / SCRIPT
-    text = script(site, folder if shared else None)
-    try:
-        path.write_bytes(os.fsencode(text))
-    except UnicodeEncodeError:  # The locale cannot spell something in `init`.
-        path.write_bytes(text.encode(errors="surrogateescape"))
+    path.write_bytes(os.fsencode(script(site, folder)))
     path.chmod(0o700)
     return path
 
 
 def _spread(site: Site) -> list[str]:
     nodes = str(site.allocation.nodes or 1)
-    if site.provider == "slurm" and site.slurm.submit != "inside":
-        nodes = f'"${{SLURM_JOB_NUM_NODES:-{nodes}}}"'
+    if variable := traits(site).node_count:
+        nodes = f'"${{{variable}:-{nodes}}}"'
     if name(site) == "srun":
         # Where a site sets OOMKillStep, one job out of memory would end every worker. The option
         # for this is unknown before 24.11.
@@ -120,7 +116,7 @@ def _spread(site: Site) -> list[str]:
 
 
 def _init(site: Site) -> list[str]:
-    init = site.worker.init
+    init = os.fsdecode(site.worker.init.encode())  # Bash gets the site file's UTF-8 in any locale.
     if not init:
         return []
     lines = []

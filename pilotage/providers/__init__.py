@@ -18,6 +18,7 @@ from pilotage.providers.outcomes import (
     Waiting,
 )
 from pilotage.site import Site
+from pilotage.site.provider_traits import BUILT_IN
 
 __all__ = [
     "Busy",
@@ -36,14 +37,11 @@ __all__ = [
     "worker_script",
 ]
 
-# These are entry points too. Reading every package's metadata would slow each start.
-_BUILT_IN = {"local": "LocalProvider", "slurm": "SlurmProvider", "htcondor": "HTCondorProvider"}
-
 
 def worker_script(site: Site, folder: Path | None) -> str:
     """The bash script that prepares a node as `[worker]` says, and becomes its worker.
 
-    `folder` is the request's. None: the scheduler sends its files to where the script starts.
+    `folder` is the request's, or None if the scheduler sends its files to where the script starts.
     """
     from pilotage import launcher
 
@@ -52,11 +50,11 @@ def worker_script(site: Site, folder: Path | None) -> str:
 
 def load(site: Site, allocations: Path) -> Provider:
     """The site's provider. Raises SiteError if there is none, or it cannot work here."""
-    name = site.provider
-    kind = (
-        getattr(import_module(f"{__name__}.{name}"), _BUILT_IN[name]) if name in _BUILT_IN else None
-    )
-    return (kind or _plugin(site))(site, Path(allocations))
+    if site.provider not in BUILT_IN:
+        return _plugin(site)(site, Path(allocations))
+    module = import_module(f"{__name__}.{site.provider}")
+    kind: type[Provider] = getattr(module, BUILT_IN[site.provider])
+    return kind(site, Path(allocations))
 
 
 def _plugin(site: Site) -> type[Provider]:

@@ -17,7 +17,7 @@ class Request:
     # Holds the worker, its key and its ticket. The provider adds its script, and sends all
     # that the allocation prints to files named `*.log` there.
     folder: Path
-    exclude: tuple[str, ...] = ()  # Benched nodes.
+    exclude: tuple[str, ...] = ()  # Nodes to avoid, because jobs or workers fail there.
 
 
 class Provider(ABC):

@@ -37,7 +37,7 @@ def call(
     cwd: Path | None = None,
     limit: float = TIME_LIMIT,
 ) -> Answer:
-    """Call `module:function`. Unknown: the child hung or died, and may have had its effect."""
+    """Call `module:function`. Returns Unknown if the child hung or died, perhaps after it acted."""
     reply = commands.run(
         [sys.executable, "-P", "-m", __name__],
         stdin=json.dumps([*name.split(":"), arguments]),

@@ -18,14 +18,14 @@ _TRIES = 3
 
 @dataclass(frozen=True)
 class Reply:
-    # None: it was cut short, and may have taken effect. 127: it could not be started.
+    # This is None if it was cut short, and may have taken effect. It is 127 if it never started.
     exit: int | None
     stdout: str = ""
     stderr: str = ""
 
     @property
     def said(self) -> str:
-        """Its complaint, for quoting."""
+        """Its error message, to quote to the user."""
         return (self.stderr.strip() or self.stdout.strip() or f"exit status {self.exit}")[-2000:]
 
 
@@ -50,17 +50,13 @@ class Commands:
         """Run it, and up to twice more while `retry` holds. Never retry a submission."""
         if retry is None:
             return self._once(command, stdin, cwd, limit)
-
-        def pause(seconds: float) -> None:
-            self.closed.wait(seconds)
-
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(retry),
             stop=tenacity.stop_after_attempt(_TRIES)
             | tenacity.stop_after_delay(limit)
             | tenacity.stop_when_event_set(self.closed),
             wait=tenacity.wait_random_exponential(multiplier=0.5),
-            sleep=pause,
+            sleep=tenacity.sleep_using_event(self.closed),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
         return retrying(self._once, command, stdin, cwd, limit)

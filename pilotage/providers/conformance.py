@@ -40,8 +40,8 @@ print("stderr of", ticket["allocation"], file=sys.stderr, flush=True)
 os.makedirs(os.path.join(here, {SPOOL!r}), exist_ok=True)
 open(os.path.join(here, {SPOOL!r}, "result"), "w").close()
 for _ in range(int(ticket["idle"] * 10)):
-    with open(os.path.join(here, "pulse"), "a") as pulse:
-        pulse.write(".")
+    with open(os.path.join(here, "beats"), "a") as beats:
+        beats.write(".")
     time.sleep(0.1)
 sys.exit(ticket["port"])
 """
@@ -58,9 +58,9 @@ def check(name: str | Path, folder: str | Path = ".", *, wait: float = 600) -> N
     failed = []
     for one in _CHECKS:
         title = one.__name__.strip("_").replace("_", " ")
-        bench = _Bench(loaded, root / _AWKWARD, wait)
+        trial = _Trial(loaded, root / _AWKWARD, wait)
         try:
-            one(bench)
+            one(trial)
         except Exception as error:
             why = str(error) if isinstance(error, AssertionError) else traceback.format_exc()
             failed.append(f"{title}: {why}")
@@ -68,13 +68,13 @@ def check(name: str | Path, folder: str | Path = ".", *, wait: float = 600) -> N
         else:
             print(f"ok      {title}", flush=True)
         finally:
-            bench.clear()
+            trial.clear()
     if failed:
         raise AssertionError("\n".join([*failed, f"The allocations' files are in {root}"]))
     shutil.rmtree(root, ignore_errors=True)
 
 
-class _Bench:
+class _Trial:
     """A provider, and the steps that checks are made of."""
 
     def __init__(self, site: site.Site, run: Path, wait: float) -> None:
@@ -149,16 +149,16 @@ def _expect(condition: object, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-def _rendering_submits_nothing_and_shows_no_secret(bench: _Bench) -> None:
-    text = bench.provider.render(bench.request(stay=5))
+def _rendering_submits_nothing_and_shows_no_secret(trial: _Trial) -> None:
+    text = trial.provider.render(trial.request(stay=5))
     _expect(text.strip(), "render returned nothing")
     _expect(_SECRET not in text, "render shows the run's key")
-    _expect(not bench.poll([]), "poll lists an allocation although none was submitted")
+    _expect(not trial.poll([]), "poll lists an allocation although none was submitted")
 
 
-def _a_worker_runs_and_its_output_comes_back(bench: _Bench) -> None:
-    request = bench.request()
-    status = bench.reach(bench.submit(request), Ended)
+def _a_worker_runs_and_its_output_comes_back(trial: _Trial) -> None:
+    request = trial.request()
+    status = trial.reach(trial.submit(request), Ended)
     finished = status is None or (isinstance(status, Ended) and status.reason == "finished")
     _expect(finished, f"a worker that exits 0 ended as {status}")
 
@@ -168,45 +168,45 @@ def _a_worker_runs_and_its_output_comes_back(bench: _Bench) -> None:
         return absent if (request.folder / SPOOL / "result").exists() else [*absent, SPOOL]
 
     # A shared file system can take a minute to show new files.
-    bench.eventually(lambda: not missing(), 90)
+    trial.eventually(lambda: not missing(), 90)
     _expect(not missing(), f"the worker's {' and '.join(missing())} did not reach its folder")
 
 
-def _a_failing_worker_ends_its_allocation(bench: _Bench) -> None:
-    handle = bench.submit(bench.request(status=3))
-    bench.reach(handle, Ended)
-    answer = bench.provider.cancel([handle])
+def _a_failing_worker_ends_its_allocation(trial: _Trial) -> None:
+    handle = trial.submit(trial.request(status=3))
+    trial.reach(handle, Ended)
+    answer = trial.provider.cancel([handle])
     _expect(answer is None, f"cancelling an ended allocation answered {answer}")
 
 
-def _a_successor_finds_an_allocation_by_name_and_cancels_it(bench: _Bench) -> None:
-    request = bench.request(stay=3 * bench.wait + 60)
-    handle = bench.submit(request)
-    bench.reach(handle, Running)
-    pulse = request.folder / "pulse"
-    bench.eventually(pulse.exists, 3)  # It never shows where no files are shared.
-    bench.provider.close()
-    bench.provider = bench.successor()
+def _a_successor_finds_an_allocation_by_name_and_cancels_it(trial: _Trial) -> None:
+    request = trial.request(stay=3 * trial.wait + 60)
+    handle = trial.submit(request)
+    trial.reach(handle, Running)
+    beats = request.folder / "beats"
+    trial.eventually(beats.exists, 3)  # It never shows where no files are shared.
+    trial.provider.close()
+    trial.provider = trial.successor()
 
-    found = bench.poll([])
+    found = trial.poll([])
     _expect(list(found) == [handle], f"a poll by prefix found {list(found)}, not {handle}")
     _expect(isinstance(found[handle], Running), f"after close it is {found[handle]}")
-    _expect(not bench.poll([], f"{bench.prefix}other-"), "poll ignores the prefix")
+    _expect(not trial.poll([], f"{trial.prefix}other-"), "poll ignores the prefix")
 
     for attempt in ("first", "second"):
-        answer = bench.provider.cancel([handle])
+        answer = trial.provider.cancel([handle])
         _expect(answer is None, f"the {attempt} cancel answered {answer}")
-    status = bench.reach(handle, Ended)
+    status = trial.reach(handle, Ended)
 
     def still() -> bool:
-        size = pulse.stat().st_size
+        size = beats.stat().st_size
         time.sleep(1)
-        return pulse.stat().st_size == size
+        return beats.stat().st_size == size
 
-    if pulse.exists():
+    if beats.exists():
         proven = isinstance(status, Ended) and status.dead
         _expect(not proven or still(), f"the worker is alive, although poll said {status}")
-        _expect(bench.eventually(still), "the worker outlives its allocation")
+        _expect(trial.eventually(still), "the worker outlives its allocation")
 
 
 _CHECKS = (

@@ -1,11 +1,14 @@
 """Allocations on this machine: each is one worker, in a session of its own."""
 
+import os
 import shlex
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from pilotage import launcher
 from pilotage.launcher import container
@@ -22,9 +25,19 @@ from pilotage.providers.outcomes import (
     Submitted,
     Unknown,
 )
-from pilotage.site import Site
+from pilotage.site import Site, Traits
 
 _CANCELLED = "cancelled"  # An empty file in the allocation's folder.
+
+
+def traits(site: Site) -> Traits:
+    return Traits("local", local=True, one_node=True)
+
+
+def complete(site: Site) -> Site:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = site.allocation.cores or usable or 1
+    return structs.replace(site, allocation=structs.replace(site.allocation, cores=cores))
 
 
 class LocalProvider(Provider):

@@ -8,8 +8,8 @@ from typing import Literal
 class Handle:
     """Names one allocation."""
 
-    name: str  # Ours: the run's prefix and a number.
-    id: str  # The scheduler's.
+    name: str  # Pilotage's name for it: the run's prefix and a number.
+    id: str  # The scheduler's job id.
     cluster: str = ""  # The cluster or schedd that the id belongs to, if the scheduler said.
 
 
@@ -52,7 +52,7 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Running:
-    """It has nodes. So has one that is winding down, or in a state that we do not know."""
+    """It holds nodes. An allocation that is winding down, or in an unknown state, counts too."""
 
     nodes: tuple[str, ...] = ()
     suspended: bool = False
@@ -69,6 +69,21 @@ class Ended:
     # by itself: a node that is cut off runs on.
     dead: tuple[str, ...] = ()
     lingers: bool = False  # It stays in the scheduler's queue until it is cancelled.
+
+
+@dataclass
+class Partition:
+    """Its sizes are those of its smallest node, so that a request for them fits any."""
+
+    name: str
+    cores: int
+    memory: int
+    gpus: int
+    nodes: int = 1
+    walltime: float | None = None
+    state: str = "up"
+    default: bool = False
+    most_cores: int = 0  # Of its largest node.
 
 
 Submitted = Granted | Busy | Rejected | Unknown

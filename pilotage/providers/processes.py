@@ -4,11 +4,13 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
+from pilotage.base import proc
 from pilotage.launcher import LOG
 
 _RECORD = "process.json"
@@ -17,9 +19,9 @@ _RECORD = "process.json"
 class Process(msgspec.Struct, frozen=True):
     """The leader of a session. A pid alone may since have gone to another process."""
 
-    name: str  # Its allocation's.
+    name: str  # The name of its allocation.
     pid: int
-    born: str
+    born: str  # Its start time.
     host: str
     boot: str
     namespace: str
@@ -36,7 +38,7 @@ class Process(msgspec.Struct, frozen=True):
 
     @property
     def alive(self) -> bool:
-        return self.visible and _born(self.pid) == self.born
+        return self.visible and _start_time(self.pid) == self.born
 
     def send(self, signal: int) -> None:
         if self.alive:
@@ -49,7 +51,7 @@ class Process(msgspec.Struct, frozen=True):
 
         for pid in psutil.pids():
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                if pid and os.getsid(pid) == self.pid and _born(pid):
+                if pid and os.getsid(pid) == self.pid and _start_time(pid):
                     return True
         return False
 
@@ -68,13 +70,13 @@ def start(
             env=environment,
             start_new_session=True,
         )
-    process = Process(name, child.pid, _born(child.pid) or "never", *_machine())
+    process = Process(name, child.pid, _start_time(child.pid) or "never", *_machine())
     draft = folder / f"{_RECORD}.new"
     try:
         draft.write_bytes(msgspec.json.encode(process))
         draft.replace(folder / _RECORD)
     except OSError:
-        child.terminate()  # Nobody could find it again.
+        child.terminate()  # Without its record, nobody could find it again.
         raise
     return child
 
@@ -83,7 +85,7 @@ def recorded(allocations: Path, prefix: str) -> dict[Path, Process]:
     """The processes of allocations whose names start with `prefix`, by folder. Raises OSError."""
     found = {}
     for path in allocations.glob(f"*/{_RECORD}"):
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # Torn by a power cut.
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # A power cut tore it.
             process = msgspec.json.decode(path.read_bytes(), type=Process)
             if process.name.startswith(prefix):
                 found[path.parent] = process
@@ -91,26 +93,17 @@ def recorded(allocations: Path, prefix: str) -> dict[Path, Process]:
 
 
 def _machine() -> tuple[str, str, str]:
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return socket.gethostname(), boot, os.readlink("/proc/self/ns/pid")
-    except FileNotFoundError:
-        return socket.gethostname(), "", ""
+    return socket.gethostname(), proc.boot(), proc.link("self/ns/pid")
 
 
-def _born(pid: int) -> str | None:
+def _start_time(pid: int) -> str | None:
     """When a process started, or None if it has ended."""
-    if os.path.exists("/proc/self/stat"):
-        # psutil is slow to import, and its start times move when the clock is set.
-        try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError):
-            return None
-        return None if fields[0] in (b"Z", b"X") else fields[19].decode()
+    if sys.platform == "linux":  # psutil's start times move there when the clock is set.
+        found = proc.process(pid)
+        return found.born if found and not found.ended else None
     import psutil
 
-    try:
+    with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
-    except psutil.Error:
-        return None
+    return None

@@ -1,15 +1,38 @@
 """Finds what is wrong with a request without submitting it."""
 
 import os
+import shutil
+from importlib.util import find_spec
 
 from pilotage import launcher
+from pilotage.base.errors import SiteError
 from pilotage.providers import survey
 from pilotage.providers.base import Request
 from pilotage.providers.commands import Commands
 from pilotage.providers.htcondor import description
 from pilotage.providers.outcomes import Busy, Rejected
-from pilotage.providers.slurm import asking, replies
+from pilotage.providers.slurm import asking, partitions, replies
 from pilotage.site import Site
+
+
+def programs(site: Site) -> tuple[str, ...] | None:
+    """The commands that the site needs, or None if it uses Python bindings. Raises SiteError."""
+    slurm = site.provider == "slurm"
+    use, bindings = (site.slurm.use, "pyslurm") if slurm else (site.htcondor.use, "htcondor2")
+    needed = survey.PROGRAMS.get(site.provider, ())
+    missing = [program for program in needed if not shutil.which(program)]
+    if missing and (use == "commands" or (use is None and not find_spec(bindings))):
+        raise SiteError(
+            f"Not on the PATH: {', '.join(missing)}. Work on a login node, or load the "
+            "scheduler's module."
+        )
+    return None if use == "bindings" or missing else needed
+
+
+def possible(site: Site) -> bool:
+    """Whether the site submits allocations, and the command for a dry run is here."""
+    needed = survey.PROGRAMS.get(site.provider)
+    return bool(needed and shutil.which(needed[0])) and site.slurm.submit != "inside"
 
 
 def rehearse(site: Site, request: Request) -> Busy | Rejected | None:
@@ -34,21 +57,16 @@ def rehearse(site: Site, request: Request) -> Busy | Rejected | None:
 
 def _check_partition(site: Site) -> Busy | Rejected | None:
     """`--test-only` passes a partition that is down, and a time that it will never allow."""
-    partitions, named = survey.take("slurm").partitions, asking.partition(site)
-    others = ", ".join(p.name for p in partitions if p.state == "up")
-    for partition in partitions:
-        if partition.name != named if named else not partition.default or site.slurm.qos:
-            continue
-        if partition.state != "up":
-            return Rejected(
-                f'The partition "{partition.name}" is {partition.state}. These are up: {others}.',
-                "slurm.partition" if named == site.slurm.partition else "slurm.options",
-            )
-        asked, limit = site.allocation.walltime, partition.walltime
-        if asked and limit and asked > limit and not site.slurm.qos:  # A QOS may lift it.
-            return Rejected(
-                f'The partition "{partition.name}" allows {limit / 60:g} minutes, '
-                f"and the site asks for {asked / 60:g}.",
-                "allocation.walltime",
-            )
-    return None
+    offered, named = survey.take("slurm").partitions, asking.partition(site)
+    partition = partitions.chosen(site, offered)
+    if partition is None or (site.slurm.qos and not named):  # A QOS may choose the partition.
+        return None
+    if partition.state != "up":
+        others = ", ".join(p.name for p in offered if p.state == "up")
+        return Rejected(
+            f'The partition "{partition.name}" is {partition.state}. These are up: {others}.',
+            "slurm.partition" if named == site.slurm.partition else "slurm.options",
+        )
+    key, fact = partitions.exceeded(site, partition) or ("", "")
+    # A QOS may lift the limit on time.
+    return Rejected(f"The {fact}.", key) if key.endswith("time") and not site.slurm.qos else None

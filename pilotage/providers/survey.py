@@ -3,57 +3,41 @@
 import getpass
 import json
 import os
-import re
 from dataclasses import dataclass, field
 
 from pilotage.base.errors import SiteError, Tempfail
 from pilotage.providers.commands import Commands
-from pilotage.providers.slurm import asking, replies
-from pilotage.providers.slurm.asking import MARK
+from pilotage.providers.outcomes import Partition
+from pilotage.providers.slurm import asking, partitions
 
 PROGRAMS = {
     "slurm": ("sbatch", "salloc", "srun", "squeue", "scancel", "sinfo"),
     "htcondor": ("condor_submit", "condor_q", "condor_rm", "condor_history", "condor_status"),
 }
+WITH_PARTITIONS = ("slurm",)
 _LIMIT = 30.0
-
-
-@dataclass
-class Partition:
-    """Its sizes are those of its smallest node, so that a request for them fits any."""
-
-    name: str
-    cores: int
-    memory: int
-    gpus: int
-    nodes: int = 1
-    walltime: float | None = None
-    state: str = "up"
-    default: bool = False
 
 
 @dataclass
 class Survey:
     partitions: list[Partition]
     accounts: list[str] = field(default_factory=list)  # The user's default comes first.
+    pool: bool = False  # It is one pool, without partitions, accounts or a useful default memory.
 
 
 def take(provider: str) -> Survey:
     commands = Commands(asking.environment(os.environ))
     if provider == "htcondor":
         attributes = "Machine,TotalCpus,TotalMemory,TotalGPUs"
-        return Survey(
-            parse_slots(_ask(commands, "condor_status", "-json", "-attributes", attributes))
-        )
-    listing = _ask(
-        commands, "sinfo", "--noheader", "--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%G"
-    )
+        slots = _ask(commands, "condor_status", "-json", "-attributes", attributes)
+        return Survey(parse_slots(slots), pool=True)
+    listing = _ask(commands, *asking.partitions(""))
     # Without accounting this fails, and any account or none is accepted.
     user = ["show", "user", getpass.getuser(), "withassoc", "format=DefaultAccount,Account"]
     reply = commands.run(["sacctmgr", "--noheader", "--parsable2", *user], limit=_LIMIT)
     rows = [line.split("|") for line in reply.stdout.splitlines() if line.count("|") == 1]
     accounts = [name for row in rows for name in row if name] if reply.exit == 0 else []
-    return Survey(parse_partitions(listing), list(dict.fromkeys(accounts)))
+    return Survey(partitions.parse(listing), list(dict.fromkeys(accounts)))
 
 
 def _ask(commands: Commands, *command: str) -> str:
@@ -65,21 +49,6 @@ def _ask(commands: Commands, *command: str) -> str:
     if reply.exit != 0:
         raise Tempfail(f"{command[0]} failed: {reply.said}\nTry again when the scheduler answers.")
     return reply.stdout
-
-
-def parse_partitions(listing: str) -> list[Partition]:
-    found: dict[str, Partition] = {}
-    pattern = rf"^{re.escape(MARK)}([^|*]+)(\*?)\|(\w+)\|([^|]*)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)$"
-    for name, star, state, limit, nodes, cores, memory, gres in re.findall(pattern, listing, re.M):
-        gpus = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)(?=$|[,(])", gres.strip())))
-        sizes = int(cores), int(memory) * 2**20, gpus
-        first = Partition(name, *sizes, 0, replies.time_limit(limit), state, bool(star))
-        known = found.setdefault(name, first)
-        known.nodes += int(nodes)
-        known.cores, known.memory, known.gpus = map(
-            min, sizes, (known.cores, known.memory, known.gpus)
-        )
-    return list(found.values())
 
 
 def parse_slots(listing: str) -> list[Partition]:

@@ -1,6 +1,7 @@
 """Site files, parsed once into frozen types."""
 
 from pilotage.site.files import load, load_all, shipped
+from pilotage.site.provider_traits import Traits, traits
 from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker, decode, encode
 
 __all__ = [
@@ -9,10 +10,12 @@ __all__ = [
     "Network",
     "Site",
     "Slurm",
+    "Traits",
     "Worker",
     "decode",
     "encode",
     "load",
     "load_all",
     "shipped",
+    "traits",
 ]

@@ -1,7 +1,6 @@
-"""Find a site's files, and fill in what only this machine knows."""
+"""Finds a site's file, and the files that it extends."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pilotage import text
 from pilotage.base.errors import SiteError
 from pilotage.site import parse
 from pilotage.site.parse import Layer, refuse
+from pilotage.site.provider_traits import BUILT_IN, complete
 from pilotage.site.types import Site
 
 Name = str | os.PathLike[str]
@@ -30,12 +30,8 @@ def load(name: Name | None = None) -> Site:
         raise SiteError(("" if name else "PILOTAGE_SITE: ") + _missing(given, Path()))
     layers = _layers(path)
     _check_provider(*parse.provider(layers))
-    site = parse.parse(layers, path.stem, path.stem if path.parent == _SHIPPED else str(path))
-    if site.provider == "local" and site.allocation.cores is None:
-        return replace(site, allocation=replace(site.allocation, cores=_usable_cores()))
-    if site.provider == "slurm" and site.slurm.submit == "inside":
-        return _inside(site)
-    return site
+    source = path.stem if path.parent == _SHIPPED else str(path)
+    return complete(parse.parse(layers, path.stem, source))
 
 
 def load_all(names: Iterable[Name | None]) -> list[Site]:
@@ -63,7 +59,7 @@ def _personal() -> Path:
 
 
 def _find(name: str, beside: Path | None, skip: Path | None = None) -> Path | None:
-    """`skip` lets a user's perlmutter.toml extend the shipped one."""
+    """The file that a name stands for. `skip` lets a user's lumi.toml extend the shipped one."""
     places = [] if beside is None else [beside / os.path.expanduser(name)]
     if beside is not None and os.sep not in name and os.path.isfile(places[0]):
         # A program or a log that shares a site's name is not that site.
@@ -132,45 +128,12 @@ def _anchor_paths(layer: Layer) -> None:
 
 
 def _check_provider(name: str, path: str) -> None:
-    if name in parse.BUILT_IN:
+    if name in BUILT_IN:
         return
     from importlib.metadata import entry_points
 
-    installed = sorted({*parse.BUILT_IN, *entry_points(group="pilotage.providers").names})
+    installed = sorted({*BUILT_IN, *entry_points(group="pilotage.providers").names})
     if name not in installed:
         meant = text.nearest(name, installed)
         hint = f'Did you mean "{meant}"?' if meant else "Install the package that provides it."
         refuse(path, "provider", f'"{name}" is not one of {", ".join(installed)}. {hint}')
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _inside(site: Site) -> Site:
-    """The site, with the shape of the SLURM job that this process runs in."""
-
-    def number(name: str) -> int | None:
-        match = re.search("[0-9]+$", os.environ.get(name, ""))  # GPUs may read "a100:2".
-        return int(match[0]) if match else None
-
-    job = number("SLURM_JOB_ID")
-    if job is None:
-        why = '"inside" needs a SLURM job, and SLURM_JOB_ID is not set.'
-        refuse(site.source, "slurm.submit", f'{why} Start under sbatch or salloc, or use "sbatch".')
-    asked, nodes = site.allocation, number("SLURM_JOB_NUM_NODES") or 1
-    if (asked.nodes or 1) > nodes:
-        refuse(site.source, "allocation.nodes", f"job {job} has only {nodes}. Leave the key out.")
-    # salloc's shell on a login node has only the variables that repeat its options.
-    gpus = number("SLURM_GPUS_ON_NODE") or number("SLURM_GPUS_PER_NODE")
-    gpus = gpus or (number("SLURM_GPUS") or 0) // nodes or None
-    allocation = replace(
-        asked,
-        nodes=1 if site.worker.launcher == "single" else asked.nodes or nodes,
-        gpus=gpus if asked.gpus is None else asked.gpus,
-        min=min(asked.min, 1),
-        max=min(asked.max, 1),
-    )
-    return replace(site, allocation=allocation, slurm=replace(site.slurm, job=str(job)))

@@ -9,9 +9,9 @@ import msgspec
 from pilotage import text
 from pilotage.base.errors import SiteError
 from pilotage.site import keys
+from pilotage.site.provider_traits import BUILT_IN, traits
 from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker
 
-BUILT_IN = ("local", "slurm", "htcondor")
 _TOP = ("provider", "extends")
 
 
@@ -69,8 +69,8 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
     )
     if not any("provider" in layer.tables for layer in layers):
         # Otherwise work that was meant for a cluster would run on its login node.
-        for table in ("slurm", "htcondor"):
-            if found[table]:
+        for table in BUILT_IN:
+            if found.get(table):
                 refuse(source, "provider", f'it is missing. Start with provider = "{table}".')
     _cross_check(site, layers[-1].path)
     return site
@@ -106,41 +106,18 @@ def _unknown(key: str, table: str | None) -> str:
 
 
 def _cross_check(site: Site, path: str) -> None:
-    allocation, slurm, worker = site.allocation, site.slurm, site.worker
+    allocation, worker = site.allocation, site.worker
     if allocation.min > allocation.max:
         why = f"{allocation.min} is more than max, {allocation.max}. Lower min or raise max."
         refuse(path, "allocation.min", why)
     if (allocation.nodes or 1) > 1:
-        if site.provider in ("local", "htcondor"):
+        if traits(site).one_node:
             why = f"a {site.provider} allocation has one node. Leave nodes out, and raise max."
             refuse(path, "allocation.nodes", why)
         if worker.launcher == "single":
             refuse(path, "worker.launcher", '"single" would use only one node. Write "srun".')
-    if worker.launcher == "srun" and site.provider in ("local", "htcondor"):
+    if worker.launcher == "srun" and traits(site).one_node:
         refuse(path, "worker.launcher", '"srun" needs provider = "slurm". Leave the key out.')
     if site.network.transport == "files" and worker.shared_filesystem is False:
         why = '"files" needs a shared file system, but worker.shared_filesystem is false.'
         refuse(path, "network.transport", f"{why} Remove one of them.")
-    if site.provider != "slurm":
-        return
-    if slurm.immediate and slurm.submit != "salloc":
-        refuse(path, "slurm.immediate", 'only salloc can refuse to queue. Add submit = "salloc".')
-    if slurm.use == "bindings" and slurm.submit != "sbatch":
-        refuse(path, "slurm.use", 'the bindings serve only submit = "sbatch". Write "commands".')
-    for word in slurm.options:
-        option = word.partition("=")[0] if word.startswith("--") else word[:2]
-        if option in _OURS:
-            refuse(path, "slurm.options", f"{option} {_OURS[option]}. Remove it.")
-
-
-_OURS = {
-    option: why
-    for options, why in (
-        ("-J --job-name", "would replace the name by which Pilotage finds its allocations"),
-        ("-o --output -e --error -D --chdir", "would move the log out of the run directory"),
-        ("-a --array --wrap --test-only --no-shell", "would not start one allocation of workers"),
-        ("-W --wait -Q --quiet", "would hide the scheduler's answer"),
-        ("--requeue", "could run an allocation on two nodes at once"),
-    )
-    for option in options.split()
-}

@@ -4,7 +4,9 @@ import tomllib
 
 import pytest
 
-from pilotage.providers.survey import PROGRAMS, Partition, parse_partitions, parse_slots
+from pilotage.providers.outcomes import Partition
+from pilotage.providers.slurm import partitions
+from pilotage.providers.survey import PROGRAMS, parse_slots
 
 GIB = 2**30
 
@@ -17,10 +19,10 @@ def test_a_partition_is_as_large_as_its_smallest_node():
         "pilotage|gpu|drain|30:00|3|32+|1024+|gpu:a100:2(S:0-1),gpu:1g.5gb:7,shard:8\n"
         "pilotage|long|up|infinite|1|4|1024|gpu:2\n"
     )
-    assert parse_partitions(listing) == [
-        Partition("main", 64, 256 * GIB, 0, 12, 172_800, "up", True),
-        Partition("gpu", 32, GIB, 9, 3, 1800, "drain"),
-        Partition("long", 4, GIB, 2, 1, None),
+    assert partitions.parse(listing) == [
+        Partition("main", 64, 256 * GIB, 0, 12, 172_800, "up", True, most_cores=128),
+        Partition("gpu", 32, GIB, 9, 3, 1800, "drain", most_cores=32),
+        Partition("long", 4, GIB, 2, 1, None, most_cores=4),
     ]
 
 

@@ -206,7 +206,9 @@ values = st.recursive(
 known_keys = st.sampled_from([(table, key) for table in keys.TABLES for key in keys.TABLES[table]])
 
 
-@given(st.sampled_from(parse.BUILT_IN), known_keys | st.tuples(st.text(), st.text()), values)
+@given(
+    st.sampled_from(sorted(parse.BUILT_IN)), known_keys | st.tuples(st.text(), st.text()), values
+)
 def test_any_value_is_refused_by_name_or_survives_the_wire(provider, place, value):
     layer = parse.Layer("a.toml", {"provider": provider, place[0]: {place[1]: value}})
     try:

@@ -1,4 +1,4 @@
-"""`dispatch`."""
+"""`pilotage dispatch`: starts or stops a dispatcher that several scripts share."""
 
 from typing import Annotated
 

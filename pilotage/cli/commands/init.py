@@ -14,7 +14,8 @@ from pilotage.cli.commands.arguments import unwritable
 from pilotage.cli.display.terminal import command, show, table, tell
 
 if TYPE_CHECKING:
-    from pilotage.providers.survey import Partition, Survey
+    from pilotage.providers.outcomes import Partition
+    from pilotage.providers.survey import Survey
 
 # Modest, so that the first allocation starts soon and costs little.
 _CORES = 4
@@ -44,9 +45,9 @@ def init(
         provider = ask.choice("Scheduler", None, found, found[0])
     provider = provider or [*found, "local"][0]
     ask.choice("Provider", provider, [*survey.PROGRAMS, "local"], "local")
-    if provider != "slurm" and (partition or account):
+    if provider not in survey.WITH_PARTITIONS and (partition or account):
         raise typer.BadParameter(f"--partition and --account are for SLURM, and this is {provider}")
-    if provider == "local":
+    if provider not in survey.PROGRAMS:
         tell("No scheduler is used: jobs will run on this machine.")
         lines = ["[allocation]", _line("cores", cores, 4, "jobs at once; by default, every core")]
     else:
@@ -60,8 +61,8 @@ def init(
             ]
             raise Tempfail("".join([str(error), *others])) from None
         chosen = _choose_partition(ask, offer, partition, provider)
-        lines = _allocation(ask, chosen, cores, gpus, walltime, provider)
-        lines += _scheduler(ask, offer, chosen, account, provider)
+        lines = _allocation(ask, chosen, cores, gpus, walltime, offer.pool)
+        lines += [f"[{provider}]", *_scheduler(ask, offer, chosen, account)]
     head = ["# A site file for Pilotage. `pilotage doctor --site FILE` tries it out."]
     setup = _line("init", None, "module load python", "runs on each node before the worker")
     text = [*head, f'provider = "{provider}"', "", *lines, "", "[worker]", setup, ""]
@@ -145,13 +146,13 @@ def _allocation(
     cores: int | None,
     gpus: int | None,
     walltime: str | None,
-    provider: str,
+    pool: bool,
 ) -> list[str]:
     cores = ask.number("Cores", cores, range(1, chosen.cores + 1), min(_CORES, chosen.cores))
     gpus = ask.number("GPUs", gpus, range(chosen.gpus + 1), 0)
     # Some SLURM sites reject --mem, and all have a default. HTCondor's default is tiny.
     megabytes = min(2048 * cores, (chosen.memory >> 20) * cores * 9 // (10 * chosen.cores))
-    memory = f"{megabytes}MB" if provider == "htcondor" else None
+    memory = f"{megabytes}MB" if pool else None
     limit = f"at most {_minutes(chosen.walltime)}" if chosen.walltime else "of each allocation"
     return [
         "[allocation]",
@@ -165,18 +166,14 @@ def _allocation(
 
 
 def _scheduler(
-    ask: _Questions, offer: "Survey", chosen: "Partition", account: str | None, provider: str
+    ask: _Questions, offer: "Survey", chosen: "Partition", account: str | None
 ) -> list[str]:
-    if provider == "htcondor":
-        return [
-            "[htcondor]",
-            _line("requirements", None, 'OpSys == "LINUX"', "which nodes will do"),
-        ]
+    if offer.pool:
+        return [_line("requirements", None, 'OpSys == "LINUX"', "which nodes will do")]
     if offer.accounts:
         account = ask.choice("Account", account, offer.accounts, offer.accounts[0])
     others = [p.name for p in offer.partitions if p is not chosen and p.state == "up"]
     return [
-        "[slurm]",
         _line("partition", chosen.name, "", f"also: {', '.join(others[:8]) or 'none'}"),
         _line("account", account, "my-project", "who pays"),
     ]

@@ -1,4 +1,4 @@
-"""`worker`."""
+"""`pilotage worker`: adds this machine to a run by hand."""
 
 from typing import Annotated
 

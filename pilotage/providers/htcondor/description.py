@@ -31,8 +31,8 @@ _OURS = frozenset(
 )
 
 
-def check(site: Site) -> None:
-    """Raises SiteError for a raw command that would break the description."""
+def complete(site: Site) -> Site:
+    """Adds nothing, but raises SiteError for a raw command that would break the description."""
     for command, value in site.htcondor.submit.items():
         where = f"{site.source}: htcondor.submit.{command}"
         if command.lower() in _OURS:
@@ -42,6 +42,7 @@ def check(site: Site) -> None:
                 f"{where} has a line break, or ends in a backslash, which HTCondor would read "
                 "as part of another command. Write the value on one line."
             )
+    return site
 
 
 def unusable(folder: str) -> str:

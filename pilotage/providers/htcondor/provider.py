@@ -24,28 +24,31 @@ from pilotage.providers.outcomes import (
     Unknown,
     Waiting,
 )
-from pilotage.site import Site
+from pilotage.site import Site, Traits
 
 DESCRIPTION = "job.sub"
-# An analysis fetches every slot of the pool, so it is rare. Seconds until the next one:
-ANALYSE_ANOTHER = 60  # for an allocation that has had none,
-ANALYSE_AGAIN = 600  # and for one that has.
+# An analysis fetches every slot of the pool, so it is rare.
+ANALYSE_ANOTHER = 60  # Seconds until the next, if an allocation has had none yet.
+ANALYSE_AGAIN = 600  # Seconds until the next, if all have had one.
+
+
+def traits(site: Site) -> Traits:
+    return Traits("htcondor", one_node=True)
 
 
 class HTCondorProvider(Provider):
     def __init__(self, site: Site, allocations: Path) -> None:
         super().__init__(site, allocations)
-        description.check(site)
         self._commands = Commands()
         self._schedd = schedd.choose(site, self._commands)
-        self._home = ""  # The name of the default schedd, when it last told us.
+        self._default = ""  # The name of the default schedd, when it last told us.
         self._gone: dict[Handle, Status | None] = {}  # What the history said; it is asked once.
         self._releases: Counter[Handle] = Counter()
         self._analyses: dict[Handle, str] = {}
         self._analysed = float("-inf")
 
     def render(self, request: Request) -> str:
-        parts = [f"cd {shlex.quote(str(request.folder))} && {self._schedd.spelt}\n"]
+        parts = [f"cd {shlex.quote(str(request.folder))} && {self._schedd.submit_line}\n"]
         parts += [f"# {name}\n{text}" for name, text in self._files(request).items()]
         return "\n".join(parts)
 
@@ -59,7 +62,7 @@ class HTCondorProvider(Provider):
             files = self._files(request)
             for name, text in files.items():
                 (request.folder / name).write_bytes(os.fsencode(text))
-            for name, path in sandbox.cargo(self.site).items():
+            for name, path in sandbox.site_files(self.site).items():
                 (request.folder / name).unlink(missing_ok=True)
                 (request.folder / name).symlink_to(path)
         except OSError as error:
@@ -71,8 +74,8 @@ class HTCondorProvider(Provider):
         handle = Handle(request.name, answer)
         ads = self._schedd.query("", description.one_of([handle]))
         if isinstance(ads, list) and ads:
-            self._home = replies.handle(ads[0]).cluster
-        return Granted(replace(handle, cluster=self._home))
+            self._default = replies.handle(ads[0]).cluster
+        return Granted(replace(handle, cluster=self._default))
 
     def poll(self, prefix: str, known: Sequence[Handle]) -> Mapping[Handle, Status] | Unknown:
         self._gone = {handle: self._gone[handle] for handle in known if handle in self._gone}
@@ -82,14 +85,14 @@ class HTCondorProvider(Provider):
         for cluster, handles in self._by_schedd(
             handle for handle in known if handle not in queued and handle not in self._gone
         ):
-            self._recall(cluster, handles)
+            self._read_history(cluster, handles)
         gone = {handle: status for handle, status in self._gone.items() if status}
         self._analyse(queued)
         return {**gone, **self._statuses(queued)}
 
     def cancel(self, handles: Sequence[Handle]) -> Unknown | None:
         answers = [
-            self._schedd.remove(cluster, description.one_of(some))
+            self._schedd.act(cluster, "Remove", description.one_of(some))
             for cluster, some in self._by_schedd(handles)
         ]
         return next(filter(None, answers), None)
@@ -99,7 +102,7 @@ class HTCondorProvider(Provider):
 
     def _files(self, request: Request) -> dict[str, str]:
         scripts = sandbox.scripts(self.site, request.folder)
-        sent = [*scripts, *sandbox.cargo(self.site)]
+        sent = [*scripts, *sandbox.site_files(self.site)]
         text = description.describe(self.site, request.name, sent, request.exclude)
         return {DESCRIPTION: text, **scripts}
 
@@ -110,7 +113,7 @@ class HTCondorProvider(Provider):
         if isinstance(ads, Unknown):
             return ads
         answered = {replies.handle(ad).cluster for ad in ads}
-        self._home = next(iter(answered), self._home)
+        self._default = next(iter(answered), self._default)
         for cluster in {h.cluster for h in known if h not in self._gone} - answered - {""}:
             more = self._schedd.query(cluster, constraint)
             if isinstance(more, Unknown):
@@ -118,7 +121,7 @@ class HTCondorProvider(Provider):
             ads += more
         return _by_handle(ads, known)
 
-    def _recall(self, cluster: str, handles: Sequence[Handle]) -> None:
+    def _read_history(self, cluster: str, handles: Sequence[Handle]) -> None:
         """The history only adds detail: without it, these count as forgotten."""
         ads = self._schedd.history(cluster, description.one_of(handles), len(handles))
         self._gone.update(dict.fromkeys(handles))
@@ -140,7 +143,7 @@ class HTCondorProvider(Provider):
         for cluster, handles in self._by_schedd(held):
             # A release that fails counts too, so that no hold lasts.
             self._releases.update(handles)
-            self._schedd.release(cluster, description.one_of(handles))
+            self._schedd.act(cluster, "Release", description.one_of(handles))
         return statuses
 
     def _status(self, handle: Handle, ad: Ad) -> Status | Release:
@@ -168,11 +171,11 @@ class HTCondorProvider(Provider):
 
     def _address(self, handle: Handle) -> str:
         # The default schedd is reached without the collector, which can be down.
-        return "" if handle.cluster == self._home else handle.cluster
+        return "" if handle.cluster == self._default else handle.cluster
 
 
 def _by_handle(ads: Iterable[Ad], known: Sequence[Handle]) -> dict[Handle, Ad]:
     # A known handle lacks its schedd if that could not be learned when it was submitted.
-    spelt = {(handle.name, handle.id): handle for handle in known}
+    as_known = {(handle.name, handle.id): handle for handle in known}
     found = ((replies.handle(ad), ad) for ad in ads)
-    return {spelt.get((handle.name, handle.id), handle): ad for handle, ad in found}
+    return {as_known.get((handle.name, handle.id), handle): ad for handle, ad in found}

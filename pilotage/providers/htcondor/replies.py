@@ -56,7 +56,7 @@ def accepted(stdout: str) -> str | None:
 
 
 def gist(text: str) -> str:
-    """A complaint on one line, without the essay that follows some."""
+    """An error message on one line, without the long advice that follows some."""
     return " ".join(text.partition("Extra Info:")[0].split())
 
 
@@ -155,7 +155,7 @@ def analysis(stdout: str) -> str:
 
 
 def _past_a_limit(ad: Ad, nodes: tuple[str, ...], held: bool) -> Ended | None:
-    """If it is or was held for taking more memory or time than it may."""
+    """Its ending, if it is or was held for taking more memory or time than it may."""
     hold = "HoldReason" if held else "LastHoldReason"
     code, reason = _number(ad, f"{hold}Code"), _text(ad, hold)
     said = f"held with code {code}: {reason}"

@@ -19,11 +19,11 @@ exec /bin/bash {launcher.SCRIPT}
 
 
 def scripts(site: Site, folder: Path) -> dict[str, str]:
-    """Their texts, by name."""
+    """The texts of the scripts that start the worker, by file name."""
     return {SCRIPT: _PROLOGUE, launcher.SCRIPT: launcher.script(site, None, home=folder)}
 
 
-def cargo(site: Site) -> dict[str, str]:
+def site_files(site: Site) -> dict[str, str]:
     """The paths of the site's own files, by the names that they travel under."""
     if site.worker.shared_filesystem:
         return {}

@@ -6,7 +6,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from pilotage.base.errors import SiteError
 from pilotage.providers import child
@@ -21,11 +21,12 @@ TIME_LIMIT = 60.0
 # The history is one large file, read from its end. What we look for has only just left the queue.
 HISTORY_LIMIT = 15.0
 
+Action = Literal["Remove", "Release"]
 _log = logging.getLogger(__name__)
 
 
 class Schedd(ABC):
-    spelt: str  # How a submission is made, for people to read.
+    submit_line: str  # How a submission is made, for people to read.
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
@@ -41,10 +42,7 @@ class Schedd(ABC):
     def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown: ...
 
     @abstractmethod
-    def remove(self, schedd: str, constraint: str) -> Unknown | None: ...
-
-    @abstractmethod
-    def release(self, schedd: str, constraint: str) -> Unknown | None: ...
+    def act(self, schedd: str, action: Action, constraint: str) -> Unknown | None: ...
 
     def analyse(self, schedd: str, job: str) -> str:
         """Empty without condor_q: the bindings have no analysis."""
@@ -53,14 +51,14 @@ class Schedd(ABC):
 
 
 class ByCommands(Schedd):
-    spelt = "condor_submit -terse - < job.sub"
+    submit_line = "condor_submit -terse - < job.sub"
 
     def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
         reply = self._commands.run(
             ["condor_submit", "-terse", "-"], stdin=description, cwd=folder, limit=TIME_LIMIT
         )
         if job := replies.accepted(reply.stdout):
-            if reply.stderr.strip():  # A misspelt command only warns.
+            if reply.stderr.strip():  # A missubmit_line command only warns.
                 _log.warning("condor_submit said: %s", reply.stderr.strip())
             return job
         return replies.refusal(reply.said) if reply.exit else Unknown(reply.said)
@@ -72,18 +70,13 @@ class ByCommands(Schedd):
         which = ["-constraint", constraint, "-match", str(count)]
         return self._ads(["condor_history", *_named(schedd), *which], HISTORY_LIMIT)
 
-    def remove(self, schedd: str, constraint: str) -> Unknown | None:
-        return self._act("condor_rm", schedd, constraint)
-
-    def release(self, schedd: str, constraint: str) -> Unknown | None:
-        return self._act("condor_release", schedd, constraint)
-
     def _ads(self, command: Sequence[str], limit: float) -> list[Ad] | Unknown:
         command = [*command, "-json", "-attributes", ",".join(ATTRIBUTES)]
         reply = self._commands.run(command, limit=limit)
         return replies.ads(reply.stdout) if reply.exit == 0 else Unknown(replies.gist(reply.said))
 
-    def _act(self, program: str, schedd: str, constraint: str) -> Unknown | None:
+    def act(self, schedd: str, action: Action, constraint: str) -> Unknown | None:
+        program = {"Remove": "condor_rm", "Release": "condor_release"}[action]
         command = [program, *_named(schedd), "-constraint", constraint]
         reply = self._commands.run(command, limit=TIME_LIMIT)
         if reply.exit == 0:
@@ -97,7 +90,7 @@ class ByCommands(Schedd):
 
 
 class ByBindings(Schedd):
-    spelt = "htcondor2.Schedd().submit(htcondor2.Submit(<job.sub>))"
+    submit_line = "htcondor2.Schedd().submit(htcondor2.Submit(<job.sub>))"
 
     def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
         answer = self._call("submit", description, cwd=folder)
@@ -116,13 +109,7 @@ class ByBindings(Schedd):
         answer = self._call("history", schedd, constraint, ATTRIBUTES, count, limit=HISTORY_LIMIT)
         return self._ads(answer)
 
-    def remove(self, schedd: str, constraint: str) -> Unknown | None:
-        return self._act(schedd, "Remove", constraint)
-
-    def release(self, schedd: str, constraint: str) -> Unknown | None:
-        return self._act(schedd, "Release", constraint)
-
-    def _act(self, schedd: str, action: str, constraint: str) -> Unknown | None:
+    def act(self, schedd: str, action: Action, constraint: str) -> Unknown | None:
         answer = self._call("act", schedd, action, constraint)
         return None if isinstance(answer, child.Returned) else Unknown(answer.said)
 
@@ -139,7 +126,7 @@ class ByBindings(Schedd):
 
 
 def choose(site: Site, commands: Commands) -> Schedd:
-    """As the site file says; else the commands if they are on the path. Raises SiteError."""
+    """The way that the site file names, or else the commands if present. Raises SiteError."""
     use = site.htcondor.use
     if use != "bindings" and shutil.which("condor_submit"):
         return ByCommands(commands)

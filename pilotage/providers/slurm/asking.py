@@ -15,7 +15,7 @@ MARK = "pilotage|"
 _JOB_FORMAT = f"{MARK}%i|%T|%N|%S|%j|%r"
 _STEP_FORMAT = f"{MARK}%i|RUNNING|%N||%j|"
 
-# These act as options, or describe an enclosing job and break the new one's srun.
+# Such variables act as options, or describe an enclosing job and so break the new job's srun.
 _SCHEDULERS = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SALLOC_", "SQUEUE_", "SCANCEL_", "SINFO_")
 _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
@@ -62,22 +62,14 @@ def squeue(cluster: str, *, steps: bool = False) -> list[str]:
 
 
 def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
-    listed = f"--nodes={','.join(nodes)}"
-    return [
-        "sinfo",
-        *_on(cluster),
-        "--noheader",
-        "--all",
-        "--Node",
-        listed,
-        f"--format={MARK}%N|%T",
-    ]
+    listed = ["--Node", f"--nodes={','.join(nodes)}", f"--format={MARK}%N|%T"]
+    return ["sinfo", *_on(cluster), "--noheader", "--all", *listed]
 
 
-def partitions(cluster: str) -> list[str]:
-    """A line for each kind of node in each partition: its name, time limit, cores and count."""
-    listed = f"--format={MARK}%P|%l|%c|%D"
-    return ["sinfo", *_on(cluster), "--noheader", "--all", "--exact", listed]
+def partitions(cluster: str, *, hidden: bool = False) -> list[str]:
+    """A line for each kind of node in each partition. `hidden` adds the hidden partitions."""
+    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%G"]
+    return ["sinfo", *_on(cluster), "--noheader", *(["--all"] if hidden else []), *listed]
 
 
 def scancel(cluster: str, ids: Sequence[str]) -> list[str]:
@@ -90,13 +82,13 @@ def literal(path: str) -> str:
 
 
 def clusters(site: Site) -> list[str]:
-    """Those that the site's own options send allocations to."""
+    """The clusters that the site's own options send allocations to."""
     values, _ = _take(site.slurm.options, "-M", "--clusters", "--cluster")
     return values[-1].split(",") if values else []
 
 
 def partition(site: Site) -> str | None:
-    """The one that is asked for. The site's own options come last on the command line, and win."""
+    """The partition that is asked for. The site's own options come last, so they win."""
     values, _ = _take(site.slurm.options, "-p", "--partition")
     return values[-1] if values else site.slurm.partition
 
@@ -110,7 +102,7 @@ def excluded(site: Site, request: Request) -> list[str]:
 
 
 def omitted(site: Site) -> set[str]:
-    """Keys to make no flag of. SLURM refuses two ways of asking, so the user's own way wins."""
+    """The keys that produce no flag. SLURM refuses a resource that is asked for in two ways."""
     omit: set[str] = set(site.slurm.omit)
     resources, options = _take(site.slurm.options, "--gres=", "--gres")
     # Other resources have names such as gpumem, and ask for no GPU.
@@ -137,7 +129,7 @@ def _allocation(site: Site, request: Request) -> list[str]:
         "mem": "memory" not in omit and asked.memory and f"{megabytes(asked.memory)}M",
         "gpus-per-node": "gpus" not in omit and asked.gpus,
         "tmp": "disk" not in omit and asked.disk and f"{megabytes(asked.disk)}M",
-        "time": asked.walltime and _clock(asked.walltime),
+        "time": asked.walltime and clock(asked.walltime),
         "partition": slurm.partition,
         "account": slurm.account,
         "qos": slurm.qos,
@@ -181,7 +173,7 @@ def _on(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, second = divmod(math.ceil(seconds), 60)
     hours, minute = divmod(minutes, 60)
     return f"{hours:02}:{minute:02}:{second:02}"

@@ -1,4 +1,4 @@
-"""The four things that the provider asks of SLURM, and how its commands do them."""
+"""What the provider asks of SLURM, and the back ends that do it with sbatch or salloc."""
 
 import contextlib
 import os
@@ -7,7 +7,6 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from typing import Protocol
 
 from pilotage import launcher
 from pilotage.providers import commands, processes
@@ -20,25 +19,9 @@ from pilotage.site import Site
 _BATCH = 500  # Ids on one command line.
 
 
-class Backend(Protocol):
-    """A `cluster` of "" is the default one."""
-
-    def render(self, request: Request) -> str:
-        """What `submit` would ask for."""
-
-    def submit(self, request: Request) -> Submitted:
-        """The launcher's script is already in the request's folder."""
-
-    def queue(self, cluster: str) -> list[replies.Row] | Unknown:
-        """All of the user's allocations, ended ones too."""
-
-    def healthy(self, cluster: str, nodes: Sequence[str]) -> set[str] | Unknown:
-        """Those of the nodes that respond and are in service."""
-
-    def cancel(self, cluster: str, ids: Sequence[str]) -> Unknown | None: ...
-
-
 class Sbatch:
+    """A `cluster` of "" is the default one. `native.PySlurm` has the same methods."""
+
     def __init__(self, site: Site, commands: Commands) -> None:
         self._site = site
         self._commands = commands
@@ -50,15 +33,18 @@ class Sbatch:
         return replies.sbatch(request.name, self._commands.run(asking.sbatch(self._site, request)))
 
     def queue(self, cluster: str) -> list[replies.Row] | Unknown:
-        return replies.queue(self._commands.run(asking.squeue(cluster), retry=hiccup))
+        """All of the user's allocations, ended ones too."""
+        return replies.queue(self._commands.run(asking.squeue(cluster), retry=connection_failed))
 
     def healthy(self, cluster: str, nodes: Sequence[str]) -> set[str] | Unknown:
-        return replies.healthy(self._commands.run(asking.sinfo(cluster, nodes), retry=hiccup))
+        return replies.healthy(
+            self._commands.run(asking.sinfo(cluster, nodes), retry=connection_failed)
+        )
 
     def cancel(self, cluster: str, ids: Sequence[str]) -> Unknown | None:
         for first in range(0, len(ids), _BATCH):
             command = asking.scancel(cluster, ids[first : first + _BATCH])
-            if failure := replies.cancelled(self._commands.run(command, retry=hiccup)):
+            if failure := replies.cancelled(self._commands.run(command, retry=connection_failed)):
                 return failure
         return None
 
@@ -106,8 +92,8 @@ class Salloc(Sbatch):
         return rows
 
 
-def hiccup(reply: Reply) -> bool:
-    """A failure of one connection. SLURM has already retried a controller that is down."""
+def connection_failed(reply: Reply) -> bool:
+    """Whether one connection failed. SLURM itself retries a controller that is down."""
     return bool(reply.exit) and any(
         words in reply.stderr for words in ("Socket timed out", "Zero Bytes", "Connection reset")
     )

@@ -23,7 +23,7 @@ from pilotage.providers.outcomes import (
     Waiting,
 )
 from pilotage.providers.slurm import asking, replies
-from pilotage.providers.slurm.backend import hiccup
+from pilotage.providers.slurm.backend import connection_failed
 from pilotage.site import Site
 
 # What mpiexec reads to find the job's nodes.
@@ -87,12 +87,14 @@ class Inside:
             return None
         # Without a signal, a step is killed outright, and its guards with it.
         command = asking.scancel("", ["--signal=TERM", *ours.values()])
-        return replies.cancelled(self._commands.run(command, retry=hiccup))
+        return replies.cancelled(self._commands.run(command, retry=connection_failed))
 
     def _steps(self) -> list[replies.Row] | Unknown:
-        return replies.queue(self._commands.run(asking.squeue("", steps=True), retry=hiccup))
+        return replies.queue(
+            self._commands.run(asking.squeue("", steps=True), retry=connection_failed)
+        )
 
 
 def _handle(name: str) -> Handle:
-    # Never the job's id: nothing that is given this handle may be able to cancel the job.
+    # It leaves out the job's id, so that no use of the handle can cancel the user's own job.
     return Handle(name, "step")

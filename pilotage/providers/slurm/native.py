@@ -62,7 +62,7 @@ _OPTIONS = {
 
 
 def wanted(site: Site) -> bool:
-    """As the site file says; else only where the commands are not on the path."""
+    """Whether to use pyslurm: if the site file says so, or if the commands are not on the path."""
     if site.slurm.use or site.slurm.submit != "sbatch":
         return site.slurm.use == "bindings"
     return not shutil.which("sbatch") and importlib.util.find_spec("pyslurm") is not None
@@ -146,11 +146,8 @@ class PySlurm:
         answer = self._call("states", nodes)
         if not isinstance(answer, child.Returned):
             return Unknown(answer.said)
-        return {
-            node
-            for node, state in answer.value.items()
-            if all(map(replies.in_service, state.lower().split("+")))
-        }
+        flags = {node: state.lower().split("+") for node, state in answer.value.items()}
+        return {node for node in flags if all(map(replies.in_service, flags[node]))}
 
     def cancel(self, cluster: str, ids: Sequence[str]) -> Unknown | None:
         answer = self._call("cancel", ids)

@@ -9,19 +9,20 @@ from pathlib import Path
 from pilotage import launcher
 from pilotage.launcher import container
 from pilotage.providers.base import Provider, Request
-from pilotage.providers.commands import Commands, Reply
+from pilotage.providers.commands import Commands
 from pilotage.providers.outcomes import (
     Busy,
     Ended,
     Granted,
     Handle,
+    Partition,
     Rejected,
     Status,
     Submitted,
     Unknown,
 )
-from pilotage.providers.slurm import asking, limits, native, replies
-from pilotage.providers.slurm.backend import Backend, Salloc, Sbatch
+from pilotage.providers.slurm import asking, native, partitions, replies
+from pilotage.providers.slurm.backend import Salloc, Sbatch
 from pilotage.providers.slurm.evidence import Evidence
 from pilotage.providers.slurm.inside import Inside
 from pilotage.site import Site
@@ -31,13 +32,15 @@ class SlurmProvider(Provider):
     def __init__(self, site: Site, allocations: Path) -> None:
         super().__init__(site, allocations)
         self._commands = Commands(asking.environment(os.environ))
-        self._backend = _backend(site, self._commands)
+        by_commands = Salloc if site.slurm.submit == "salloc" else Sbatch
+        backend = native.PySlurm if native.wanted(site) else by_commands
+        self._backend = backend(site, self._commands)
         self._inside = (
             Inside(site, allocations, self._commands) if site.slurm.submit == "inside" else None
         )
         self._clusters = frozenset(asking.clusters(site))  # Where submissions land.
         self._evidence: dict[Handle, Evidence] = {}
-        self._partitions: Reply | None = None  # Asked for once, and only to explain a refusal.
+        self._partitions: list[Partition] | None = None  # Fetched once, to explain a refusal.
 
     def render(self, request: Request) -> str:
         command = (self._inside or self._backend).render(request)
@@ -59,7 +62,7 @@ class SlurmProvider(Provider):
             return Unknown(str(error))
         if isinstance(outcome, Granted) and outcome.handle.cluster:
             self._clusters |= {outcome.handle.cluster}
-        return self._sharpen(outcome) if isinstance(outcome, Rejected) else outcome
+        return self._name_the_key(outcome) if isinstance(outcome, Rejected) else outcome
 
     def poll(self, prefix: str, known: Sequence[Handle]) -> Mapping[Handle, Status] | Unknown:
         if self._inside:
@@ -68,7 +71,7 @@ class SlurmProvider(Provider):
             except OSError as error:
                 return Unknown(str(error))
         as_known = {(handle.name, handle.id): handle for handle in known}
-        partitions = len((self.site.slurm.partition or "").split(","))
+        named = len((self.site.slurm.partition or "").split(","))
         found: dict[Handle, Status] = {}
         for cluster in sorted({*self._clusters, *map(self._cluster, known)} or {""}):
             rows = self._backend.queue(cluster)
@@ -81,9 +84,9 @@ class SlurmProvider(Provider):
                     )
                     if row.state == "REVOKED" and handle in found:
                         continue  # A federation's copy of a job that another cluster took.
-                    status = replies.status(row, partitions)
+                    status = replies.status(row, named)
                     found[handle] = (
-                        self._sharpen(status) if isinstance(status, Rejected) else status
+                        self._name_the_key(status) if isinstance(status, Rejected) else status
                     )
         if container.escapes(self.site):
             return found
@@ -105,14 +108,16 @@ class SlurmProvider(Provider):
     def close(self) -> None:
         self._commands.close()
 
-    def _sharpen(self, rejected: Rejected) -> Rejected:
+    def _name_the_key(self, rejected: Rejected) -> Rejected:
+        """SLURM often says only that some part of the request is too large for the partition."""
         if rejected.key not in ("allocation", "allocation.walltime"):
             return rejected
         if self._partitions is None:
-            self._partitions = self._commands.run(
-                asking.partitions(min(self._clusters, default=""))
-            )
-        return limits.blame(self.site, rejected, self._partitions)
+            command = asking.partitions(min(self._clusters, default=""), hidden=True)
+            self._partitions = partitions.parse(self._commands.run(command).stdout)
+        partition = partitions.chosen(self.site, self._partitions)
+        found = partition and partitions.exceeded(self.site, partition)
+        return Rejected(f"{rejected.said}: {found[1]}", found[0]) if found else rejected
 
     def _cluster(self, handle: Handle) -> str:
         """salloc does not say where its allocation went, but the site's options may."""
@@ -126,18 +131,12 @@ class SlurmProvider(Provider):
         self._evidence = {h: self._evidence.get(h) or Evidence.about(ended[h]) for h in ended}
         due: dict[str, list[Evidence]] = {}
         for handle, evidence in self._evidence.items():
-            if evidence.wants_a_look(time.monotonic()):
+            if evidence.is_check_due(time.monotonic()):
                 due.setdefault(self._cluster(handle), []).append(evidence)
         for cluster, wanting in due.items():
             nodes = sorted({node for evidence in wanting for node in evidence.candidates})
             healthy = self._backend.healthy(cluster, nodes)
             if not isinstance(healthy, Unknown):
                 for evidence in wanting:
-                    evidence.look(healthy, time.monotonic())
+                    evidence.record_check(healthy, time.monotonic())
         return {h: dataclasses.replace(ended[h], dead=self._evidence[h].dead) for h in ended}
-
-
-def _backend(site: Site, commands: Commands) -> Backend:
-    if native.wanted(site):
-        return native.PySlurm(site, commands)
-    return (Salloc if site.slurm.submit == "salloc" else Sbatch)(site, commands)

@@ -108,7 +108,7 @@ _ENDINGS: dict[
 
 
 def sbatch(name: str, reply: Reply) -> Submitted:
-    # A whole line, and the last: banners hold numbers too.
+    # Sites' banners hold numbers too, so the id must be a whole line, and the last such line.
     ids = re.findall(
         r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?[ \r]*$", reply.stdout, re.M
     )
@@ -120,7 +120,7 @@ def sbatch(name: str, reply: Reply) -> Submitted:
 
 
 def salloc(name: str, log: str, exit: int | None, immediate: bool) -> Submitted | None:
-    """From what salloc has printed so far, and its status once it has ended. None: wait."""
+    """Reads salloc's output so far, and its status once it has ended. None means no answer yet."""
     # Once it is granted, the rest of the log and the status belong to the workers.
     found = re.search(r"^salloc: Granted job allocation ([0-9]+)\n", log, re.M)
     if not found and exit is None and not immediate:

@@ -65,7 +65,7 @@ def test_raw_commands_add_to_lists_and_conditions_and_replace_the_rest():
 )
 def test_a_raw_command_that_would_break_the_description_is_refused(raw):
     with pytest.raises(SiteError, match=re.escape(f"s.toml: htcondor.submit.{min(raw)} ")):
-        description.check(Site(source="s.toml", htcondor=HTCondor(submit=raw)))
+        description.complete(Site(source="s.toml", htcondor=HTCondor(submit=raw)))
 
 
 NAMES = st.text(st.characters(codec="utf-8") | st.sampled_from("$()\"'\\\n, #"), min_size=1)

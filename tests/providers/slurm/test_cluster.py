@@ -156,7 +156,7 @@ def test_wrong_requests_name_their_key(slurm, submit):
 
     assert isinstance(misspelt, Rejected) and misspelt.key == "slurm.partition"
     assert provider.reaches(too_long, Rejected).key == "allocation.walltime"
-    assert '"short" allows 1:00' in provider.status(too_long).said
+    assert '"short" allows 00:01:00' in provider.status(too_long).said
     assert wide.reaches(too_wide, Rejected).key == "allocation.cores"
 
 

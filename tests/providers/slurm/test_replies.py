@@ -162,13 +162,13 @@ def test_host_lists_are_expanded():
 def test_only_nodes_that_stayed_healthy_are_dead():
     evidence = Evidence.about(Ended("cancelled", "", ("fine", "healed", "lost")))
 
-    evidence.look({"fine", "lost"}, 0)
-    assert evidence.dead == () and not evidence.wants_a_look(SETTLE / 2)
-    assert evidence.wants_a_look(SETTLE)
-    evidence.look({"fine", "healed"}, SETTLE)
+    evidence.record_check({"fine", "lost"}, 0)
+    assert evidence.dead == () and not evidence.is_check_due(SETTLE / 2)
+    assert evidence.is_check_due(SETTLE)
+    evidence.record_check({"fine", "healed"}, SETTLE)
 
-    assert evidence.dead == ("fine",) and not evidence.wants_a_look(9 * SETTLE)
-    assert not Evidence.about(Ended("node_failure", "", ("fine",))).wants_a_look(0)
+    assert evidence.dead == ("fine",) and not evidence.is_check_due(9 * SETTLE)
+    assert not Evidence.about(Ended("node_failure", "", ("fine",))).is_check_due(0)
 
 
 def test_silent_and_drained_nodes_are_not_healthy():

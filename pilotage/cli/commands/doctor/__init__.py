@@ -1,1 +1,1 @@
-"""`pilotage doctor`."""
+"""`pilotage doctor`: checks a site, from its file to a job's round trip."""

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import platform
-import shutil
 import tempfile
 import time
 from collections.abc import Generator, Iterator
@@ -56,41 +55,22 @@ def examine(name: str | None, patience: float) -> Iterator[Finding]:
         yield Finding("ok", check, f"{config.source}, with the provider {config.provider}")
         check = "commands"
         yield Finding("ok", check, _commands(config))
-        if config.provider in survey.PROGRAMS and _uses_commands(config):
+        if rehearsal.possible(config):
             check = "dry run"
             yield _rehearse(config)
-            if config.provider == "htcondor":
-                yield from _sizes(config)
+            yield from _sizes(config)
         check = "allocation"
-        yield from _visit(config, patience)
+        yield from _try_an_allocation(config, patience)
     except PilotageError as error:
         yield Finding("FAIL", check, str(error), error.exit_code)
 
 
-def _uses_commands(config: Site) -> bool:
-    present = shutil.which(survey.PROGRAMS[config.provider][0])
-    return bool(present) and config.slurm.submit != "inside"
-
-
 def _commands(config: Site) -> str:
-    programs = survey.PROGRAMS.get(config.provider, ())
-    use = config.slurm.use if config.provider == "slurm" else config.htcondor.use
-    missing = [program for program in programs if not shutil.which(program)]
-    if missing and (use == "commands" or (use is None and not _has_bindings(config))):
-        raise SiteError(
-            f"Not on the PATH: {', '.join(missing)}. Work on a login node, or load the "
-            "scheduler's module."
-        )
+    programs = rehearsal.programs(config)
     providers.load(config, Path(tempfile.gettempdir())).close()
-    if use == "bindings" or missing:
+    if programs is None:
         return "the Python bindings load"
     return f"found {', '.join(programs)}" if programs else "none are needed"
-
-
-def _has_bindings(config: Site) -> bool:
-    from importlib.util import find_spec
-
-    return find_spec("pyslurm" if config.provider == "slurm" else "htcondor2") is not None
 
 
 def _rehearse(config: Site) -> Finding:
@@ -104,12 +84,12 @@ def _rehearse(config: Site) -> Finding:
 
 
 def _sizes(config: Site) -> Iterator[Finding]:
-    """HTCondor accepts a request of any size, and the tiny allocation proves nothing about it."""
+    """A pool accepts a request of any size, and the tiny allocation does not test the size."""
     try:
-        pools = survey.take(config.provider).partitions
+        offer = survey.take(config.provider)
     except PilotageError:
         return
-    for pool in pools:
+    for pool in offer.partitions if offer.pool else []:
         for key, spell in (("cores", str), ("memory", explain.size)):
             asked, least = getattr(config.allocation, key), getattr(pool, key)
             if asked and 0 < least < asked:
@@ -143,7 +123,7 @@ def _tiny(config: Site) -> Site:
     return replace(config, allocation=tiny, worker=worker)
 
 
-def _visit(config: Site, patience: float) -> Iterator[Finding]:
+def _try_an_allocation(config: Site, patience: float) -> Iterator[Finding]:
     pool = Executor(_tiny(config))  # type: ignore[arg-type]
     run = directory.find(pool.run)
     try:
@@ -151,7 +131,7 @@ def _visit(config: Site, patience: float) -> Iterator[Finding]:
             worker = yield from _await_worker(pool, reader, patience)
         record = holder.read(run.layout)
         assert record is not None
-        addresses = [holder.LOOPBACK] if config.provider == "local" else list(record.addresses)
+        addresses = [holder.LOOPBACK] if site.traits(config).local else list(record.addresses)
         yield _network(pool, config, worker, addresses, record.port)
         yield _files(config, worker, run.layout.root)
         if config.worker.container:

@@ -1,4 +1,4 @@
-"""`pilotage doctor`."""
+"""The command's arguments, and how its findings are printed."""
 
 from typing import Annotated
 
