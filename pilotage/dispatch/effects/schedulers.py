@@ -21,7 +21,7 @@ from pilotage.providers.base import Provider, Request
 from pilotage.providers.outcomes import Busy, Rejected, Submitted, Unknown
 from pilotage.rundir import ticket
 from pilotage.rundir.holder import LOOPBACK
-from pilotage.site import Site
+from pilotage.site import Site, traits
 from pilotage.worker import bundle
 
 _T = TypeVar("_T")
@@ -93,7 +93,7 @@ class Schedulers:
         (folder / ticket.TICKET).write_text(self._ticket(request.name, config).to_json())
 
     def _ticket(self, name: str, config: Site) -> ticket.Ticket:
-        asked, local = config.allocation, config.provider == "local"
+        asked, local = config.allocation, traits(config).local
         return ticket.Ticket(
             run=self._run.layout.root,
             run_id=self._run.id,

@@ -138,7 +138,7 @@ def _try_an_allocation(config: Site, patience: float) -> Iterator[Finding]:
             yield Finding("ok", "container", f"the worker runs in {config.worker.container}")
         yield from _python(pool, worker)
     finally:
-        pool._intake.monitor.stop()
+        pool._builder.monitor.stop()
         folders.remove(run.layout)
 
 

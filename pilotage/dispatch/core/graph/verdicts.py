@@ -28,6 +28,7 @@ from pilotage.dispatch.core.state.pools import Cut
 from pilotage.dispatch.core.state.queues import Fault, Timing
 from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome
+from pilotage.site import traits
 from pilotage.wire import messages as m
 
 _MAX_TEMPFAILS = 10
@@ -277,7 +278,7 @@ def _other_node(state: State, job: Job, node: str, waited: float) -> bool:
         waited < _NODE_WAIT
         and any(
             allocation.state in ("asked", "queued", "running")
-            and allocation.config.provider != "local"
+            and not traits(allocation.config).local
             and sum(worker.connected for worker in allocation.workers.values())
             < (allocation.config.allocation.nodes or 1)
             for allocation in state.pools.allocations.values()

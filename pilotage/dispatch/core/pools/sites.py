@@ -8,7 +8,7 @@ from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
 from pilotage.ledger.records import SiteRow
 from pilotage.providers.outcomes import Busy
-from pilotage.site import Site
+from pilotage.site import Site, traits
 
 _MAX_BACKOFF = 60.0
 _MAX_AMBIGUOUS = 5  # Give up early on refusals that a wrong request would also get.
@@ -32,20 +32,14 @@ def record(state: State, pool: AllocationPool) -> None:
     )
 
 
-def _scheduler(config: Site) -> str:
-    inside = config.provider == "slurm" and config.slurm.submit == "inside"
-    return "inside" if inside else config.provider
-
-
 def configure(state: State, configs: list[Site]) -> None:
     """Make these the run's sites. The others stay known, until their allocations are gone."""
     chosen = []
     for config in configs:
-        name = config.name
-        if name in state.pools.by_name and _scheduler(
-            state.pools.by_name[name].config
-        ) != _scheduler(config):
-            name = f"{name} ({_scheduler(config)})"
+        name, scheduler = config.name, traits(config).scheduler
+        known = state.pools.by_name.get(name)
+        if known and traits(known.config).scheduler != scheduler:
+            name = f"{name} ({scheduler})"
         pool = state.pools.by_name.get(name) or add(state, name, config)
         if pool.config != config:
             pool.config, pool.seen, pool.pythons = config, None, set()
