@@ -3,20 +3,16 @@
 The dispatcher and the node each apply these rules for themselves.
 """
 
-import glob
 import os
-import re
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+
+from pilotage.patterns import finder, syntax
 
 MAX_FILES = 100_000
 """For one job's inputs, and for its outputs: their list has to fit in one message."""
 
 FOLDER = ""
 """Stands in place of a digest for an empty directory."""
-
-_WILD = re.compile(r"[*?[]")
-_ESCAPED = re.compile(r"\[([*?[])\]")  # As `glob.escape` writes them.
 
 
 class Refused(Exception):
@@ -34,14 +30,6 @@ def parts(path: str) -> list[str]:
             "use a relative path without '..'"
         )
     return names
-
-
-def is_wild(pattern: str) -> bool:
-    return _WILD.search(_ESCAPED.sub("", pattern)) is not None
-
-
-def unescape(pattern: str) -> str:
-    return _ESCAPED.sub(r"\1", pattern)
 
 
 def within(root: str, path: str) -> bool:
@@ -65,8 +53,7 @@ def matches(root: str, pattern: str) -> list[str]:
     path = "/".join(parts(pattern)) or "."
     if os.path.lexists(os.path.join(root, path)):
         return [path]
-    found = glob.glob(os.path.join(glob.escape(root), path), recursive=True)
-    return sorted(os.path.relpath(match, root) for match in found)
+    return sorted(map(os.path.normpath, finder.matches(root, path)))
 
 
 def expand(root: str, paths: Iterable[str], skip: str = "") -> dict[str, str]:
@@ -104,17 +91,4 @@ def _walk(root: str, path: str, skip: str, above: tuple[str, ...]) -> Iterator[t
 
 def allows(pattern: str, path: str) -> bool:
     """Whether the pattern names this path, or a directory above it."""
-    return leads_to(parts(pattern), parts(path))
-
-
-def leads_to(pattern: list[str], names: list[str]) -> bool:
-    """The same, for a pattern and a path that are split at their slashes."""
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(leads_to(pattern[1:], names[start:]) for start in range(len(names) + 1))
-    return (
-        bool(names)
-        and (names[0] == pattern[0] or fnmatchcase(names[0], pattern[0]))
-        and leads_to(pattern[1:], names[1:])
-    )
+    return syntax.covers(parts(pattern), parts(path))

@@ -12,7 +12,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.base.errors import DataError
-from pilotage.patterns import files
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claim, Claims
+from pilotage.patterns.finder import Finder
 from pilotage.pipeline import items, source, variables
 from pilotage.pipeline.model import (
     MAX_ITEMS,
@@ -44,7 +46,7 @@ class Planner:
         self.known: dict[str, list[Item]] = {}
         self._run = run
         self._items: dict[str, list[Item]] = {}
-        self._claims = files.Claims(self.directory)
+        self._claims = Claims(self.directory)
         self._claimed: set[str] = set()  # Steps whose outputs are all in `_claims`.
         self._claims_are_current = False
         self._fingerprints: dict[tuple[str, str], str] = {}
@@ -63,7 +65,7 @@ class Planner:
 
     def look_again(self) -> None:
         """Forget the directory listings, since jobs have finished."""
-        self._finder = files.Finder(self.directory, self._run)
+        self._finder = Finder(self.directory, self._run)
 
     def check(self) -> None:
         """Find the mistakes that need no job's output, and the items that are `known` now."""
@@ -137,7 +139,7 @@ class Planner:
                 if len(paths) > MAX_ITEMS:
                     problem = f'"{pattern}" matches more than {MAX_ITEMS:,} files. Narrow it.'
                     raise self._mistake(step, "foreach", problem)
-                return items.of_values(sorted(paths, key=files.natural))
+                return items.of_values(sorted(paths, key=syntax.natural))
 
     def _without_outputs(self, step: Step, glob: Glob, candidates: list[Item]) -> list[Item]:
         self._claims_are_current = False
@@ -163,7 +165,7 @@ class Planner:
             fix or "Correct it, or name the step that makes the files in `after`."
         )
 
-    def _claims_on(self, path: str) -> Iterator[files.Claim]:
+    def _claims_on(self, path: str) -> Iterator[Claim]:
         if not self._claims_are_current:
             self._claims_are_current = True
             for step in self.pipeline.steps.values():
@@ -212,7 +214,7 @@ class Planner:
         return patterns, [self._fingerprints[step.name, pattern] for pattern in patterns]
 
     def _fingerprint(self, step: Step, pattern: str) -> str:
-        named, matches = files.literal(pattern), self._finder.matches(pattern)
+        named, matches = syntax.literal(pattern), self._finder.matches(pattern)
         if not matches:
             raise self._mistake(step, "inputs", self._no_match(step, named or pattern))
         settled, digest = self._settled[step.name], hashlib.blake2b(digest_size=16)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pilotage.base.errors import DataError
-from pilotage.patterns import files
+from pilotage.patterns import syntax
 from pilotage.pipeline import variables
 from pilotage.pipeline.parse import parse
 from pilotage.pipeline.plan import Planner
@@ -111,7 +111,7 @@ def test_a_variable_that_may_be_set_is_not_taken_for_a_missing_column(command):
 @given(st.text("a*?[]!$ -", min_size=1))
 def test_a_value_in_a_pattern_stands_for_itself(value):
     pattern = variables.expand("${item}.$$", {"item": value})
-    assert files.literal(pattern) == value + ".$"
+    assert syntax.literal(pattern) == value + ".$"
     assert fnmatch.fnmatchcase(value + ".$", pattern)
 
 

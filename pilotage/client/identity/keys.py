@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pilotage.client.identity.fingerprint import fingerprint
-from pilotage.patterns.sandbox import leads_to
+from pilotage.patterns import finder, syntax
 
 _PARTS_KEPT = 256
 
@@ -77,7 +77,7 @@ class Files:
             writers[pattern] = key
 
     def missing(self, patterns: Sequence[str]) -> bool:
-        return not all(any(self._matches(pattern)) for pattern in patterns)
+        return not all(any(finder.matches("/", self._absolute(pattern))) for pattern in patterns)
 
     def state(self, inputs: Sequence[str]) -> list[Any]:
         return [(pattern, self._state(pattern)) for pattern in inputs]
@@ -112,11 +112,8 @@ class Files:
     def _absolute(self, pattern: str) -> str:
         return os.path.normpath(os.path.join(glob.escape(self._directory), pattern))
 
-    def _matches(self, pattern: str) -> Iterator[str]:
-        return glob.iglob(self._absolute(pattern), recursive=True)
-
     def _files(self, pattern: str) -> Iterator[str]:
-        for match in self._matches(pattern):
+        for match in finder.matches("/", self._absolute(pattern)):
             if not os.path.isdir(match):
                 yield match
             for folder, _, names in os.walk(match):
@@ -125,4 +122,4 @@ class Files:
 
 def _within(path: str, pattern: str) -> bool:
     """Whether the pattern matches the path, or a folder that holds it."""
-    return leads_to(pattern.split(os.sep), path.split(os.sep))
+    return syntax.covers(pattern.split(os.sep), path.split(os.sep))

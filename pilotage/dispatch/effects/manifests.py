@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from threading import Lock
 from typing import Any
 
-from pilotage.patterns import sandbox
+from pilotage.patterns import sandbox, syntax
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import digest_file
 
@@ -52,8 +52,8 @@ class Catalogue:
         for pattern in patterns:
             if not os.path.isabs(pattern):
                 found = sandbox.matches(root, pattern)
-                if not found and not sandbox.is_wild(pattern):
-                    raise Refused(f"there is no {sandbox.unescape(pattern)!r} in {directory}")
+                if not found and (path := syntax.literal(pattern)):
+                    raise Refused(f"there is no {path!r} in {directory}")
                 matched += found
         # The run holds its credentials, and changes all the time.
         files = sandbox.expand(root, matched, "" if sandbox.within(self._run, root) else self._run)

@@ -1,11 +1,10 @@
 """Checks that a job wrote the files that it declared, on a node that shares them."""
 
 import contextlib
-import glob
 import os
 import time
 
-from pilotage.patterns.sandbox import is_wild
+from pilotage.patterns import finder, syntax
 from pilotage.wire.messages import DONE, FAILED, Detail
 from pilotage.worker.job.failures import Ending, one_line
 
@@ -16,19 +15,17 @@ Stamps = dict[str, tuple[int, ...]]
 
 
 def _stamps(pattern: str, directory: str) -> Stamps:
-    prefix = "" if os.path.isabs(pattern) else os.path.join(directory, "")
-    paths = glob.glob(glob.escape(prefix) + pattern, recursive=True) or [prefix + pattern]
     found: Stamps = {}
-    for path in sorted(paths):
+    for path in finder.matches(directory, pattern) or [pattern]:
         with contextlib.suppress(OSError, ValueError):
-            stat = os.stat(path)
-            found[path[len(prefix) :]] = stat.st_ino, stat.st_size, stat.st_ctime_ns
+            stat = os.stat(os.path.join(directory, path))
+            found[path] = stat.st_ino, stat.st_size, stat.st_ctime_ns
     return found
 
 
 def before(patterns: list[str], directory: str) -> Stamps:
     """What the globs match already, which is not the job's work unless it changes."""
-    globs = filter(is_wild, patterns)
+    globs = [pattern for pattern in patterns if syntax.literal(pattern) is None]
     return {path: stamp for each in globs for path, stamp in _stamps(each, directory).items()}
 
 
@@ -49,7 +46,7 @@ def check(patterns: list[str], directory: str, earlier: Stamps, ending: Ending) 
             time.sleep(pause)
             with contextlib.suppress(OSError, ValueError):  # Makes NFS forget an absent name.
                 os.close(os.open(os.path.dirname(os.path.join(directory, pattern)), os.O_RDONLY))
-        literal = not is_wild(pattern)
+        literal = syntax.literal(pattern) is not None
         written += (path for path in found if literal or found[path] != earlier.get(path))
     detail["outputs"] = list(dict.fromkeys(written))
     return verdict, result, detail

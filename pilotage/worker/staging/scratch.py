@@ -1,11 +1,10 @@
 """A job's own directory on a node that shares no files: what goes in, and what comes out."""
 
-import glob
 import os
 import shutil
 from typing import Any, NamedTuple
 
-from pilotage.patterns import sandbox
+from pilotage.patterns import finder, sandbox, syntax
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import digest_file
 
@@ -41,7 +40,7 @@ def absent(inputs: list[str]) -> list[str]:
     return [
         path
         for path in inputs
-        if os.path.isabs(path) and not (os.path.exists(path) or glob.glob(path))
+        if os.path.isabs(path) and not (os.path.exists(path) or finder.matches("/", path))
     ]
 
 
@@ -58,9 +57,9 @@ def make_parents(root: str, outputs: list[str]) -> None:
     for pattern in outputs:
         folder = root
         for name in sandbox.parts(pattern)[:-1]:
-            if sandbox.is_wild(name):
+            if (plain := syntax.literal(name)) is None:
                 break
-            folder = os.path.join(folder, sandbox.unescape(name))
+            folder = os.path.join(folder, plain)
         os.makedirs(folder, exist_ok=True)
 
 
@@ -72,7 +71,7 @@ def gather(
     for pattern in outputs:
         found = sandbox.matches(root, pattern)
         if not found:
-            raise Refused(f"the job did not create {sandbox.unescape(pattern)!r}")
+            raise Refused(f"the job did not create {syntax.literal(pattern) or pattern!r}")
         matched += found
     rows = []
     outgoing = []
