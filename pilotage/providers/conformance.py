@@ -6,6 +6,7 @@ It asks for three short allocations, one after another, and runs a stand-in for 
 """
 
 import argparse
+import contextlib
 import secrets
 import shutil
 import sys
@@ -137,11 +138,9 @@ class _Trial:
         return True
 
     def clear(self) -> None:
-        try:
+        with contextlib.closing(self.provider):
             if self.granted:
                 self.provider.cancel(self.granted)
-        finally:
-            self.provider.close()
 
 
 def _expect(condition: object, complaint: str) -> None:

@@ -3,10 +3,9 @@
 import importlib.util
 import logging
 import shutil
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 from pilotage.base.errors import SiteError
 from pilotage.providers import child
@@ -25,35 +24,18 @@ Action = Literal["Remove", "Release"]
 _log = logging.getLogger(__name__)
 
 
-class Schedd(ABC):
-    submit_line: str  # How a submission is made, for people to read.
+class ByCommands:
+    submit_line = "condor_submit -terse - < job.sub"  # For people to read.
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
 
-    @abstractmethod
-    def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
-        """The new job's id."""
-
-    @abstractmethod
-    def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown: ...
-
-    @abstractmethod
-    def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown: ...
-
-    @abstractmethod
-    def act(self, schedd: str, action: Action, constraint: str) -> Unknown | None: ...
-
     def analyse(self, schedd: str, job: str) -> str:
-        """Empty without condor_q: the bindings have no analysis."""
         command = ["condor_q", *_named(schedd), "-better-analyze", f"{job}.0"]
         return self._commands.run(command, limit=TIME_LIMIT).stdout
 
-
-class ByCommands(Schedd):
-    submit_line = "condor_submit -terse - < job.sub"
-
     def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
+        """Returns the new job's id."""
         reply = self._commands.run(
             ["condor_submit", "-terse", "-"], stdin=description, cwd=folder, limit=TIME_LIMIT
         )
@@ -89,7 +71,9 @@ class ByCommands(Schedd):
         return Unknown(replies.gist(reply.said))
 
 
-class ByBindings(Schedd):
+class ByBindings(ByCommands):
+    """The bindings have no analysis, so that still takes condor_q."""
+
     submit_line = "htcondor2.Schedd().submit(htcondor2.Submit(<job.sub>))"
 
     def submit(self, description: str, folder: Path) -> str | Busy | Rejected | Unknown:
@@ -103,20 +87,15 @@ class ByBindings(Schedd):
         return replies.refusal(answer.said)
 
     def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown:
-        return self._ads(self._call("query", schedd, constraint, ATTRIBUTES))
+        return _returned_ads(self._call("query", schedd, constraint, ATTRIBUTES))
 
     def history(self, schedd: str, constraint: str, count: int) -> list[Ad] | Unknown:
         answer = self._call("history", schedd, constraint, ATTRIBUTES, count, limit=HISTORY_LIMIT)
-        return self._ads(answer)
+        return _returned_ads(answer)
 
     def act(self, schedd: str, action: Action, constraint: str) -> Unknown | None:
         answer = self._call("act", schedd, action, constraint)
         return None if isinstance(answer, child.Returned) else Unknown(answer.said)
-
-    def _ads(self, answer: child.Answer) -> list[Ad] | Unknown:
-        if isinstance(answer, child.Returned):
-            return cast(list[Ad], answer.value)
-        return Unknown(answer.said)
 
     def _call(
         self, function: str, *arguments: object, cwd: Path | None = None, limit: float = 0
@@ -125,7 +104,7 @@ class ByBindings(Schedd):
         return child.call(self._commands, name, *arguments, cwd=cwd, limit=limit or TIME_LIMIT)
 
 
-def choose(site: Site, commands: Commands) -> Schedd:
+def choose(site: Site, commands: Commands) -> ByCommands:
     """The way that the site file names, or else the commands if present. Raises SiteError."""
     use = site.htcondor.use
     if use != "bindings" and shutil.which("condor_submit"):
@@ -145,3 +124,7 @@ def choose(site: Site, commands: Commands) -> Schedd:
 
 def _named(schedd: str) -> list[str]:
     return ["-name", schedd] if schedd else []
+
+
+def _returned_ads(answer: child.Answer) -> list[Ad] | Unknown:
+    return list(answer.value) if isinstance(answer, child.Returned) else Unknown(answer.said)

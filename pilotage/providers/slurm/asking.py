@@ -37,7 +37,7 @@ def sbatch(site: Site, request: Request) -> list[str]:
         f"--output={literal(str(request.folder.absolute() / launcher.LOG))}",
         "--open-mode=append",
         *_allocation(site, request),
-        _script(request),
+        script(request),
     ]
 
 
@@ -145,11 +145,11 @@ def _allocation(site: Site, request: Request) -> list[str]:
 def _from_here(site: Site, request: Request, step: list[str]) -> list[str]:
     """Start the script on the submitting host, and its worker on a node."""
     if launcher.name(site) == "single":
-        return [*launcher.srun("1"), *step, "bash", _script(request)]
-    return ["bash", _script(request), *step]
+        return [*launcher.srun("1"), *step, "bash", script(request)]
+    return ["bash", script(request), *step]
 
 
-def _script(request: Request) -> str:
+def script(request: Request) -> str:
     return str(request.folder.absolute() / launcher.SCRIPT)
 
 

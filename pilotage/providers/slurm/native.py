@@ -1,4 +1,4 @@
-"""The back end for `use = "bindings"`: pyslurm, whose failures carry SLURM's error numbers."""
+"""The back end for `use = "bindings"`: pyslurm, whose failures have the commands' words."""
 
 import importlib.util
 import math
@@ -11,38 +11,10 @@ from pilotage import launcher
 from pilotage.base.errors import SiteError
 from pilotage.providers import child
 from pilotage.providers.base import Request
-from pilotage.providers.commands import Commands
+from pilotage.providers.commands import Commands, Reply
 from pilotage.providers.outcomes import Busy, Granted, Handle, Rejected, Submitted, Unknown
 from pilotage.providers.slurm import asking, replies
 from pilotage.site import Site
-
-# The numbers are those of slurm_errno.h.
-_LOST = {1002, 1003, 1004, 1013, 1801, 1802, 1803, 5004, 5005}  # It may have been accepted.
-_TEMPORARY = {
-    *(11, 1001, 1007, 1800, 1804, 1805, 2007, 2013, 2016, 2027, 2040),
-    *(2055, 2056, 2068, 2070, 2101, 2105, 2118, 2131, 6000),
-}
-_WRONG = {
-    number: key
-    for key, numbers in {
-        "slurm.use": (1005,),  # The versions do not suit each other.
-        "slurm": (2002,),
-        "slurm.partition": (2000, 2001, 2003),
-        "slurm.nodelist": (2004, 2018),
-        "slurm.constraint": (2029,),
-        "slurm.account": (2045,),
-        "slurm.reservation": (2052, 2053),
-        "slurm.qos": (2066,),
-        "slurm.options": (2038, 2048, 2057, 2123, 2124),
-        "allocation": (2005, 2014, 2015),
-        "allocation.nodes": (2006,),
-        "allocation.cores": (2069,),
-        "allocation.memory": (2044,),
-        "allocation.walltime": (2051,),
-        "allocation.gpus": (2072, 2115, 2119, 2122),
-    }.items()
-    for number in numbers
-}
 
 # sbatch's options, by pyslurm's names. Its own reader of them drops unknown ones in silence.
 _OPTIONS = {
@@ -75,7 +47,7 @@ def describe(site: Site, request: Request) -> dict[str, object]:
     gres = [options.get("gres_per_node"), "gpus" not in omit and asked.gpus and f"gpu:{asked.gpus}"]
     values = options | {
         "name": request.name,
-        "script": str(request.folder.absolute() / launcher.SCRIPT),
+        "script": asking.script(request),
         "working_directory": str(request.folder.absolute()),
         "standard_output": asking.literal(str(request.folder.absolute() / launcher.LOG)),
         "log_files_open_mode": "append",
@@ -102,12 +74,7 @@ def describe(site: Site, request: Request) -> dict[str, object]:
 def refusal(error: child.Raised) -> Busy | Rejected | Unknown:
     if error.errno is None:  # pyslurm itself turned the description down.
         return Rejected(f"pyslurm: {error.said}", "slurm.use" if error.importing else "slurm")
-    said = f"{error.said} (SLURM error {error.errno})"
-    if error.errno in _LOST:
-        return Unknown(said)
-    if error.errno in _WRONG:
-        return Rejected(said, _WRONG[error.errno])
-    return Busy(said, ambiguous=error.errno not in _TEMPORARY)
+    return replies.refusal(Reply(1, stderr=f"{error.said} (SLURM error {error.errno})"))
 
 
 class PySlurm:

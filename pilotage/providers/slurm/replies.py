@@ -76,7 +76,9 @@ _WRONG = (
     ("CPU count (per node|specification)", "allocation.cores"),
     ("More processors requested|Requested (node|partition) configuration", "allocation"),
     ("Could not establish a configuration source", "provider"),
-    ("does not match any supported policy", "slurm"),
+    ("Incompatible versions of client and server", "slurm.use"),
+    ("does not match any supported policy|Access/permission denied", "slurm"),
+    ("Job dependency problem", "slurm.options"),
     (r"unrecognized option|invalid option|(error|failed): Invalid |Access denied", "slurm.options"),
 )
 _NEVER_STARTS = (

@@ -1,6 +1,7 @@
 """The pyslurm back end's decisions. test_conformance.py runs it where pyslurm is installed."""
 
 import importlib.util
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -43,19 +44,21 @@ def test_a_request_becomes_a_description_without_the_keys_left_out():
 
 
 @pytest.mark.parametrize(
-    ("number", "meaning"),
+    ("number", "words", "meaning"),
     [
-        (2000, lambda said: Rejected(said, "slurm.partition")),
-        (1005, lambda said: Rejected(said, "slurm.use")),
-        (1800, Busy),
-        (2016, Busy),
-        (2050, lambda said: Busy(said, ambiguous=True)),  # A full queue, or a wrong account.
-        (9999, lambda said: Busy(said, ambiguous=True)),
-        (5004, Unknown),
+        (2000, "Invalid partition name specified", lambda said: Rejected(said, "slurm.partition")),
+        (
+            1005,
+            "Incompatible versions of client and server",
+            partial(Rejected, key="slurm.use"),
+        ),
+        (2016, "Requested nodes are busy", Busy),
+        (9999, "Something new", lambda said: Busy(said, ambiguous=True)),
+        (5004, "Socket timed out on send/recv operation", Unknown),
     ],
 )
-def test_a_refusal_is_classified_by_its_number_whatever_its_words(number, meaning):
-    assert native.refusal(Raised("No", number)) == meaning(f"No (SLURM error {number})")
+def test_a_refusal_is_read_like_a_commands(number, words, meaning):
+    assert native.refusal(Raised(words, number)) == meaning(f"{words} (SLURM error {number})")
 
 
 def test_an_option_that_pyslurm_would_drop_is_a_site_error(tmp_path):

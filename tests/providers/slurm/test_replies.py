@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 from pilotage.providers import Busy, Ended, Granted, Handle, Rejected, Running, Unknown, Waiting
 from pilotage.providers.commands import Reply
-from pilotage.providers.slurm import hostlist, native, replies
+from pilotage.providers.slurm import hostlist, replies
 from pilotage.providers.slurm.evidence import SETTLE, Evidence
 
 RECORDED = [
@@ -204,29 +203,28 @@ def test_whatever_follows_a_grant_or_fills_a_running_row_changes_nothing(output,
 
 
 @pytest.mark.parametrize(
-    ("number", "words"),
+    ("words", "meaning"),
     [
-        (1013, "Unexpected missing socket error"),
-        (1803, "Unable to contact slurm controller (shutdown failure)"),
-        (1804, "Rate limit exceeded, please retry momentarily"),
-        (1805, "Rate limit exceeded, please retry later"),
-        (2004, "Requested nodes not in this partition"),
-        (2007, "Unable to create job record, try again"),
-        (2044, "Memory required by task is not available"),
-        (2056, "Requested reservation not usable now"),
-        (2105, "System submissions disabled"),
-        (2115, "Invalid Trackable RESource (TRES) specification"),
-        (2118, "Job can not start due to maintenance reservation."),
-        (2122, "Requested GRES option unsupported by configured SelectType plugin"),
-        (6000, "Invalid authentication credential"),
+        ("Unexpected missing socket error", Unknown("")),
+        ("Unable to contact slurm controller (shutdown failure)", Unknown("")),
+        ("Rate limit exceeded, please retry later", Busy("")),
+        ("Unable to create job record, try again", Busy("")),
+        ("Requested reservation not usable now", Busy("")),
+        ("System submissions disabled", Busy("")),
+        ("Job can not start due to maintenance reservation.", Busy("")),
+        ("Invalid authentication credential", Busy("")),
+        ("Access/permission denied", Rejected("", "slurm")),
+        ("Job dependency problem", Rejected("", "slurm.options")),
+        ("Requested nodes not in this partition", Rejected("", "slurm.nodelist")),
+        ("Memory required by task is not available", Rejected("", "allocation.memory")),
+        ("Invalid Trackable RESource (TRES) specification", Rejected("", "allocation.gpus")),
+        ("Requested GRES option unsupported by configured", Rejected("", "allocation.gpus")),
     ],
 )
-def test_an_error_means_the_same_by_its_words_as_by_its_number(number, words):
-    by_words = replies.refusal(Reply(1, stderr=f"Batch job submission failed: {words}"))
-    by_number = native.refusal(SimpleNamespace(errno=number, said=words))
+def test_slurms_rarer_errors_are_understood(words, meaning):
+    refusal = replies.refusal(Reply(1, stderr=f"Batch job submission failed: {words}"))
 
-    assert replace(by_words, said="") == replace(by_number, said="")
-    assert not getattr(by_words, "ambiguous", False)
+    assert replace(refusal, said="") == meaning
 
 
 def test_a_job_queued_as_invalid_account_may_yet_start():
