@@ -87,8 +87,6 @@ def on_message(state: State, sender: str, message: m.Message) -> None:
             on_progress(state, worker, message)
         case m.Goodbye(reason) if worker:
             remove(state, worker, reason)
-            if worker.allocation:
-                allocations.on_worker_gone(state, worker.allocation, reason)
 
 
 def _reconcile(state: State, worker: Worker, held: set[tuple[int, int]]) -> None:
@@ -98,14 +96,9 @@ def _reconcile(state: State, worker: Worker, held: set[tuple[int, int]]) -> None
             _lose(state, job, worker, verdict, "its worker no longer had the lease")
         elif job.history and "fate" in job.history:
             leases.kill(state, job)
-    stale = sorted(lease for lease in held if not _is_current(worker, *lease))
+    stale = sorted(held - {(job.id, job.fence) for job in worker.leases.values()})
     if stale:
         state.out.send(worker.id, m.Kill([job for job, _ in stale], [fence for _, fence in stale]))
-
-
-def _is_current(worker: Worker, number: int, fence: int) -> bool:
-    job = worker.leases.get(number)
-    return job is not None and job.fence == fence
 
 
 def _lose(state: State, job: Job, worker: Worker, verdict: str, why: str) -> None:
@@ -118,16 +111,15 @@ def _lose(state: State, job: Job, worker: Worker, verdict: str, why: str) -> Non
 
 def on_running(state: State, worker: Worker, running: m.Running) -> None:
     for number, fence in zip(running.jobs, running.fences, strict=True):
-        if _is_current(worker, number, fence):
-            job = worker.leases[number]
+        if (job := worker.leases.get(number)) and job.fence == fence:
             if job.state != RUNNING:
                 leases.start(state, job)
             cancelling.on_answer(state, job)
 
 
 def on_progress(state: State, worker: Worker, progress: m.Progress) -> None:
-    if _is_current(worker, progress.job, progress.fence):
-        for client in worker.leases[progress.job].watchers:
+    if (job := worker.leases.get(progress.job)) and job.fence == progress.fence:
+        for client in job.watchers:
             if client.connected and client.values:
                 state.out.send(client.id, progress)
 
@@ -187,13 +179,16 @@ def remove(state: State, worker: Worker, why: str) -> None:
     if worker.connected:
         state.out.effects.append(HangUp(worker.id))
     worker.connected = False
+    said = worker.dead or why
     for job in list(worker.leases.values()):
-        _lose(state, job, worker, m.SUSPECT if job.id in worker.suspects else m.INTERRUPTED, why)
+        _lose(state, job, worker, m.SUSPECT if job.id in worker.suspects else m.INTERRUPTED, said)
     fit.reindex(state, worker)
-    record(state, worker, "gone", why)
+    record(state, worker, "gone", said)
     del state.workers.by_id[worker.id]
     if worker.allocation:
         del worker.allocation.workers[worker.id]
+        if not worker.allocation.workers:
+            allocations.retire(state, worker.allocation, why)
     state.pools.review = True
 
 
@@ -221,9 +216,7 @@ def on_spool_read(state: State, worker: Worker) -> None:
     allocation = worker.allocation
     ended = allocation is not None and allocation.state == "ended"
     why = allocation.said if allocation and ended else f"no word from {worker.hello.node}"
-    remove(state, worker, worker.dead or why)
-    if allocation:
-        allocations.on_worker_gone(state, allocation, why)
+    remove(state, worker, why)
 
 
 def _is_suspended(worker: Worker) -> bool:

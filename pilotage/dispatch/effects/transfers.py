@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from pilotage.dispatch.effects.manifests import Catalogue
 from pilotage.dispatch.effects.outputs import Drafts
@@ -17,13 +17,9 @@ from pilotage.wire import messages as m
 
 _MODULES_FRESH = 10.0  # Seconds for which a listing of a script's modules is used again.
 
-T = TypeVar("T")
 Reply = Callable[[m.Message], None]
-
-
-class Background(Protocol):
-    def __call__(self, work: Callable[[], T], then: Callable[[T], None], /) -> None:
-        """Run `work`, which must not raise, in a thread, and then `then` on the loop."""
+# Runs its first argument in a thread, and then gives the result to the second on the loop.
+Background = Callable[[Callable[[], Any], Callable[[Any], None]], None]
 
 
 class Transfers:

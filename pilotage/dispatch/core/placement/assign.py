@@ -29,15 +29,6 @@ _STALL = 0.25  # Prefetched jobs are recalled from a worker that finishes nothin
 # narrow jobs pass for this many lengths first keeps that loss to a few per cent.
 _PASSES = 8
 
-_Rank = tuple[int, int, int, int]
-
-
-def _rank(state: State, queue: ReadyQueue) -> _Rank:
-    """Urgency, then the client that has least, then the order of submission."""
-    queues.first(state, queue)
-    order = queue.heap[0]
-    return order >> ID_BITS, queue.owner.cores, queue.owner.served, order
-
 
 def _depth(state: State, queue: ReadyQueue) -> int:
     """How many of the queue's jobs a core may have waiting."""
@@ -62,8 +53,11 @@ class _Pass:
         # Workers kept for a queue that does not fit yet: the queue, its level and its patience.
         self.kept: dict[Worker, tuple[ReadyQueue, int, int]] = {}
 
-    def _entry(self, queue: ReadyQueue) -> tuple[_Rank, int, ReadyQueue]:
-        return _rank(self.state, queue), next(self.tiebreak), queue
+    def _entry(self, queue: ReadyQueue) -> tuple[tuple[int, ...], int, ReadyQueue]:
+        """Ranked by urgency, then by the client that has least, then by order of submission."""
+        queues.first(self.state, queue)
+        order, owner = queue.heap[0], queue.owner
+        return (order >> ID_BITS, owner.cores, owner.served, order), next(self.tiebreak), queue
 
     def run(self) -> None:
         state = self.state
@@ -105,7 +99,12 @@ class _Pass:
         leases.lease(state, queues.first(state, queue), group[0], group[1:])
         for worker in group:
             if worker in self.kept:
-                _overtake(self.kept[worker][0], worker, shape.cores)
+                wide = self.kept[worker][0]
+                wide.overtaken += shape.cores
+                # Narrow jobs are needed to fill the cores that wide ones leave over. A worker that
+                # ran only them, while wide ones kept starting elsewhere, would use them up early.
+                if worker.hello.cores % wide.shape.cores:
+                    wide.overtaken_on[worker] = wide.overtaken_on.get(worker, 0) + shape.cores
             if queue.overtaken_on:
                 queue.overtaken_on.pop(worker, None)
             fit.reindex(state, worker)
@@ -219,14 +218,6 @@ class _Pass:
             if len(usable) >= shape.nodes:
                 return sorted(usable, key=lambda worker: worker.cores)[: shape.nodes]
         return []
-
-
-def _overtake(wide: ReadyQueue, worker: Worker, cores: int) -> None:
-    wide.overtaken += cores
-    # Narrow jobs are needed to fill the cores that wide ones leave over. A worker that ran only
-    # them, while wide ones kept starting elsewhere, would use them up early.
-    if worker.hello.cores % wide.shape.cores:
-        wide.overtaken_on[worker] = wide.overtaken_on.get(worker, 0) + cores
 
 
 def _less_urgent(known: int | None, level: int) -> int:

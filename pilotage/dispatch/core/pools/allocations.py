@@ -121,11 +121,6 @@ def retire(state: State, allocation: Allocation, why: str) -> None:
     state.pools.review = True
 
 
-def on_worker_gone(state: State, allocation: Allocation, why: str) -> None:
-    if not allocation.workers:
-        retire(state, allocation, why)
-
-
 def _end(state: State, allocation: Allocation, said: str) -> None:
     allocation.suspended = False
     transitions.move_allocation(state, allocation, "ended", said)
