@@ -27,7 +27,7 @@ def choose(
     if run is not None and os.path.exists(Layout(os.fspath(run)).identity):
         return []
     local = site.load(None)
-    if local.provider == "local" and max_workers > _cores(local):
+    if site.traits(local).local and max_workers > _cores(local):
         local = replace(local, allocation=replace(local.allocation, cores=max_workers))
     return [local]
 
