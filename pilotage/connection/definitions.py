@@ -2,16 +2,13 @@
 
 import hashlib
 import os
+import platform
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from pilotage.wire.frames import encode
 from pilotage.wire.messages import Context, Spec
-
-
-def python_version() -> str:
-    return "{}.{}.{}".format(*sys.version_info)
 
 
 def script_folder() -> str:
@@ -32,7 +29,7 @@ def make_context(
         environment=dict(sorted(os.environ.items())),
         path=[os.path.abspath(entry) for entry in sys.path],
         home=script_folder(),
-        python=python_version(),
+        python=platform.python_version(),
         setup=setup,
         blobs=list(blobs),
     )

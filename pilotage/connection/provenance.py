@@ -1,14 +1,14 @@
 """What a run records about the code that was run."""
 
+import platform
 import subprocess
 
 import pilotage
-from pilotage.connection.definitions import python_version
 
 
 def facts(folder: str) -> dict[str, str]:
     """The versions in use, and the git commit of the code in `folder` if it has one."""
-    found = {"pilotage": pilotage.__version__, "python": python_version()}
+    found = {"pilotage": pilotage.__version__, "python": platform.python_version()}
     if commit := _git(folder, "rev-parse", "HEAD"):
         edited = _git(folder, "status", "--porcelain", "--untracked-files=no")
         found["git"] = f"{commit}-dirty" if edited else commit

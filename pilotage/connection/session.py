@@ -17,15 +17,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail
-from pilotage.connection.definitions import make_context, make_spec, script_folder
+from pilotage.connection.definitions import script_folder
 from pilotage.connection.link import Link, NoDispatcher
 from pilotage.connection.outbox import Outbox
 from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
 from pilotage.wire import messages as m
 from pilotage.wire.channel import Channel, Closed
-
-__all__ = ["Admitted", "Event", "Session", "error_for", "make_context", "make_spec"]
 
 _IDS_PER_MESSAGE = 50_000
 _FACTS_WAIT = 0.5  # How long `leave` waits for git.

@@ -53,8 +53,7 @@ class Dependency:
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        packer = _current.packer
-        if packer is None:
+        if (packer := _current.packer) is None:
             raise TypeError("a future can be pickled only as an argument of a job")
         packer.needs.append(self)
         return _need, (len(packer.needs) - 1,)
@@ -64,13 +63,12 @@ class Share:
     """Stands for a value that is stored once, and that each job process loads once."""
 
     def __init__(self, value: Any, packer: "Packer") -> None:
-        store = packer.store
         data = packer.pack(value)
         if packer.needs:
             raise TypeError("a shared value cannot hold futures: pass them as arguments")
-        self.digest = store.put(data)
+        self.digest = packer.store.put(data)
         self.blobs = [self.digest, *packer.blobs]
-        self.folder = store.folder
+        self.folder = packer.store.folder
 
     def __reduce__(self) -> tuple[Any, ...]:
         packer = _current.packer
@@ -344,6 +342,10 @@ def _source() -> tuple[BlobStore, Sequence[bytes]]:
 
 def call_each(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
     return [function(*arguments) for arguments in calls]
+
+
+def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _need(index: int) -> Any:

@@ -8,7 +8,8 @@ import time
 from typing import NamedTuple
 
 from pilotage.base.errors import DataError
-from pilotage.connection.session import Admitted, Event, Session, make_context, make_spec
+from pilotage.connection.definitions import make_context, make_spec
+from pilotage.connection.session import Admitted, Event, Session
 from pilotage.pipeline import source
 from pilotage.pipeline.model import Item, Step, job_key
 from pilotage.pipeline.plan import Planner

@@ -175,7 +175,7 @@ class Executor(Submitter):
             context = context_for(opened, setup)
         monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap)
         self._owner = None
-        self._builder = self._intake = JobBuilder(monitor, context, setup)
+        self._builder = JobBuilder(monitor, context, setup)
         self._settings = Settings({})
         self._max_workers = cap or sites.capacity(self._sites)
         weakref.finalize(self, monitor.release).atexit = False

@@ -27,15 +27,12 @@ def choose(
     if run is not None and os.path.exists(Layout(os.fspath(run)).identity):
         return []
     local = site.load(None)
-    if site.traits(local).local and max_workers > _cores(local):
+    if site.traits(local).local and max_workers > (local.allocation.cores or _NODE_CORES):
         local = replace(local, allocation=replace(local.allocation, cores=max_workers))
     return [local]
 
 
 def capacity(sites: Sequence[site.Site]) -> int:
     """How many jobs the sites might run at once. It errs high, which only costs memory."""
-    return sum(s.allocation.max * (s.allocation.nodes or 1) * _cores(s) for s in sites) or 1024
-
-
-def _cores(config: site.Site) -> int:
-    return config.allocation.cores or _NODE_CORES
+    shapes = [config.allocation for config in sites]
+    return sum(s.max * (s.nodes or 1) * (s.cores or _NODE_CORES) for s in shapes) or 1024

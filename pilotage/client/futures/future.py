@@ -121,11 +121,10 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
             self._load()
         return self._exception
 
-    def set_result(self, result: T) -> None:
+    def set_result(self, result: object) -> None:
         raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
 
-    def set_exception(self, exception: BaseException | None) -> None:
-        raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
+    set_exception = set_result  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"<pilotage.Future {self._label()}: {self._status()}>"

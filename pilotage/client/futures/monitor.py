@@ -126,11 +126,12 @@ class ExecutorMonitor:
             timeout=exiting.LEAVE_TIMEOUT if self._interrupted else _SHUTDOWN_TIMEOUT
         )
         session.ended.wait(1.0)
+        left_work = tracker.busy()
         tracker.abandon()
         if left is not None and left.warning:
             say(left.warning)
         if not self.run.temporary:
-            if self._interrupted and tracker.left_work and not session.halt:
+            if self._interrupted and left_work and not session.halt:
                 say(f"interrupted. Run the script again, or: {resubmit_command(self.run)}")
         elif not (session.halt and session.halt.exit_code == Tempfail.exit_code):
             for future in list(tracker.unloaded):

@@ -39,7 +39,6 @@ class Tracker:
         self.reused = 0
         self.advanced = time.monotonic()  # When a job was last admitted, started or ended.
         self.unloaded: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # Results in blobs.
-        self.left_work = False
         self._on_idle = on_idle
         self._jobs: dict[int, Future[Any]] = {}
         self._duplicates: dict[int, list[Future[Any]]] = {}  # Further futures with the same `key=`.
@@ -83,7 +82,6 @@ class Tracker:
     def abandon(self) -> None:
         """End every unfinished future: with the halt's exception, or else as cancelled."""
         for future in self.unfinished():
-            self.left_work = True
             if self.session.halt:
                 future._fail(self.session.ended_error())
             else:

@@ -5,12 +5,20 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.patterns import finder, syntax
 
-_PARTS_KEPT = 256
+T = TypeVar("T")
+
+
+def keep(cache: dict[Any, T], key: Any, value: T, limit: int = 256) -> T:
+    """Put a value in a cache, which is emptied when it is full."""
+    if len(cache) >= limit:
+        cache.clear()
+    cache[key] = value
+    return value
 
 
 def digest(data: bytes) -> bytes:
@@ -49,14 +57,8 @@ class LargeParts:
         self._marks: dict[tuple[str, ...], bytes] = {}
 
     def known(self, parts: Sequence[tuple[Any, tuple[str, ...]]]) -> list[tuple[Any, bytes]]:
-        known = []
-        for part, stored in parts:
-            if (mark := self._marks.get(stored)) is None:
-                if len(self._marks) >= _PARTS_KEPT:
-                    self._marks.clear()
-                mark = self._marks[stored] = fingerprint(part)
-            known.append((part, mark))
-        return known
+        marks = self._marks
+        return [(part, marks.get(at) or keep(marks, at, fingerprint(part))) for part, at in parts]
 
 
 class Files:

@@ -7,19 +7,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 
 from pilotage.client.identity import code
 from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.client.identity.keys import keep
 from pilotage.client.submit import picklers
 from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore
 
-T = TypeVar("T")
-
-_KEPT = 256
 _VERSIONS = 16  # Specs for one step. Further versions are closures from a loop, and are carried.
 _UNSET = object()
 
@@ -130,7 +128,7 @@ class Functions:
         else:
             prepared = self._carried(step or step_name(function))
         if fixed and step is None:
-            _keep(self._snapshots, id(function), (function, snapshot, prepared))
+            keep(self._snapshots, id(function), (function, snapshot, prepared))
         return prepared
 
     def _pack(self, function: Callable[..., Any], step: str) -> Function:
@@ -142,20 +140,13 @@ class Functions:
         elif not packer.needs and self._versions[step] < _VERSIONS:
             self._versions[step] += 1
             prepared = Function(step, packed, packer.blobs, self.mark(function))
-            return _keep(self._packed, (step, packed), prepared)
+            return keep(self._packed, (step, packed), prepared)
         return self._carried(step)
 
     def _carried(self, step: str) -> Function:
-        return self._packed.get((step, b"")) or _keep(
+        return self._packed.get((step, b"")) or keep(
             self._packed, (step, b""), Function(step, self._call, [], b"", carried=True)
         )
 
     def mark(self, function: Any) -> bytes:
         return fingerprint(function) if self._lasting else b""
-
-
-def _keep(cache: dict[Any, T], key: Any, value: T) -> T:
-    if len(cache) >= _KEPT:
-        cache.clear()
-    cache[key] = value
-    return value

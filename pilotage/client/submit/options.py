@@ -118,7 +118,9 @@ class Settings:
         self.after: list[Future[Any]] = chosen.get("after", [])
         self.inputs: list[str] = chosen.get("inputs", [])
         self.outputs: list[str] = chosen.get("outputs", [])
-        self.ordinary = not (self.key or self.after or self.inputs or self.outputs)
+        after = [earlier._key.hex() for earlier in self.after]
+        extra = {"after": after, "name": self.key, "inputs": self.inputs, "outputs": self.outputs}
+        self.extra: Any = {name: value for name, value in extra.items() if value}
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value!r:.80}" for name, value in self._chosen.items())

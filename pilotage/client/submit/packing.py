@@ -8,7 +8,6 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pilotage.base.errors import DependencyError
 from pilotage.client.futures.future import Future
 from pilotage.client.futures.monitor import ExecutorMonitor
 from pilotage.client.identity import keys
@@ -144,12 +143,14 @@ class JobBuilder:
         occurrences: keys.Occurrences | None,
     ) -> Future[Any]:
         future: Future[Any] = Future(self._tracker, function.step)
-        if needs or not settings.ordinary:
+        if needs or settings.extra:
             future._name, future._after = settings.key, [*needs, *settings.after]
             if error := self._failed_dependency(future):
                 future._fail(error)
                 return future
-            extra = _extra(extra or Extra(), settings, needs)
+            extra = {**(extra or Extra()), **settings.extra}
+            if needs:
+                extra["needs"] = [earlier._key.hex() for earlier in needs]
             if self._lasting and (settings.after or settings.inputs):
                 after = sorted(earlier._key for earlier in settings.after)
                 mark += marshal.dumps((after, self._files.state(settings.inputs)), 2)
@@ -186,10 +187,7 @@ class JobBuilder:
             **dict(settings.for_spec),
         )
         self._session.define(spec)
-        if len(self._specs) >= _SPECS_KEPT:
-            self._specs.clear()
-        self._specs[function, settings.for_spec] = spec.id
-        return spec.id
+        return keys.keep(self._specs, (function, settings.for_spec), spec.id, _SPECS_KEPT)
 
     def _expect(self, outputs: list[str], key: bytes, extra: Extra) -> None:
         """Note what a job writes, and have it run again if it is done but that is missing."""
@@ -199,7 +197,7 @@ class JobBuilder:
             if recorded and recorded["state"] == "done":
                 extra["redo"] = recorded["attempt"]
 
-    def _failed_dependency(self, future: Future[Any]) -> DependencyError | None:
+    def _failed_dependency(self, future: Future[Any]) -> BaseException | None:
         if len(future._after) > MAX_DEPENDENCIES:
             raise ValueError(
                 f"A job can depend on {MAX_DEPENDENCIES:,} others at most, and this one has "
@@ -214,21 +212,5 @@ class JobBuilder:
                     )
                 other.await_admission([earlier])
             if not earlier._key:
-                error = future._explain(b"", FAILED, {"cause": "dependency"})
-                assert isinstance(error, DependencyError)
-                return error
+                return future._explain(b"", FAILED, {"cause": "dependency"})
         return None
-
-
-def _extra(extra: Extra, settings: Settings, needs: list[Future[Any]]) -> Extra:
-    if needs:
-        extra["needs"] = [earlier._key.hex() for earlier in needs]
-    if settings.after:
-        extra["after"] = [earlier._key.hex() for earlier in settings.after]
-    if settings.key:
-        extra["name"] = settings.key
-    if settings.inputs:
-        extra["inputs"] = settings.inputs
-    if settings.outputs:
-        extra["outputs"] = settings.outputs
-    return extra

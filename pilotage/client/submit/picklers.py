@@ -2,7 +2,6 @@
 
 import functools
 import marshal
-import operator
 import pkgutil
 import weakref
 from types import CodeType
@@ -13,7 +12,7 @@ import cloudpickle
 from pilotage.client.identity.code import random_function
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.pickling.classes import set_id
-from pilotage.pickling.values import Packer
+from pilotage.pickling.values import Packer, cached
 from pilotage.rundir.blobs import BlobStore
 
 _named: weakref.WeakSet[type] = weakref.WeakSet()
@@ -25,22 +24,12 @@ def packer(store: BlobStore, lasting: bool) -> Packer:
     return Packer(store, _LastingPickler if lasting else _Pickler)
 
 
-class _Cache:
-    """Loads as the decorator that made a cached function."""
-
-    def __init__(self, cached: Any) -> None:
-        self._parameters = cached.cache_parameters()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(value, 2),)
         if isinstance(value, _CACHED) and _is_local(value):  # It would be sent by its name alone.
-            return operator.call, (_Cache(value), value.__wrapped__)
+            return cached, (value.__wrapped__, value.cache_parameters())
         if name := random_function(value):  # With copies of its generator, all jobs draw alike.
             return pkgutil.resolve_name, (name,)
         return super().reducer_override(value)
