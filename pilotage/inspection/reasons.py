@@ -4,17 +4,17 @@ import re
 import time
 from base64 import b64decode
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from pilotage.inspection import outlook
+from pilotage.inspection import pipeline_steps
 from pilotage.ledger.pages import Query, every
-from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, Status, Story
+from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, JobDetails, Status
 
 _GROUPS = 5
 _TAIL_LINES = 5
 # What differs between failures of one cause: quoted text, paths, and words with digits.
-_PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[\d/]\S*""")
+_VARYING_PARTS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[\d/]\S*""")
 
 # What to do about the reasons that schedulers give, by a part of the reason in lower case.
 _ADVICE = {
@@ -54,7 +54,7 @@ def why(query: Query, *, dispatched: bool = True) -> list[str]:
         lines.append(f"{count(jobs['cancelled'], 'job')} cancelled.")
     if not (jobs["waiting"] or jobs["running"]):
         lines.append(f"No job is waiting or running; {count(jobs['done'], 'job')} done.")
-    return lines + not_started(list(outlook.unstarted(query)))
+    return lines + not_started(list(pipeline_steps.unstarted(query)))
 
 
 def not_started(steps: list[str]) -> list[str]:
@@ -76,15 +76,15 @@ def waiting(query: Query, *, dispatched: bool = True, only_if_stalled: bool = Fa
 
 def _first_blocked(query: Query) -> str | None:
     for job in islice(every(query, "jobs", state="waiting", limit=1, backwards=True), 1):
-        story: Story = query("job", id=job["id"])
-        if story["waits_on"]:
-            return f"The last of them, {label(job)}, waits for {_dependencies(story)}."
+        details: JobDetails = query("job", id=job["id"])
+        if details["waits_on"]:
+            return f"The last of them, {label(job)}, waits for {_dependencies(details)}."
     return None
 
 
 def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     lines: list[str] = []
-    # A notice is never withdrawn, but a run that has asked for nodes since may be past it.
+    # Notices are never withdrawn. One from before the latest allocation may no longer hold.
     latest = query("allocations", backwards=True, limit=1)["items"]
     asked = latest[0]["asked"] if latest else 0.0
     notices = [] if dispatched else query("notices", backwards=True, limit=3)["items"]
@@ -140,10 +140,10 @@ def _pausing(query: Query) -> str | None:
     return None
 
 
-def _allocations(allocations: list[Allocation], staffed: set[str]) -> list[str]:
+def _allocations(allocations: list[Allocation], with_workers: set[str]) -> list[str]:
     groups: dict[tuple[str, str, str], list[Allocation]] = {}
     for each in allocations:
-        if each["state"] != "closing" and each["name"] not in staffed:
+        if each["state"] != "closing" and each["name"] not in with_workers:
             groups.setdefault((each["site"], each["state"], each["said"]), []).append(each)
     lines = []
     for (site, state, said), group in list(groups.items())[:_GROUPS]:
@@ -168,29 +168,23 @@ def _allocations(allocations: list[Allocation], staffed: set[str]) -> list[str]:
 
 def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> list[str]:
     """Failed jobs by cause. `among` limits them to some jobs, listed by their summary."""
-    groups: dict[tuple[str, str], Failure] = {}
-    varied: set[int] = set()  # The examples of groups whose summaries differ.
+    failed: list[Failure] = []
     skipped: Counter[str] = Counter()
     wanted = {job for jobs in (among or {}).values() for job in jobs}
     for found in every(query, "failures"):
         if found["state"] != "failed":
             skipped[found["step"]] += found["count"]
         elif among is None or wanted.intersection(found["jobs"]):
-            group = groups.setdefault((found["step"], likeness(found)), found)
-            if group["summary"] != found["summary"]:
-                varied.add(group["jobs"][0])
-            group["count"] += found["count"] if group is not found else 0
-    ranked = sorted(groups.values(), key=lambda group: -group["count"])
+            failed.append(found)
+    ranked = by_cause(failed)
     lines = []
     exited_on = set()
-    for group in ranked[:_GROUPS]:
-        example: Story = query("job", id=group["jobs"][0])
+    for group, varied in ranked[:_GROUPS]:
+        example: JobDetails = query("job", id=group["jobs"][0])
         if example["cause"] == "exit":
             exited_on.add(example["worker"])
-        failed = "failed like this" if example["id"] in varied else "failed"
-        lines.append(
-            f"{count(group['count'], 'job')} of {group['step']} {failed}: {group['summary']}"
-        )
+        how = "failed like this" if varied else "failed"
+        lines.append(f"{count(group['count'], 'job')} of {group['step']} {how}: {group['summary']}")
         lines.append(f"  {'For example' if group['count'] > 1 else 'It is'} {label(example)}.")
         lines += _tail(query, example["attempts"][-1], "  | ") if example["attempts"] else []
     if unshared := _unshared(query, exited_on):
@@ -199,7 +193,7 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
             "only its declared `inputs`."
         )
     if rest := ranked[_GROUPS:]:
-        jobs = count(sum(group["count"] for group in rest), "more job")
+        jobs = count(sum(group["count"] for group, _ in rest), "more job")
         lines.append(f"{jobs} failed, in {count(len(rest), 'other way')}.")
     if skipped:
         lines.append(
@@ -214,21 +208,31 @@ def _unshared(query: Query, ids: set[str | None]) -> list[str]:
     return sorted({each["node"] for each in workers if each["id"] in ids and not each["shared"]})
 
 
-def likeness(failure: Failure) -> str:
-    """Equal for failures of one cause."""
+def by_cause(found: Iterable[Failure]) -> list[tuple[Failure, bool]]:
+    """Groups of one step and cause, largest first, each with whether its summaries differ."""
+    groups: dict[tuple[str, str], tuple[Failure, bool]] = {}
+    for each in found:
+        key = each["step"], _cause_key(each)
+        group, varied = groups.get(key, (each, False))
+        group["count"] += each["count"] if group is not each else 0
+        groups[key] = group, varied or group["summary"] != each["summary"]
+    return sorted(groups.values(), key=lambda pair: -pair[0]["count"])
+
+
+def _cause_key(failure: Failure) -> str:
     summary = failure["summary"]
-    # In these, the number is the cause.
+    # An exit status or a signal's number is itself the cause.
     exact = failure["cause"] in ("exit", "signal")
-    return summary if exact else _PARTICULARS.sub("_", summary)
+    return summary if exact else _VARYING_PARTS.sub("_", summary)
 
 
 def gist(lines: Sequence[str]) -> str:
-    """Equal for two explanations that differ only in counts and times."""
+    """The lines without their counts and times, to tell whether an explanation is new."""
     return re.sub(r"\d[\d,.]*( (s|min|h)\b)?", "", "\n".join(lines))
 
 
-def story(query: Query, number: int, *, dispatched: bool = True) -> list[str]:
-    job: Story = query("job", id=number)
+def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[str]:
+    job: JobDetails = query("job", id=number)
     verb = "has" if job["state"] == "failed" else "is"
     lines = [f"J{label(job)[1:]} {verb} {job['state']}."]
     lines += [f"  $ {line}" for line in (job["command"] or "").strip().splitlines()[:10]]
@@ -254,7 +258,7 @@ def story(query: Query, number: int, *, dispatched: bool = True) -> list[str]:
     return lines
 
 
-def _dependencies(job: Story) -> str:
+def _dependencies(job: JobDetails) -> str:
     first, others = job["waits_on"][0], job["waits_on_count"] - 1
     return f"{label(first)}, which is {first['state']}" + (
         f", and {others:,} more" if others else ""

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from pilotage.pipeline import variables
-from pilotage.pipeline.model import Item, Pipeline, Step, mistake, nearest
+from pilotage.pipeline.model import Item, Pipeline, Step, mistake
 from pilotage.text import sheet
+from pilotage.text.spelling import suggestion
 
 
 def _unique(names: Iterable[str]) -> list[str]:
@@ -78,9 +79,9 @@ def check_variables(pipeline: Pipeline, step: Step, item: Item, sheet_path: str 
         return
     key, name = missing[0]
     if sheet_path:
-        problem = f'{sheet_path} has no column "{name}". {nearest(name, list(item.variables))}'
+        problem = f'{sheet_path} has no column "{name}". {suggestion(name, list(item.variables))}'
     elif item.variables:
-        problem = f"${name} is not set. {nearest(name, list(item.variables))}"
+        problem = f"${name} is not set. {suggestion(name, list(item.variables))}"
     else:
         problem = f"${name} is not set. Add a foreach, or write $$ for a dollar sign."
     raise mistake(pipeline.path, step.name, key, problem)

@@ -4,14 +4,10 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from pilotage import text
 from pilotage.base.errors import DataError
 
-MAX_FILE_BYTES: Final = 256 * 2**20  # Of a command list or a sample sheet.
 MAX_PIPELINE_BYTES: Final = 16 * 2**20
 MAX_STEPS: Final = 1_000
-MAX_ITEMS: Final = 1_000_000  # Of one step.
-MAX_TEXT_BYTES: Final = 100_000  # Linux passes no argument or variable of over 128 KiB.
 COMMANDS: Final = "commands"  # The only step of a command list.
 
 
@@ -72,7 +68,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Pipeline:
-    path: str  # Absolute. Its jobs run in the same directory.
+    path: str  # Absolute. The jobs run in this file's directory.
     text: str
     steps: dict[str, Step]  # Each comes after those that it depends on.
 
@@ -83,7 +79,7 @@ class Item:
 
     name: str  # Unique in its step, and unchanged when other items come and go.
     variables: dict[str, str]
-    command: str = ""  # In place of the step's.
+    command: str = ""  # A line of a command list, which runs in place of the step's command.
 
 
 def job_key(step: str, item: str) -> bytes:
@@ -93,11 +89,3 @@ def job_key(step: str, item: str) -> bytes:
 
 def mistake(path: str, step: str, key: str, problem: str) -> DataError:
     return DataError(f"{path}: steps.{step}{'.' + key if key else ''}: {problem}")
-
-
-def nearest(word: str, choices: list[str]) -> str:
-    """A sentence that offers the closest choice, or else lists them."""
-    by_folded = {choice.lower(): choice for choice in choices}
-    if close := text.nearest(word, by_folded):
-        return f'Did you mean "{by_folded[close]}"?'
-    return f"Choose from: {', '.join(choices[:20])}{', …' if len(choices) > 20 else ''}."

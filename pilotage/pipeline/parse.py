@@ -9,10 +9,8 @@ from pilotage.base.errors import DataError
 from pilotage.pipeline import variables
 from pilotage.pipeline.model import (
     COMMANDS,
-    MAX_ITEMS,
     MAX_PIPELINE_BYTES,
     MAX_STEPS,
-    MAX_TEXT_BYTES,
     CommandList,
     Follow,
     Foreach,
@@ -23,9 +21,10 @@ from pilotage.pipeline.model import (
     Step,
     Values,
     mistake,
-    nearest,
 )
-from pilotage.text import TextError, parse_toml, units
+from pilotage.text import parse_toml, units
+from pilotage.text.files import MAX_ITEMS, MAX_TEXT_BYTES
+from pilotage.text.spelling import suggestion
 
 _EXAMPLE = 'A step looks like this:\n  [steps.hello]\n  run = "echo hello"'
 _FOREACH_FORMS = (
@@ -82,11 +81,8 @@ def _steps(path: str, text: str) -> dict[str, Step]:
         raise DataError(
             f"{path} is larger than {MAX_PIPELINE_BYTES >> 20} MiB. Move long lists to a CSV file."
         )
-    try:
-        # No key takes a decimal, and the item 3.10 must not become 3.1.
-        document = parse_toml(text, path, decimal=str)
-    except TextError as error:
-        raise DataError(str(error)) from None
+    # No key takes a decimal, and the item 3.10 must not become 3.1.
+    document = parse_toml(text, path, decimal=str)
     if unknown := [key for key in document if key != "steps"]:
         raise DataError(f'{path}: "{unknown[0]}" is not a key of a pipeline. {_EXAMPLE}')
     tables = document.get("steps")
@@ -107,7 +103,7 @@ def _step(path: str, name: str, table: Any) -> Step:
     for key, value in table.items():
         read = _FIELDS.get(key) or _OPTIONS.get(key)
         if read is None:
-            advice = nearest(_KNOWN_ELSEWHERE.get(key) or key, [*_FIELDS, *_OPTIONS])
+            advice = suggestion(key, [*_FIELDS, *_OPTIONS])
             if isinstance(value, dict) and "run" in value:
                 advice = f'To put a dot in a name, quote it: [steps."{name}.{key}"].'
             raise mistake(path, name, key, f"unknown key. {advice}")
@@ -125,7 +121,7 @@ def _in_order(path: str, steps: dict[str, Step]) -> dict[str, Step]:
         for other in step.dependencies:
             if other not in steps:
                 key = "after" if other in step.after else "foreach"
-                advice = nearest(other, list(steps))
+                advice = suggestion(other, list(steps))
                 raise mistake(path, step.name, key, f'there is no step "{other}". {advice}')
         if step.follows and steps[step.follows].foreach is None:
             problem = f'"{step.follows}" has no foreach to follow. Use after = ["{step.follows}"].'
@@ -237,12 +233,4 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
     "retries": _whole(0),
     "reentrant": _flag,
     "checkpoints": _flag,
-}
-# What other workflow tools call our keys.
-_KNOWN_ELSEWHERE = {
-    **dict.fromkeys(["command", "cmd", "shell", "script"], "run"),
-    **dict.fromkeys(["needs", "depends", "depends_on", "requires"], "after"),
-    **dict.fromkeys(["threads", "cpus"], "cores"),
-    "mem": "memory",
-    "walltime": "time",
 }

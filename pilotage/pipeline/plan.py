@@ -17,7 +17,6 @@ from pilotage.patterns.claims import Claim, Claims
 from pilotage.patterns.finder import Finder
 from pilotage.pipeline import items, source, variables
 from pilotage.pipeline.model import (
-    MAX_ITEMS,
     CommandList,
     Follow,
     Glob,
@@ -29,6 +28,7 @@ from pilotage.pipeline.model import (
     Values,
     mistake,
 )
+from pilotage.text.files import MAX_ITEMS
 from pilotage.wire.messages import Extra
 
 _SINGLE = Item("", {})

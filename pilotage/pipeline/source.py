@@ -6,17 +6,14 @@ from collections.abc import Mapping
 
 from pilotage import text
 from pilotage.base.errors import DataError
-from pilotage.pipeline.model import MAX_FILE_BYTES, Pipeline
+from pilotage.pipeline.model import Pipeline
 from pilotage.pipeline.parse import parse
 
 FACT = "pipeline"
 
 
 def read(path: str) -> str:
-    try:
-        return text.read(path, MAX_FILE_BYTES)
-    except text.TextError as error:
-        raise DataError(str(error)) from None
+    return text.read(path)
 
 
 def load(path: str) -> Pipeline:

@@ -9,7 +9,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$(?:({NAME})|\{{({NAME})\}}|(\$)|(\{{))")
 # Enough of the shell's syntax to tell where `$name` is surely expanded.
 _SHELL_TOKEN = re.compile(rf"""\\.|["'#\n]|\$({NAME})|\$\{{({NAME})\}}""", re.DOTALL)
-_DEFINES_UNSEEN = re.compile(r"<<|\b(?:source|eval)\b|(?:^|[\s;&|(])\.\s")
+_MAY_SET_ANY_VARIABLE = re.compile(r"<<|\b(?:source|eval)\b|(?:^|[\s;&|(])\.\s")
 
 
 def referred_to(pattern: str) -> list[str]:
@@ -21,7 +21,7 @@ def referred_to(pattern: str) -> list[str]:
 
 
 def expand(pattern: str, variables: Mapping[str, str]) -> str:
-    """The pattern as a glob in which each value stands for itself. KeyError names a gap."""
+    """The pattern as a glob in which values are literal. Raises KeyError for an unset name."""
 
     def value(match: re.Match[str]) -> str:
         if match[3]:
@@ -40,7 +40,7 @@ def mentions(text: str, name: str) -> bool:
 
 def surely_unset(command: str, known: Collection[str]) -> list[str]:
     """The variables that the command reads and nothing sets. When in doubt, it names none."""
-    if _DEFINES_UNSEEN.search(command):
+    if _MAY_SET_ANY_VARIABLE.search(command):
         return []
     bare_words = set(re.findall(rf"(?<![\w$])(?<!\$\{{){NAME}", command))
     guarded = set(re.findall(rf"\$\{{({NAME}):?[-=+?]", command))

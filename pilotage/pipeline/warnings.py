@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pilotage.pipeline.model import CommandList, Glob, Pipeline, Values
 
-# These change only their own shell, so alone on a line they are part of a script.
+# These change only their own shell, so a list that has one alone on a line was meant as a script.
 _SETS_UP = re.compile(
     r"(cd|export|module (load|add)|conda activate) [^;&|\n]*|[A-Za-z_]\w*=[^\s;&|]*"
 )
@@ -13,7 +13,7 @@ _ONE_SHEET = re.compile(r"[^*?\[]*\.[ct]sv", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
 
-def doubts(pipeline: Pipeline) -> Iterator[str]:
+def warnings_about(pipeline: Pipeline) -> Iterator[str]:
     for step in pipeline.steps.values():
         lines = step.foreach.lines if isinstance(step.foreach, CommandList) else ()
         if line := next(filter(_SETS_UP.fullmatch, lines), None):

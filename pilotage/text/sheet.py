@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pilotage.base.errors import DataError
-from pilotage.pipeline.model import MAX_ITEMS, MAX_TEXT_BYTES
+from pilotage.text.files import MAX_ITEMS, MAX_TEXT_BYTES
 
 # A column must not change how the shell or the job's programs behave.
 _RESERVED = re.compile(
@@ -40,12 +40,12 @@ class Table(NamedTuple):
 
 def parse(path: str, text: str, wanted: frozenset[str] = frozenset()) -> Table:
     """`wanted` has the variables that the step uses. They help to tell the header from a title."""
-    if "\0" in text:
-        raise DataError(f"{path} is not a text file. Save the sheet as CSV.")
     stated = re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)
     if stated:
         text = text[stated.end() :]
-    delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda d: _fit(text, d, wanted))
+    delimiter = (
+        stated[1] if stated else max(_DELIMITERS, key=lambda d: _delimiter_score(text, d, wanted))
+    )
     rows = _rows(path, text, delimiter)
     start = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not start or not text.strip(_DELIMITERS + " \r\n"):
@@ -114,7 +114,7 @@ def _rows(path: str, text: str, delimiter: str) -> Iterator[Row]:
         ) from None
 
 
-def _fit(text: str, delimiter: str, wanted: frozenset[str]) -> tuple[int, int, int]:
+def _delimiter_score(text: str, delimiter: str, wanted: frozenset[str]) -> tuple[int, int, int]:
     """How well the delimiter explains the start of the text. Greater is better."""
     rows: list[Row] = []
     with contextlib.suppress(DataError):  # If this delimiter wins, the error is met again.
@@ -126,16 +126,16 @@ def _fit(text: str, delimiter: str, wanted: frozenset[str]) -> tuple[int, int, i
     alike = (
         sum(len(cells) == len(headings) for _, cells, _ in rows[at:]) if len(headings) > 1 else 0
     )
-    return (_hits(headings, wanted), alike, len(headings))
+    return (_wanted_names(headings, wanted), alike, len(headings))
 
 
-def _hits(cells: list[str], wanted: frozenset[str]) -> int:
+def _wanted_names(cells: list[str], wanted: frozenset[str]) -> int:
     return len({variable(cell).lower() for cell in cells} & {name.lower() for name in wanted})
 
 
 def _header(rows: list[Row], wanted: frozenset[str]) -> int:
     """The row that names the most wanted variables, or else the first that is no title."""
-    hits = [_hits(cells, wanted) for _, cells, _ in rows]
+    hits = [_wanted_names(cells, wanted) for _, cells, _ in rows]
     width = Counter(len(cells) for _, cells, _ in rows[::-1]).most_common(1)[0][0]
     first = next(at for at, (_, cells, _) in enumerate(rows) if len(cells) >= width)
     # Rows may leave their last values out, but a title never fills more than a cell or two.

@@ -1,1 +1,1 @@
-"""The live page and the report."""
+"""Shows a run in a browser: the live page, and the report as one file."""

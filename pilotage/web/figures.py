@@ -12,7 +12,7 @@ _TIME_ROOM = 1.5
 
 
 class Suggestion(NamedTuple):
-    """As a pipeline or `options` would spell them. None where nothing was measured."""
+    """Resources to ask for, spelt as in a pipeline. None means that nothing was measured."""
 
     cores: int | None
     memory: str | None
@@ -49,7 +49,7 @@ def suggest(usage: Usage) -> Suggestion:
 
 
 def granted(allocations: list[Allocation], workers: list[Worker], end: float) -> float:
-    """Core-seconds. A node counts once, for the whole of its allocation."""
+    """The core-seconds granted. A node counts once, for the whole of its allocation."""
     by_name = {allocation["name"]: allocation for allocation in allocations}
     nodes: dict[tuple[str, str], float] = {}
     for worker in workers:

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from pilotage.base.errors import PilotageError
-from pilotage.inspection import outlook, reasons
+from pilotage.inspection import pipeline_steps, reasons
 from pilotage.ledger.queries.shapes import Job
 from pilotage.ledger.reader import Reader
 from pilotage.web import timeline, views
@@ -21,7 +21,7 @@ from pilotage.web.document import document
 from pilotage.web.markup import render, section, tag
 
 _PAGE = 100
-_SEARCH_TIME = 0.1  # For one request. Each costs a round trip through the tunnel.
+_SEARCH_TIME = 0.1  # Seconds that one request searches, so that few trips cross the tunnel.
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -37,7 +37,7 @@ class _Pages:
 
     def route(self, path: str, view: Callable[[Request], Response]) -> Route:
         def guarded(request: Request) -> Response:
-            # Not a cookie, which the browser would also send to other users' ports on this host.
+            # A cookie would not do: the browser would also send it to other users' ports here.
             offered = request.query_params.get("token", "")
             response: Response
             if not compare_digest(offered.encode(), self._token.encode()):
@@ -63,11 +63,13 @@ class _Pages:
         reader = self._reader
         status, holder = reader.query("status"), reader.dispatcher()
         where = f"The dispatcher runs on {holder['host']}." if holder else "No dispatcher runs."
-        held_up = status["jobs"]["failed"] or (status["jobs"]["waiting"] and not status["cores"])
+        needs_explaining = status["jobs"]["failed"] or (
+            status["jobs"]["waiting"] and not status["cores"]
+        )
         lines = (
             reasons.why(reader.query, dispatched=holder is not None)
-            if held_up
-            else reasons.not_started(list(outlook.unstarted(reader.query)))
+            if needs_explaining
+            else reasons.not_started(list(pipeline_steps.unstarted(reader.query)))
         )
         why = [tag("pre", "\n".join(lines))] if lines else []
         return HTMLResponse(
@@ -103,7 +105,7 @@ class _Pages:
         job = self._reader.query("job", id=int(request.query_params.get("id", 0)))
         if job is None:
             return PlainTextResponse("The run has no such job.", 404)
-        return HTMLResponse(render(views.story(self._reader, job)))
+        return HTMLResponse(render(views.job_details(self._reader, job)))
 
 
 def _search() -> Element:

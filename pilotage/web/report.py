@@ -106,7 +106,7 @@ def _resources(usage: list[Usage]) -> Element:
             figures.size(step["peak"]),
             f"{step['busy']:.1f}" if step["busy"] else "",
             ", ".join(filter(None, _asked(step))),
-            tag("code", _spelt(figures.suggest(step))),
+            tag("code", _as_toml(figures.suggest(step))),
         ]
         for step in usage
     )
@@ -122,7 +122,7 @@ def _asked(step: Usage) -> tuple[str, str, str]:
     return cores, figures.size(step["memory"]), figures.seconds(step["time"] or None)
 
 
-def _spelt(suggestion: figures.Suggestion) -> str:
+def _as_toml(suggestion: figures.Suggestion) -> str:
     pairs = suggestion._asdict().items()
     return ", ".join(f"{name} = {json.dumps(value)}" for name, value in pairs if value is not None)
 
@@ -141,9 +141,9 @@ def write_json(reader: Reader, out: TextIO) -> None:
 def write_csv(reader: Reader, out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(_COLUMNS)
-    writer.writerows(map(_inert, row.values()) for row in _rows(reader))
+    writer.writerows(map(_not_a_formula, row.values()) for row in _rows(reader))
 
 
-def _inert(value: object) -> object:
+def _not_a_formula(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -3,15 +3,16 @@
 import base64
 import time
 from collections.abc import Iterable, Sized
+from typing import Final
 from xml.etree.ElementTree import Element
 
-from pilotage.inspection.reasons import likeness
-from pilotage.ledger.queries.shapes import Allocation, Counts, Failure, Job, Step, Story, Worker
+from pilotage.inspection.reasons import by_cause
+from pilotage.ledger.queries.shapes import Allocation, Counts, Job, JobDetails, Step, Worker
 from pilotage.ledger.reader import Reader
 from pilotage.web import figures
 from pilotage.web.markup import Content, section, table, tag
 
-STATES = ("done", "running", "waiting", "failed", "cancelled")
+STATES: Final = ("done", "running", "waiting", "failed", "cancelled")
 _LOG_BYTES = 2**16
 _MOST_ROWS = 200
 
@@ -20,24 +21,14 @@ def tiles(values: Iterable[tuple[str, str]]) -> Element:
     return tag("div", *(tag("div", tag("b", v), name) for name, v in values), css="tiles")
 
 
-def _numbers(counts: Counts) -> list[int]:
-    return [
-        counts["done"],
-        counts["running"],
-        counts["waiting"],
-        counts["failed"],
-        counts["cancelled"],
-    ]
-
-
 def job_tiles(counts: Counts) -> list[tuple[str, str]]:
-    return [(state, f"{n:,}") for state, n in zip(STATES, _numbers(counts), strict=True)]
+    return [(state, f"{counts[state]:,}") for state in STATES]
 
 
 def _progress(counts: Counts) -> Element:
-    numbers, parts, left = _numbers(counts), [], 0.0
-    for state, number in zip(STATES, numbers, strict=True):
-        width = 100 * number / (sum(numbers) or 1)
+    total, parts, left = sum(counts[state] for state in STATES), [], 0.0
+    for state in STATES:
+        width = 100 * counts[state] / (total or 1)
         parts.append(tag("rect", x=f"{left:.2f}", width=f"{width:.2f}", height=1, css=state))
         left += width
     return tag("svg", *parts, viewBox="0 0 100 1", preserveAspectRatio="none", css="progress")
@@ -49,7 +40,7 @@ def steps(rows: list[Step]) -> Element:
         [
             row["step"],
             _progress(row["jobs"]),
-            *(f"{number:,}" for number in _numbers(row["jobs"])),
+            *(f"{row['jobs'][state]:,}" for state in STATES),
             figures.seconds(row["duration"]),
         ]
         for row in rows[:_MOST_ROWS]
@@ -103,11 +94,7 @@ def workers(rows: list[Worker]) -> Element:
 
 
 def failures(reader: Reader) -> Element | None:
-    groups: dict[tuple[str, str], Failure] = {}
-    for found in reader.items("failures"):
-        group = groups.setdefault((found["step"], likeness(found)), found)
-        group["count"] += found["count"] if group is not found else 0
-    rows = sorted(groups.values(), key=lambda group: -group["count"])
+    rows = [group for group, _ in by_cause(reader.items("failures"))]
     lines: Iterable[list[Content]] = (
         [row["step"], f"{row['count']:,}", row["jobs"][0], row["summary"]]
         for row in rows[:_MOST_ROWS]
@@ -131,7 +118,7 @@ def jobs(rows: list[Job]) -> list[Element]:
     ]
 
 
-def story(reader: Reader, job: Story) -> Element:
+def job_details(reader: Reader, job: JobDetails) -> Element:
     heads = ["Attempt", "Node", "Verdict", ">Time", ">Peak memory", "Why"]
     lines: Iterable[list[Content]] = (
         [

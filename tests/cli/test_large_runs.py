@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pilotage.cli.commands import recorded
-from pilotage.cli.display import rounds
+from pilotage.cli.display import polling
 from pilotage.inspection import reasons
 from pilotage.ledger import directory, hold
 from pilotage.ledger.pages import every
@@ -53,9 +53,9 @@ def test_the_timeline_shows_a_running_job_after_many_finished_ones(query):
 def test_following_looks_only_at_jobs_that_have_news(ledger, query):
     looked = []
     printer = SimpleNamespace(catch_up=lambda job: looked.append(job["id"]))
-    looks = rounds.of_step(query, printer, None)
-    assert [next(looks), next(looks)] == [True, True]
+    polls = polling.of_step(query, printer, None)
+    assert [next(polls), next(polls)] == [True, True]
     assert looked == [21]
     ledger.write(jobs([41], "failed", "other"))
-    assert [next(looks), next(looks)] == [True, True]
+    assert [next(polls), next(polls)] == [True, True]
     assert looked == [21, 41]

@@ -61,7 +61,7 @@ def test_a_longer_wait_for_the_same_reason_is_no_news():
     assert reasons.gist(["queued: Priority"]) != reasons.gist(["queued: Resources"])
 
 
-def test_an_ascii_locale_runs_any_text_and_draws_in_ascii(local):
+def test_any_text_runs_without_a_locale_and_an_ascii_one_is_drawn_in_ascii(local):
     local.write("données.csv", "sample\nBé\n")
     local.write("é.in", "1")
     local.write(
@@ -74,10 +74,12 @@ def test_an_ascii_locale_runs_any_text_and_draws_in_ascii(local):
         outputs = ["$item.txt"]
         """,
     )
-    local.pilotage("run", "p.toml", env=ASCII, check=True)
+    refused = local.pilotage("run", "p.toml", env=ASCII)
+    assert refused.returncode == 65 and "PYTHONUTF8=1" in refused.stderr
+    local.pilotage("run", "p.toml", env={"LC_ALL": "C"}, check=True)
     assert (local.folder / "Bé.txt").read_text() == "à Bé\n"
     assert "1 reused" in local.pilotage("run", "p.toml", check=True).stderr
-    assert "à Bé\n" in local.pilotage("logs", RUN, "étape", env=ASCII, check=True).stdout
+    assert "à Bé\n" in local.pilotage("logs", RUN, "étape", env={"LC_ALL": "C"}, check=True).stdout
     shown = on_a_terminal(local, "watch", RUN, **ASCII)
     assert shown.isascii() and b"#" * 10 in shown
 

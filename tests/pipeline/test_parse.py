@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pilotage.base.errors import DataError
 from pilotage.pipeline import model
 from pilotage.pipeline.parse import parse
-from pilotage.pipeline.warnings import doubts
+from pilotage.pipeline.warnings import warnings_about
 
 STEP = '[steps.a]\nrun = "true"\n'
 
@@ -74,15 +74,15 @@ def test_a_command_list_skips_comments_and_joins_continued_lines():
 
 
 def test_placeholders_and_globs_that_stay_text_get_a_warning():
-    [listed] = doubts(parse("/p.toml", STEP + 'foreach = ["*.fq"]'))
-    [braced] = doubts(parse("/p.toml", STEP + 'outputs = ["{stem}.bam"]'))
+    [listed] = warnings_about(parse("/p.toml", STEP + 'foreach = ["*.fq"]'))
+    [braced] = warnings_about(parse("/p.toml", STEP + 'outputs = ["{stem}.bam"]'))
     assert "is not expanded" in listed and "Write ${stem}" in braced
-    assert not list(doubts(parse("/p.toml", STEP + 'outputs = ["${stem}.bam"]')))
+    assert not list(warnings_about(parse("/p.toml", STEP + 'outputs = ["${stem}.bam"]')))
 
 
 @pytest.mark.parametrize(("glob", "warnings"), [("samples.csv", 1), ("*.csv", 0)])
 def test_a_sheet_given_as_a_glob_gets_a_warning(glob, warnings):
-    said = list(doubts(parse("/p.toml", f'steps.a = {{run = "true", foreach = "{glob}"}}')))
+    said = list(warnings_about(parse("/p.toml", f'steps.a = {{run = "true", foreach = "{glob}"}}')))
     assert ['{csv = "samples.csv"}' in warning for warning in said] == [True] * warnings
 
 
@@ -101,7 +101,7 @@ def test_a_python_script_is_not_run_line_by_line():
     ],
 )
 def test_a_doubtful_command_gets_a_warning(text, said):
-    warnings = doubts(parse("/list", text))
+    warnings = warnings_about(parse("/list", text))
     assert all(part in warning for part, warning in zip(said, warnings, strict=True))
 
 

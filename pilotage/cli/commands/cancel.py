@@ -1,4 +1,4 @@
-"""`cancel`."""
+"""`pilotage cancel` cancels some jobs, or a whole run."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ def cancel(
 ) -> None:
     """Cancel jobs, running ones too. Cancelling the whole run gives its allocations back."""
     from pilotage.cli.commands import recorded
-    from pilotage.cli.commands.observing import observing, wind_up
+    from pilotage.cli.commands.observing import end_cancelled_run, observing
     from pilotage.inspection import reasons
     from pilotage.ledger import directory
 
@@ -32,7 +32,7 @@ def cancel(
         jobs = sorted({job["id"] for job in named})
     with observing(opened) as session:
         count = session.cancel(jobs, everything=not targets, force=True)
-        left = None if targets else wind_up(session)
+        left = None if targets else end_cancelled_run(session)
     tell(f"Cancelled {reasons.count(count, 'job')}.")
     if left and left.warning:
         tell(left.warning)

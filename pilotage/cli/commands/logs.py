@@ -1,4 +1,4 @@
-"""`logs`."""
+"""`pilotage logs` prints what jobs wrote."""
 
 from typing import Annotated
 
@@ -24,7 +24,7 @@ def logs(
     import time
 
     from pilotage.cli.commands import recorded
-    from pilotage.cli.display import rounds
+    from pilotage.cli.display import polling
     from pilotage.cli.display.printer import Printer
     from pilotage.cli.display.terminal import tell
 
@@ -33,19 +33,19 @@ def logs(
         if job is None or recorded.is_step(query, job):
             sizes = {row["step"]: sum(row["jobs"].values()) for row in query("steps")}
             printer = Printer(query, attempt, headings=job is None or sizes.get(job) != 1)
-            looks = rounds.of_step(query, printer, job)
+            polls = polling.of_step(query, printer, job)
         else:
             jobs = list(recorded.select(query, job))
             printer = Printer(query, attempt, headings=len(jobs) != 1)
-            looks = rounds.of_jobs(printer, jobs)
-        # Asked before each look: if there is no dispatcher, what that look finds is final.
+            polls = polling.of_jobs(printer, jobs)
+        # The dispatcher is asked for before each poll. If there is none, that poll is the last.
         dispatched, began = follow and reader.dispatcher() is not None, time.monotonic()
-        for unfinished in looks:
+        for unfinished in polls:
             if not dispatched:
                 if follow and unfinished:
                     tell("The run has no dispatcher, so there is no more to follow.")
                 break
-            # The pause grows with the cost of a look, so that a huge run is not kept busy.
+            # The pause grows with the cost of a poll, so that a huge run is not kept busy.
             time.sleep(min(max(0.25, 3 * (time.monotonic() - began)), 5.0))
             dispatched, began = reader.dispatcher() is not None, time.monotonic()
         if not printer.printed:

@@ -16,7 +16,7 @@ _KILLED_WITHIN = 20.0  # A node that is cut off never reports, and must not hold
 
 @contextmanager
 def observing(run: Run) -> Iterator[Session]:
-    """Starts a dispatcher only if none answers. Such a one ends when the observer leaves."""
+    """A session with the run's dispatcher. If none answers, one is started for this session."""
     session = _connect(run)
     try:
         yield session
@@ -24,10 +24,10 @@ def observing(run: Run) -> Iterator[Session]:
         session.leave()
 
 
-def wind_up(session: Session) -> Left | None:
+def end_cancelled_run(session: Session) -> Left | None:
     """End the dispatcher of a cancelled run, once its clients have heard of their jobs' end.
 
-    Any sooner, they would take it for a tempfail, and some would start the run again.
+    If it ended sooner, they would take that for a tempfail, and some would restart the run.
     """
     deadline = time.monotonic() + _KILLED_WITHIN
     with suppress(Tempfail):  # It closed by itself, as its last client left.

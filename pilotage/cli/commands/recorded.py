@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from pilotage import site
 from pilotage.base.errors import DataError, SiteError
-from pilotage.inspection import outlook
+from pilotage.inspection import pipeline_steps
 from pilotage.ledger import directory
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Counts, Job
 from pilotage.ledger.reader import Reader
-from pilotage.pipeline.model import nearest
+from pilotage.text.spelling import suggestion
 
 
 def reader(path: str) -> Reader:
@@ -60,7 +60,7 @@ def _numbered(query: Query, target: str) -> Job | None:
 def is_step(query: Query, target: str) -> bool:
     """Whether the word means a step, which may have no jobs yet."""
     return not _numbered(query, target) and (
-        target in step_names(query) or target in outlook.unstarted(query)
+        target in step_names(query) or target in pipeline_steps.unstarted(query)
     )
 
 
@@ -70,8 +70,8 @@ def select(query: Query, target: str, states: Sequence[str] | None = None) -> It
     With `states`, only the jobs in those, and in that order.
     """
     if is_step(query, target):
-        if unstarted := outlook.unstarted(query).get(target):
-            raise DataError(outlook.no_jobs_yet(unstarted))
+        if unstarted := pipeline_steps.unstarted(query).get(target):
+            raise DataError(pipeline_steps.no_jobs_yet(unstarted))
         if states is None:
             return every(query, "jobs", step=target)
         return (job for state in states for job in every(query, "jobs", step=target, state=state))
@@ -88,8 +88,8 @@ def _named(query: Query, target: str) -> list[Job]:
     for filters in ({"name": target}, {"step": step, "name": name}):
         if found := list(every(query, "jobs", **filters)):
             return found
-    steps = [*step_names(query), *outlook.unstarted(query)]
+    steps = [*step_names(query), *pipeline_steps.unstarted(query)]
     if step in steps:
         raise DataError(f'The step "{step}" has no job named "{name}".')
-    advice = f"Give a job's number or name, or a step. {nearest(target, steps)}"
+    advice = f"Give a job's number or name, or a step. {suggestion(target, steps)}"
     raise DataError(f'The run has no job or step "{target}". {advice if steps else "It is empty."}')

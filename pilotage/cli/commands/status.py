@@ -12,19 +12,19 @@ import typer
 from pilotage.cli.commands.arguments import Json, RunPath
 from pilotage.cli.display.terminal import command, plain, show
 
-_STORIES = 5
-_MOST_TELLING_FIRST = ("failed", "waiting", "running", "cancelled", "done")
+_MOST_JOBS = 5
+_STATES_IN_ORDER_OF_INTEREST = ("failed", "waiting", "running", "cancelled", "done")
 
 
 def status(run: RunPath, as_json: Json = False) -> None:
     """Show a run's jobs by step, its allocations and its dispatcher."""
     from pilotage.cli.commands import recorded
     from pilotage.cli.display import overview
-    from pilotage.inspection import outlook
+    from pilotage.inspection import pipeline_steps
 
     with recorded.reader(run) as reader:
         state = overview.gather(reader)
-        unstarted = [] if as_json else list(outlook.unstarted(reader.query))
+        unstarted = [] if as_json else list(pipeline_steps.unstarted(reader.query))
     if as_json:
         print(json.dumps(state, indent=2))
     else:
@@ -35,7 +35,7 @@ def watch(run: RunPath, as_json: Json = False) -> None:
     """Show a run's progress live, until its dispatcher ends. Ctrl-C leaves the run alone."""
     from pilotage.cli.commands import recorded
     from pilotage.cli.display import overview
-    from pilotage.inspection import outlook
+    from pilotage.inspection import pipeline_steps
 
     with recorded.reader(run) as reader:
         states = overview.changes(reader, time.sleep)
@@ -52,9 +52,10 @@ def watch(run: RunPath, as_json: Json = False) -> None:
         from rich.text import Text
 
         with Live(auto_refresh=False) as live:
+            marks = "#." if live.console.options.ascii_only else "━·"
             for state, reasons in states:
-                unstarted = list(outlook.unstarted(reader.query))
-                lines = overview.lines(state, unstarted, width=live.console.width)
+                unstarted = list(pipeline_steps.unstarted(reader.query))
+                lines = overview.lines(state, unstarted, width=live.console.width, marks=marks)
                 live.update(Text(plain("\n".join([*lines, *reasons]))), refresh=True)
 
 
@@ -65,16 +66,16 @@ def why(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Say why jobs wait or why they failed, or tell one job's story."""
+    """Say why jobs wait or why they failed, or show one job's attempts."""
     from pilotage.cli.commands import recorded
-    from pilotage.inspection import outlook
+    from pilotage.inspection import pipeline_steps
     from pilotage.inspection import reasons as explain
 
     with recorded.reader(run) as reader:
         query, dispatched = reader.query, reader.dispatcher() is not None
-        unstarted = outlook.unstarted(query)
+        unstarted = pipeline_steps.unstarted(query)
         if job is None or (job in unstarted and recorded.is_step(query, job)):
-            lines = [outlook.no_jobs_yet(unstarted[job])] if job else []
+            lines = [pipeline_steps.no_jobs_yet(unstarted[job])] if job else []
             lines += explain.why(query, dispatched=dispatched)
             counts = recorded.counts(query)
             if counts["failed"]:
@@ -85,12 +86,12 @@ def why(
                 cancelled = ["--failed"] if unstarted and counts["cancelled"] else []
                 lines.append(f"To carry on: {command('resubmit', run, *cancelled)}")
         else:
-            selected = recorded.select(query, job, _MOST_TELLING_FIRST)
-            found = list(itertools.islice(selected, _STORIES + 1))
+            selected = recorded.select(query, job, _STATES_IN_ORDER_OF_INTEREST)
+            found = list(itertools.islice(selected, _MOST_JOBS + 1))
             lines = []
-            for each in found[:_STORIES]:
-                lines += [*explain.story(query, each["id"], dispatched=dispatched), ""]
-            lines[-1:] = [f'"{job}" has more jobs than these.'] if found[_STORIES:] else []
+            for each in found[:_MOST_JOBS]:
+                lines += [*explain.job_details(query, each["id"], dispatched=dispatched), ""]
+            lines[-1:] = [f'"{job}" has more jobs than these.'] if found[_MOST_JOBS:] else []
     if as_json:
         print(json.dumps({"why": lines}, indent=2))
     else:

@@ -1,4 +1,4 @@
-"""A run at a glance, as data and as lines."""
+"""The summary that `status` and `watch` show, as data and as lines of text."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ _SHORTEST_BAR = 5
 
 
 def gather(reader: Reader) -> State:
-    # Asked first: if there is no dispatcher, the counts that follow are final.
+    # The dispatcher is asked for first, so that if there is none the counts are final.
     dispatcher = reader.dispatcher()
     status = reader.query("status")
     return {
@@ -30,7 +30,7 @@ def gather(reader: Reader) -> State:
 
 
 def changes(reader: Reader, sleep: Callable[[float], None]) -> Iterator[tuple[State, list[str]]]:
-    """The state each second, and why nothing runs, until there is nothing more to see."""
+    """Each second, the state and why nothing runs. It ends with the work or the dispatcher."""
     idle = 0
     while True:
         state = gather(reader)
@@ -56,8 +56,8 @@ def headline(state: State) -> str:
     return f"{line}; about {reasons.span(left)} left" if left else line
 
 
-def lines(state: State, unstarted: list[str], *, width: int = 0) -> list[str]:
-    """Each step gets a bar if `width` columns leave room for one."""
+def lines(state: State, unstarted: list[str], *, width: int = 0, marks: str = "━·") -> list[str]:
+    """Each step gets a bar, drawn with the two `marks`, if `width` columns leave room for one."""
     dispatcher = state["dispatcher"]
     rows = [["step", *_STATES, "mean", "left"]]
     for step in state["steps"]:
@@ -71,7 +71,7 @@ def lines(state: State, unstarted: list[str], *, width: int = 0) -> list[str]:
     if (length := min(_BAR, width - used)) >= _SHORTEST_BAR:
         for at, step in enumerate(state["steps"], 1):
             full = length * step["jobs"]["done"] // max(1, sum(step["jobs"].values()))
-            steps[at] = steps[at].ljust(used) + "━" * full + "·" * (length - full)
+            steps[at] = steps[at].ljust(used) + marks[0] * full + marks[1] * (length - full)
     steps += reasons.not_started(unstarted)
     return [*steps, "", *_allocations(state["allocations"]), _dispatcher(state, bool(unstarted))]
 

@@ -11,7 +11,7 @@ from pilotage.ledger.queries.shapes import Job, Printed
 
 
 class Printer:
-    """A pipe gets the very bytes. A terminal gets text that cannot steer it."""
+    """A pipe gets the exact bytes. A terminal gets text without control characters."""
 
     def __init__(self, query: Query, attempt: int | None, *, headings: bool) -> None:
         self.printed = False
@@ -25,14 +25,14 @@ class Printer:
     def catch_up(self, job: Job) -> bool:
         """Print what is new, and say whether more may come."""
         if job["state"] == "done" and not job["printed"]:
-            return False  # Most jobs of a large run, and each look costs two queries.
-        # If it had ended before either stream was read, both are complete.
+            return False  # This spares two queries for most jobs of a large run.
+        # Both streams are complete if the job had ended before the first was read.
         states = [self._copy(job, stream) for stream in (1, 2)]
         if states[0] in ("waiting", "running"):
             return True
         if states[0] == "failed" and not self._attempt:
-            story = self._query("job", id=job["id"])
-            last = [] if story["command"] else story["attempts"][-1:]  # A call's exception.
+            details = self._query("job", id=job["id"])
+            last = [] if details["command"] else details["attempts"][-1:]  # A call's exception.
             for attempt in last:
                 if attempt["traceback"] and attempt["id"] not in self._raised:
                     self._raised.add(attempt["id"])
@@ -45,7 +45,7 @@ class Printer:
             part: Printed = self._query(
                 "output", job=job["id"], attempt=self._attempt, stream=stream, offset=offset
             )
-            if offset and part["attempt"] != attempt:  # It has started afresh.
+            if offset and part["attempt"] != attempt:  # A new attempt has begun.
                 offset = 0
                 continue
             self._write(job, stream, b64decode(part["data"]))

@@ -1,4 +1,4 @@
-"""Printing. Names, commands and logs are users' text, and must never steer the terminal."""
+"""Printing. Names, commands and logs are users' text, so control characters are spelt out."""
 
 import contextlib
 import os
@@ -9,14 +9,6 @@ from collections.abc import Iterable, Sequence
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_IN_ASCII = {"…": "...", "━": "#", "·": "."}
-
-
-def spell_out(error: UnicodeError) -> tuple[str, int]:
-    """An encoding error handler, for terminals that lack some characters."""
-    assert isinstance(error, UnicodeEncodeError)
-    lacking = error.object[error.start : error.end]
-    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
 
 
 def plain(text: str) -> str:
@@ -31,7 +23,7 @@ def show(lines: Iterable[str]) -> None:
 
 
 def tell(text: str) -> None:
-    """Print news or an error. Work carries on if nobody reads them any more."""
+    """Print news or an error on stderr. The work carries on if stderr has been closed."""
     try:
         print(plain(text), file=sys.stderr, flush=True)
     except OSError:

@@ -7,7 +7,7 @@ from pilotage.ledger.queries.paging import ROWS, Source, page, window
 from pilotage.ledger.queries.shapes import Attempt, Failure, Page, Usage
 
 _SAMPLES = 5
-_SETBACKS = 5000  # That one call looks at.
+_UNSUCCESSFUL = 5000  # The most unsuccessful attempts that one call looks at.
 
 _OF_JOBS = "outcomes CROSS JOIN jobs ON jobs.id = job CROSS JOIN specs ON specs.id = spec"
 ATTEMPTS = f"""
@@ -19,7 +19,7 @@ ATTEMPTS = f"""
 
 
 def describe(row: Any, *, traceback: bool = False) -> Attempt:
-    """Finish a row of `ATTEMPTS`."""
+    """Turn a row of `ATTEMPTS` into an `Attempt`."""
     detail = from_json(row.pop("detail")) or {}
     row.update((name, detail.get(name)) for name in ("cause", "summary", "exit"))
     row["traceback"] = detail.get("traceback") if traceback else None
@@ -30,7 +30,7 @@ def describe(row: Any, *, traceback: bool = False) -> Attempt:
 def attempts(
     source: Source, after: int = 0, limit: int = ROWS, backwards: bool = False, every: int = 1
 ) -> Page[Attempt]:
-    """In the order in which they were recorded. `every` thins a timeline out to each Nth."""
+    """Attempts in the order of their recording. With `every`, only each Nth, for a timeline."""
     every = max(1, every)
     low, high, next = window(source, "outcomes", after, backwards, ROWS * every)
     ids = range(max(1, low) + -max(1, low) % every, high + 1, every)
@@ -43,12 +43,12 @@ def attempts(
 
 
 def failures(source: Source, after: int = 0) -> Page[Failure]:
-    """Jobs that stand failed, or cancelled by a dependency, grouped. A group may span pages."""
+    """Jobs that are now failed, or cancelled by a dependency, in groups that may span pages."""
     rows = source.db.execute(
         "SELECT outcomes.id, job, step, state, detail, "
         "outcomes.id = (SELECT max(id) FROM outcomes AS later WHERE later.job = jobs.id) "
         f"FROM {_OF_JOBS} WHERE verdict != 'done' AND outcomes.id > ? ORDER BY outcomes.id LIMIT ?",
-        (after, _SETBACKS),
+        (after, _UNSUCCESSFUL),
     ).fetchall()
     groups: dict[tuple[str, ...], Failure] = {}
     for _, job, step, state, text, last in rows:
@@ -62,7 +62,10 @@ def failures(source: Source, after: int = 0) -> Page[Failure]:
             group["count"] += 1
             if len(group["jobs"]) < _SAMPLES:
                 group["jobs"].append(job)
-    return {"items": list(groups.values()), "next": rows[-1][0] if len(rows) == _SETBACKS else None}
+    return {
+        "items": list(groups.values()),
+        "next": rows[-1][0] if len(rows) == _UNSUCCESSFUL else None,
+    }
 
 
 def usage(source: Source, after: int = 0) -> Page[Usage]:

@@ -9,7 +9,7 @@ from pilotage.ledger.database import from_json, scalar, select_in, storable
 from pilotage.ledger.keys import look_up
 from pilotage.ledger.queries.history import ATTEMPTS, describe
 from pilotage.ledger.queries.paging import ROWS, SHOWN_STATE, Source, page, window
-from pilotage.ledger.queries.shapes import Job, Page, Printed, Result, Story
+from pilotage.ledger.queries.shapes import Job, JobDetails, Page, Printed, Result
 from pilotage.ledger.snapshot import dependencies
 from pilotage.wire.frames import Decoder
 from pilotage.wire.messages import Spec
@@ -34,7 +34,7 @@ _JOBS = f"""
 def _finish(row: Any) -> Any:
     detail = from_json(row.pop("detail")) or {}
     row.update(cause=detail.get("cause"), summary=detail.get("summary"))
-    # Through JSON, since a name made from a file's may not be valid UTF-8.
+    # These come as JSON, since a name made from a file's may not be valid UTF-8.
     row["name"], row["stamp"] = from_json(row.pop("labels")) or (None, None)
     row["outputs"], row["printed"] = detail.get("outputs", []), bool(row["printed"])
     return row
@@ -57,7 +57,7 @@ def jobs(
     limit: int = ROWS,
     backwards: bool = False,
 ) -> Page[Job]:
-    """By id. `search` is a part of the name or the step, in either case, or the id.
+    """Jobs in order of id. `search` is a part of the name or the step, in either case, or the id.
 
     `printed` keeps those that have output or have failed, and `since` those that are running or
     have ended an attempt after the one with that id.
@@ -93,7 +93,7 @@ def jobs(
 
 
 def _any_jobs(source: Source, step: str | None, state: str | None) -> bool:
-    """Spares a search through every window for what the counts say is not there."""
+    """Whether the counts have any such job. If not, the table of jobs need not be searched."""
     sql = (
         "SELECT sum(jobs) FROM counts AS jobs "
         f"WHERE (?1 IS NULL OR step = ?1) AND (?2 IS NULL OR {SHOWN_STATE} = ?2)"
@@ -102,7 +102,7 @@ def _any_jobs(source: Source, step: str | None, state: str | None) -> bool:
 
 
 def _identify(source: Source, id: int | None, key: str | None, name: str | None) -> int:
-    """A job's id, or 0. Of jobs that share a name, the newest."""
+    """A job's id, or 0 if there is none. A name that jobs share means the newest of them."""
     if id is not None:
         return id if 0 < id < 2**63 else 0
     if key is not None:
@@ -114,7 +114,7 @@ def _identify(source: Source, id: int | None, key: str | None, name: str | None)
 
 def job(
     source: Source, id: int | None = None, key: str | None = None, name: str | None = None
-) -> Story | None:
+) -> JobDetails | None:
     id = _identify(source, id, key, name)
     row = _one(source, id)
     if row is None:
@@ -136,7 +136,7 @@ def job(
         "GROUP BY attempt, stream",
         id=id,
     )
-    story: Story = row | {
+    details: JobDetails = row | {
         "command": shell.get("command"),
         "variables": shell.get("variables", {}),
         **{field: getattr(spec, field) for field in ("cores", "memory", "gpus", "nodes", "time")},
@@ -145,7 +145,7 @@ def job(
         "waits_on_count": len(undone),
         "streams": list(streams),
     }
-    return story
+    return details
 
 
 def _undone(source: Source, keys: list[bytes]) -> list[int]:
@@ -179,7 +179,7 @@ def output(
     offset: int = 0,
     limit: int = _PRINTED,
 ) -> Printed:
-    """By default from the latest attempt that started. A negative offset counts from the end."""
+    """What an attempt printed, by default the latest. A negative offset counts from the end."""
     db = source.db
     sql = f"SELECT {SHOWN_STATE}, attempt FROM jobs WHERE id = ?"
     state, current = db.execute(sql, (job,)).fetchone() or (None, 0)

@@ -48,7 +48,7 @@ def status(source: Source) -> Status:
 
 
 def steps(source: Source) -> list[Step]:
-    """Those that have jobs, in the order in which they first appeared."""
+    """The steps that have jobs, in the order in which they first appeared."""
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for step, state, n in source.db.execute("SELECT step, state, jobs FROM counts ORDER BY rowid"):
         counts[step][state] = n
@@ -82,7 +82,7 @@ def sites(source: Source) -> list[Site]:
 def allocations(
     source: Source, live: bool = False, after: int = 0, limit: int = ROWS, backwards: bool = False
 ) -> Page[Allocation]:
-    """With `live`, only those that have not ended."""
+    """The allocations, or with `live` only those that have not ended."""
     rows = source.rows(
         "SELECT number, name, site, state, id, cluster, said, expected, nodes, "
         "asked / 1e6 AS asked, started / 1e6 AS started, ended / 1e6 AS ended FROM allocations "
@@ -99,7 +99,7 @@ def allocations(
 def workers(
     source: Source, live: bool = False, after: int = 0, limit: int = ROWS, backwards: bool = False
 ) -> Page[Worker]:
-    """With `live`, only those that are not gone."""
+    """The workers, or with `live` only those that are not gone."""
     rows = source.rows(
         "SELECT rowid AS cursor, id, allocation, node, state, said, hello, joined / 1e6 AS joined, "
         "ended / 1e6 AS ended FROM workers "

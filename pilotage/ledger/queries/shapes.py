@@ -108,7 +108,7 @@ class Job(TypedDict):
 
 
 class Attempt(TypedDict):
-    """An attempt that ended. Without a worker, the end of a job that did not run."""
+    """An attempt that ended. One without a worker records the end of a job that did not run."""
 
     id: int
     job: int
@@ -126,7 +126,7 @@ class Attempt(TypedDict):
     cause: str | None
     summary: str | None
     exit: int | None
-    traceback: str | None  # Only in a story.
+    traceback: str | None  # Only in `JobDetails`.
 
 
 class Stream(TypedDict):
@@ -135,7 +135,7 @@ class Stream(TypedDict):
     size: int
 
 
-class Story(Job):
+class JobDetails(Job):
     command: str | None
     variables: dict[str, str]
     cores: int

@@ -34,13 +34,13 @@ def run(
     from pilotage.ledger import directory
     from pilotage.pipeline import source
     from pilotage.pipeline.plan import Planner
-    from pilotage.pipeline.warnings import doubts
+    from pilotage.pipeline.warnings import warnings_about
     from pilotage.rundir.layout import Layout
 
     follow.catch_signals()
     pipeline = source.load(file)
-    for doubt in doubts(pipeline):
-        tell(doubt)
+    for warning in warnings_about(pipeline):
+        tell(warning)
     stem = os.path.splitext(os.path.basename(file))[0]
     path = Layout(run or os.path.join(".pilotage", stem)).root
     sites = site_files.load_all(site or [])

@@ -1,4 +1,4 @@
-"""What a run's pipeline has still to submit. The ledger knows a step only once it has jobs."""
+"""The steps of a run's pipeline file. The ledger itself knows a step only once it has jobs."""
 
 from pilotage.ledger.pages import Query
 from pilotage.pipeline import source
@@ -16,8 +16,8 @@ def unstarted(query: Query) -> dict[str, Step]:
     return {name: step for name, step in _steps(query, begun).items() if name not in begun}
 
 
-def feeding(query: Query, name: str) -> set[str]:
-    """The step and all those before it. It may get more jobs while any of them has work."""
+def with_earlier(query: Query, name: str) -> set[str]:
+    """The step and all those before it. The step may get more jobs while any of them has work."""
     found = {name}
     for step in reversed(_steps(query, [row["step"] for row in query("steps")]).values()):
         if step.name in found:

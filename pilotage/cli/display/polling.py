@@ -1,13 +1,13 @@
-"""Looks at jobs' output again and again. Each look prints the news, and yields if work remains."""
+"""Polls jobs' output. Each poll prints what is new, and then yields whether work remains."""
 
 from collections.abc import Iterator
 
 from pilotage.cli.display.printer import Printer
-from pilotage.inspection import outlook
+from pilotage.inspection import pipeline_steps
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Job
 
-_QUIET = 5  # A pipeline has no unfinished job for a moment between two steps.
+_IDLE_POLLS = 5  # A pipeline has no unfinished job for a moment between two steps.
 
 
 def of_jobs(printer: Printer, jobs: list[Job]) -> Iterator[bool]:
@@ -16,14 +16,14 @@ def of_jobs(printer: Printer, jobs: list[Job]) -> Iterator[bool]:
 
 
 def of_step(query: Query, printer: Printer, step: str | None) -> Iterator[bool]:
-    """Or of the whole run. Jobs that are submitted later count too."""
-    feeding = outlook.feeding(query, step) if step else None
+    """Poll a step, or with None the whole run, including jobs that are submitted later."""
+    watched = pipeline_steps.with_earlier(query, step) if step else None
     since, quiet = None, 0
-    while quiet < _QUIET:
+    while quiet < _IDLE_POLLS:
         unfinished = any(
             row["jobs"]["waiting"] or row["jobs"]["running"]
             for row in query("steps")
-            if feeding is None or row["step"] in feeding
+            if watched is None or row["step"] in watched
         )
         latest = query("status")["last_attempt"]
         for job in every(query, "jobs", step=step, printed=True, since=since):

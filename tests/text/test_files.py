@@ -1,6 +1,7 @@
 import pytest
 
 from pilotage import text
+from pilotage.base.errors import DataError
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -27,7 +28,7 @@ def test_a_file_reads_alike_however_it_was_saved(tmp_path, encoding, ending):
     ],
 )
 def test_a_syntax_error_names_the_line_and_the_fix(line, fix):
-    with pytest.raises(text.TextError) as caught:
+    with pytest.raises(DataError) as caught:
         text.parse_toml(f"a = 1\n{line}\nz = 1\n", "site.toml")
 
     assert str(caught.value).startswith("site.toml, line 2:")
@@ -37,11 +38,11 @@ def test_a_syntax_error_names_the_line_and_the_fix(line, fix):
 def test_what_is_not_a_small_text_file_is_refused(tmp_path):
     (tmp_path / "binary").write_bytes(b"PK\x03\x04\0" + b"x" * 100)
 
-    with pytest.raises(text.TextError, match="not a text file"):
+    with pytest.raises(DataError, match="not a text file"):
         text.read(tmp_path / "binary")
-    with pytest.raises(text.TextError, match="larger than the limit"):
+    with pytest.raises(DataError, match="larger than the limit"):
         text.read(tmp_path / "binary", limit=10)
-    with pytest.raises(text.TextError, match="Is a directory"):
+    with pytest.raises(DataError, match="Is a directory"):
         text.read(tmp_path)
-    with pytest.raises(text.TextError, match="nested too deeply"):
+    with pytest.raises(DataError, match="nested too deeply"):
         text.parse_toml("a = " + "[" * 5000, "deep.toml")
