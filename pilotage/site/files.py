@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pilotage import text
-from pilotage.base.errors import SiteError
+from pilotage.base.errors import DataError, SiteError
 from pilotage.site import parse
 from pilotage.site.parse import Layer, refuse
 from pilotage.site.provider_traits import BUILT_IN, complete
@@ -88,7 +88,7 @@ def _layers(path: Path) -> list[Layer]:
     while True:
         try:
             layer = Layer(str(path), text.read_toml(path, limit=1 << 20))
-        except text.TextError as error:
+        except DataError as error:
             raise SiteError(str(error)) from None
         _anchor_paths(layer)
         layers.insert(0, layer)

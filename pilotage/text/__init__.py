@@ -1,8 +1,7 @@
 """Reads what people write: text files, TOML, sample sheets, durations and sizes."""
 
-from pilotage.base.errors import DataError as TextError
 from pilotage.text.files import read
 from pilotage.text.spelling import nearest
 from pilotage.text.toml import parse_toml, read_toml
 
-__all__ = ["TextError", "nearest", "parse_toml", "read", "read_toml"]
+__all__ = ["nearest", "parse_toml", "read", "read_toml"]
