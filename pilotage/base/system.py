@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import functools
 import os
+import select
 import signal
 import sys
 import time
@@ -65,6 +66,13 @@ def signal_pipe(numbers: Iterable[int]) -> int:
     for number in numbers:
         signal.signal(number, lambda *_: None)
     return reader
+
+
+def poller(events: int, *descriptors: int) -> "select.poll":
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, events)
+    return poll
 
 
 def read_ready(descriptor: int, size: int = 2**16) -> bytes:

@@ -2,9 +2,10 @@
 
 import socket
 import ssl
+from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import suppress
-from typing import Optional, Protocol
+from typing import Optional
 
 from pilotage.wire.frames import Decoder, FrameError, encode
 from pilotage.wire.messages import Message
@@ -17,45 +18,37 @@ class Closed(Exception):
     """The connection is over. The message says why."""
 
 
-class Channel(Protocol):
+class Channel(ABC):
     """What TLS connections and mailboxes have in common. For one thread at a time."""
 
-    backlog: int
-    """Bytes that `send` took and `flush` has not written yet."""
-
-    def fileno(self) -> int:
-        """What to wait on, or -1 for a channel that has to be polled."""
-
-    def send(self, message: Message, *, urgent: bool = False) -> None:
-        """Queue a message. An urgent one overtakes all that have not begun to leave."""
-
-    def flush(self) -> bool:
-        """Write what can be written now, and say whether that was all. Raises `Closed`."""
-
-    def receive(self) -> list[Message]:
-        """The messages that have arrived, perhaps none. Raises `Closed` after the last."""
-
-    def close(self) -> None: ...
-
-
-class Buffered:
-    """The frames that a channel has yet to write."""
-
     def __init__(self) -> None:
-        self.backlog = 0
+        self.backlog = 0  # Bytes that `send` took and `flush` has not written yet.
         self._queue: deque[bytes] = deque()
         self._leaving = memoryview(b"")
 
     def send(self, message: Message, *, urgent: bool = False) -> None:
+        """Queue a message. An urgent one overtakes all that have not begun to leave."""
         frame = encode(message)
         self.backlog += len(frame)
-        if urgent:
-            self._queue.appendleft(frame)
-        else:
-            self._queue.append(frame)
+        (self._queue.appendleft if urgent else self._queue.append)(frame)
+
+    @abstractmethod
+    def fileno(self) -> int:
+        """What to wait on, or -1 for a channel that has to be polled."""
+
+    @abstractmethod
+    def flush(self) -> bool:
+        """Write what can be written now, and say whether that was all. Raises `Closed`."""
+
+    @abstractmethod
+    def receive(self) -> list[Message]:
+        """The messages that have arrived, perhaps none. Raises `Closed` after the last."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
 
-class TlsChannel(Buffered):
+class TlsChannel(Channel):
     """A channel over a socket whose TLS handshake is done."""
 
     def __init__(self, connection: ssl.SSLSocket) -> None:

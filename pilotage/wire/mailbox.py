@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Optional
 
 from pilotage.rundir.layout import Layout
-from pilotage.wire.channel import Buffered, Channel, Closed
+from pilotage.wire.channel import Channel, Closed
 from pilotage.wire.frames import Decoder, FrameError
 from pilotage.wire.messages import Message
 
@@ -94,7 +94,7 @@ class Listener:
             channel.close()
 
 
-class _Mailbox(Buffered):
+class _Mailbox(Channel):
     def __init__(self, folder: str, *, reads: str, writes: str, seen: bool) -> None:
         super().__init__()
         self.closed_at: Optional[float] = None

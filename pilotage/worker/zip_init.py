@@ -4,13 +4,9 @@ import os
 import sys
 from typing import Any
 
-_EXPORTS = {
-    "pilotage.worker.current": ("context", "report"),
-    "pilotage.base.errors": (
-        *("PilotageError", "Tempfail", "SiteError", "DataError"),
-        *("JobError", "SetupError", "DependencyError"),
-    ),
-}
+from pilotage.base.errors import *  # noqa: F403
+from pilotage.worker.current import context, report  # noqa: F401
+
 _SUBMITTER_ONLY = ("Executor", "Future", "open")
 
 
@@ -39,10 +35,6 @@ class _Absent:
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names:
-            globals()[name] = getattr(__import__(module, fromlist=[name]), name)
-            return globals()[name]
     full = [] if name.startswith("_") else [*globals()["__path__"]][1:]
     if full and sys.version_info >= (3, 11):
         with open(os.path.join(full[0], "__init__.py"), "rb") as file:

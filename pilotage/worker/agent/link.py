@@ -74,8 +74,7 @@ class Link:
             return due
         if self._layout and not self._looking and now >= self._look_due:
             self._looking = True
-            layout = self._layout
-            self._loop.try_in_thread(lambda: _look(layout), lambda seen: self._looked(seen, now))
+            self._loop.try_in_thread(self._look, lambda seen: self._looked(seen, now))
         if self.channel is None and not self._dialling:
             ready = max(self._dial_due, self._first_look if self._layout else 0.0)
             if now >= ready:
@@ -84,6 +83,10 @@ class Link:
             else:
                 due = ready
         return min(due, self._look_due) if self._layout and not self._looking else due
+
+    def _look(self) -> tuple[Optional[Holder], bool]:
+        found = holder.read(Layout(self._ticket.run))
+        return found, found is not None and found.ended
 
     def _looked(self, seen: Union[tuple[Optional[Holder], bool], Exception], began: float) -> None:
         now = system.clock()
@@ -198,16 +201,9 @@ class Link:
             self.errors[self._address] = f"connected, but was not welcomed: {why}"
             self._back_off(system.clock())
         if self._leases.hang_up or not self._leases.welcomed:
-            self._silent = [
-                *(each for each in self._silent if each != self._address),
-                self._address,
-            ]
+            others = [each for each in self._silent if each != self._address]
+            self._silent = [*others, self._address]
         self._loop.unwatch(channel.fileno())
         with contextlib.suppress(OSError):
             channel.close()
         self._leases.disconnected()
-
-
-def _look(layout: Layout) -> tuple[Optional[Holder], bool]:
-    found = holder.read(layout)
-    return found, found is not None and found.ended

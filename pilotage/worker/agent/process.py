@@ -45,9 +45,7 @@ class Process:
         self._printed: dict[int, OutputBuffer] = {}
         self._fork()
         self._streams = {self.ends.stdout: 1, self.ends.stderr: 2}
-        self._output = select.poll()
-        for descriptor in self._streams:
-            self._output.register(descriptor, select.POLLIN)
+        self._output = system.poller(select.POLLIN, *self._streams)
 
     def _fork(self) -> None:
         pairs: list[tuple[int, int]] = []
@@ -138,9 +136,7 @@ class Process:
 
     def take_output(self, last: bool) -> list[Output]:
         printed = self._printed
-        if not printed:
-            return []
-        if last:
+        if last and printed:
             self._printed = {}
         return [output for stream in printed.values() for output in stream.take(last)]
 

@@ -91,9 +91,7 @@ def _watch(agent: int, renewals: int, signals: int, link: GuardLink) -> tuple[Op
     deadline = Deadline(now + max(_STARTUP, link.ticket.lease), now)
     signalled: Optional[float] = None
     frozen: set[int] = set()
-    poll = select.poll()
-    poll.register(renewals, select.POLLIN)
-    poll.register(signals, select.POLLIN)
+    poll = system.poller(select.POLLIN, renewals, signals)
     while True:
         now = system.clock()
         deadline.check(now)

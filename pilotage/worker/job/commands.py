@@ -41,17 +41,15 @@ class Shell:
         self._signals = system.signal_pipe((signal.SIGCHLD, signal.SIGTERM))
         self._terminated = False
         self._peak = 0
-        self._poll = select.poll()
-        self._poll.register(self._signals, select.POLLIN)
         self._streams: dict[int, int] = {}
         self._actions: list[tuple[int, int, int]] = []
         self._printed: dict[int, bytearray] = {}
         for stream in (1, 2):
             reader, writer = os.pipe()
             os.set_blocking(reader, False)
-            self._poll.register(reader, select.POLLIN)
             self._streams[reader] = stream
             self._actions.append((os.POSIX_SPAWN_DUP2, writer, stream))
+        self._poll = system.poller(select.POLLIN, self._signals, *self._streams)
         os.set_inheritable(kill_pipe, True)  # It must stay open if this process is killed too.
 
     def run(self, task: Task, capture: bool, directory: str, outgoing: BlobStore) -> Ending:

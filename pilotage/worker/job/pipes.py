@@ -16,6 +16,8 @@ import struct
 import threading
 from typing import Any, NamedTuple, Optional
 
+from pilotage.base.system import poller
+
 NUMBER = struct.Struct("I")
 
 # Besides verdicts, a report may start with one of these.
@@ -69,9 +71,9 @@ class AgentLink:
         self._orders = open(ends.orders, "rb", closefd=False)  # noqa: SIM115
         self._lock = threading.Lock()
         self._unseen = False
-        self._claims = _poll(select.POLLIN, ends.claims)
-        self._room = _poll(select.POLLOUT, ends.reports)
-        self._printed = _poll(select.POLLIN, ends.stdout, ends.stderr)
+        self._claims = poller(select.POLLIN, ends.claims)
+        self._room = poller(select.POLLOUT, ends.reports)
+        self._printed = poller(select.POLLIN, ends.stdout, ends.stderr)
 
     def claim(self) -> Optional[int]:
         """Wait for the number of the next job. None says that there will be no more."""
@@ -113,10 +115,3 @@ class AgentLink:
             self.wake_agent()
         if printed:
             os.read(self._ends.wakeup, 1)
-
-
-def _poll(events: int, *descriptors: int) -> "select.poll":
-    poll = select.poll()
-    for descriptor in descriptors:
-        poll.register(descriptor, events)
-    return poll

@@ -16,18 +16,7 @@ from pilotage.base.threads import Threads
 from pilotage.patterns import sandbox
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import BlobStore
-from pilotage.wire.messages import (
-    DONE,
-    FAILED,
-    NODE_FAULT,
-    TEMPFAIL,
-    Context,
-    Detail,
-    Extra,
-    Message,
-    Spec,
-    Upload,
-)
+from pilotage.wire import messages as m
 from pilotage.worker.staging import scratch
 from pilotage.worker.staging.cache import Cache, remove_tree
 from pilotage.worker.staging.scratch import OutgoingFile
@@ -54,7 +43,7 @@ class Staged(NamedTuple):
     fence: int
     place: Optional[Place]
     verdict: str
-    detail: Optional[Detail]
+    detail: Optional[m.Detail]
 
 
 class Collected(NamedTuple):
@@ -63,10 +52,10 @@ class Collected(NamedTuple):
     job: int
     fence: int
     verdict: str
-    detail: Optional[Detail]
+    detail: Optional[m.Detail]
 
 
-Event = Union[Message, Staged, Collected]
+Event = Union[m.Message, Staged, Collected]
 
 
 class _Lease:
@@ -126,7 +115,7 @@ class Files:
                 events.append(event)
         return events
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: m.Message) -> None:
         """Takes a `Manifest`, `Chunk` or `Uploaded`."""
         self._router.route(message)
 
@@ -134,9 +123,9 @@ class Files:
         self,
         job: int,
         fence: int,
-        context: Context,
-        spec: Spec,
-        extra: Optional[Extra],
+        context: m.Context,
+        spec: m.Spec,
+        extra: Optional[m.Extra],
         needs_blobs: Iterable[str] = (),
     ) -> Optional[Place]:
         """The job's place if it is ready now. Otherwise a `Staged` follows."""
@@ -157,12 +146,12 @@ class Files:
         self._start(self._inward, lease, partial(self._stage_in, lease, blobs, inputs, home, own))
         return None
 
-    def collect(self, job: int, fence: int, verdict: str, detail: Optional[Detail]) -> bool:
+    def collect(self, job: int, fence: int, verdict: str, detail: Optional[m.Detail]) -> bool:
         """Whether the result of this ended attempt has to wait for a `Collected`."""
         lease = self._leases.get((job, fence))
         if lease is None or lease.busy:
             return False
-        if not (verdict == DONE and lease.outputs) and not (detail and detail.get("blobs")):
+        if not (verdict == m.DONE and lease.outputs) and not (detail and detail.get("blobs")):
             return False
         lease.ended = Collected(job, fence, verdict, detail)
         self._upload(lease)
@@ -192,7 +181,7 @@ class Files:
 
     def orphaned(
         self, job: int, fence: int
-    ) -> Optional[tuple[str, Optional[Detail], Iterator[Upload]]]:
+    ) -> Optional[tuple[str, Optional[m.Detail], Iterator[m.Upload]]]:
         """A collected result and its uploads, for a spool. Blocks while outputs are hashed."""
         lease = self._leases.get((job, fence))
         if lease is None or lease.ended is None:
@@ -275,16 +264,15 @@ class Files:
         transfer: Transfer,
     ) -> Staged:
         def refuse(verdict: str, cause: str, summary: str) -> Staged:
-            return Staged(
-                lease.job, lease.fence, None, verdict, Detail(cause=cause, summary=summary)
-            )
+            detail = m.Detail(cause=cause, summary=summary)
+            return Staged(lease.job, lease.fence, None, verdict, detail)
 
         cause, summary = scratch.check(inputs, lease.outputs)
         if cause:
-            return refuse(FAILED, cause, summary)
+            return refuse(m.FAILED, cause, summary)
         for path in scratch.absent(inputs):
             return refuse(
-                NODE_FAULT,
+                m.NODE_FAULT,
                 "inputs",
                 f"inputs: the node has no {path!r}, and an absolute path is not copied to it: "
                 "name the file relative to the job's directory",
@@ -298,12 +286,12 @@ class Files:
                     scratch.make_parents(lease.directory, lease.outputs)
                     return Staged(lease.job, lease.fence, self._place(lease, home, own), "", None)
         except (Refused, ValueError) as error:
-            return refuse(FAILED, "inputs", f"inputs: {error}")
+            return refuse(m.FAILED, "inputs", f"inputs: {error}")
         except OSError as error:
             summary = f"cannot store the job's files under the node's $TMPDIR: {error.strerror}"
-            return refuse(NODE_FAULT, "directory", summary)
+            return refuse(m.NODE_FAULT, "directory", summary)
         summary = "an input keeps changing, or a blob of the run is missing or cannot be read"
-        return refuse(TEMPFAIL, "inputs", summary)
+        return refuse(m.TEMPFAIL, "inputs", summary)
 
     def _bring(
         self, lease: _Lease, transfer: Transfer, blobs: list[str], inputs: bool, home: str
@@ -351,17 +339,17 @@ class Files:
     def _pack(self, lease: _Lease) -> tuple[Collected, list[OutgoingFile]]:
         result = lease.ended
         assert result is not None
-        detail = (result.detail or Detail()).copy()
+        detail = (result.detail or m.Detail()).copy()
         store = BlobStore(lease.outgoing)
         # A blob that the job did not write is one that it was given, so the run has it.
         outgoing = [OutgoingFile(d, store.path(d)) for d in detail.get("blobs", ()) if store.has(d)]
-        if result.verdict == DONE and lease.outputs:
+        if result.verdict == m.DONE and lease.outputs:
             try:
                 rows, files = scratch.gather(lease.directory, lease.outputs, lease.inputs)
             except (Refused, OSError) as error:
                 why = str(error).replace(lease.directory + "/", "")
                 detail.update({"cause": "outputs", "summary": f"outputs: {why}"})
-                return result._replace(verdict=FAILED, detail=detail), outgoing
+                return result._replace(verdict=m.FAILED, detail=detail), outgoing
             detail["files"] = rows
             detail["outputs"] = [path for path, name, _ in rows if name != sandbox.FOLDER]
             outgoing += files
@@ -378,4 +366,6 @@ class Files:
                     waiting.popleft()
                 return result
         summary = "the job's results could not be stored: is the run directory's disk full?"
-        return result._replace(verdict=TEMPFAIL, detail=Detail(cause="storage", summary=summary))
+        return result._replace(
+            verdict=m.TEMPFAIL, detail=m.Detail(cause="storage", summary=summary)
+        )

@@ -40,14 +40,9 @@ class Router:
         self.waiting: dict[Transfer, object] = {}
 
     def route(self, message: Message) -> None:
-        if isinstance(message, Manifest):
-            topic: object = (Manifest, message.job, message.fence)
-        elif isinstance(message, (Chunk, Uploaded)):
-            topic = (type(message), message.digest)
-        else:
-            return
+        name = message[:2] if isinstance(message, Manifest) else message[:1]  # A lease or a digest.
         for transfer, wanted in self.waiting.copy().items():
-            if wanted == topic:
+            if wanted == (type(message), *name):
                 transfer.inbox.put(message)
 
     def restart(self) -> None:
