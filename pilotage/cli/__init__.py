@@ -5,13 +5,9 @@ import io
 import os
 import signal
 import sys
-import time
 from typing import NoReturn
 
 from pilotage.base.errors import DataError, PilotageError
-
-# When the command began. The process may be far older, since a shell can exec its last command.
-BEGAN = time.time()
 
 
 def main() -> NoReturn:

@@ -1,19 +1,13 @@
 """Leaves a dispatcher, and a pipeline's driver, running after the terminal has gone."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pilotage.base.errors import Tempfail
-from pilotage.cli.commands.run.follow import Work, check_owner
-from pilotage.cli.display.terminal import command, tell
 from pilotage.connection.session import Session, error_for
 from pilotage.connection.starter import DispatcherProcess, log_tail
 from pilotage.ledger.directory import Run
 from pilotage.ledger.errors import storage_error
-from pilotage.pipeline import source
 from pilotage.wire.messages import Halt
 
 
@@ -43,25 +37,3 @@ def visiting(run: Run, sites: list[str]) -> Iterator[Session]:
         session.query("facts")  # Its answer comes after all that was said is committed.
     finally:
         session.leave()
-
-
-def detach(work: Work) -> None:
-    assert work.planner is not None
-    check_owner(work)
-    root = work.run.layout.root
-    staying = start_dispatcher(work.run, work.sites, stay=True)
-    with visiting(work.run, work.sites) as session:
-        session.remember(source.FACT, source.as_fact(work.planner.pipeline))
-    path = os.path.join(root, "driver.log")
-    with open(path, "ab") as log:
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", "pilotage", "resubmit", root, "--failed"],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    tell(f"Running in the background. Its messages go to {path}.")
-    tell(f"  To follow it: {command('watch', root)}")
-    if staying:
-        tell(f"  To stop it and its dispatcher: {command('dispatch', root, '--stop')}")

@@ -52,9 +52,9 @@ def run(
     opened = directory.create(path)
     work = follow.Work(opened, [site_files.encode(each) for each in sites], planner, retry=True)
     if detach:
-        from pilotage.cli.commands import background
+        from pilotage.cli.commands.run.detach import start
 
-        background.detach(work)
+        start(work)
         return
     raise typer.Exit(follow.attend(work))
 

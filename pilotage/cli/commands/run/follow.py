@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from pilotage import site
 from pilotage.base.errors import DataError, PilotageError, Tempfail
-from pilotage.cli import BEGAN
-from pilotage.cli.commands import recorded
+from pilotage.cli.commands import BEGAN, recorded
 from pilotage.cli.display import progress
 from pilotage.cli.display.terminal import command, tell
 from pilotage.connection.session import Event, Session, error_for
