@@ -10,8 +10,15 @@ from typing import Any
 from urllib.parse import quote
 
 from pilotage.base.errors import DataError, SiteError
+from pilotage.ledger import named
 
-MIGRATIONS: list[str] = []
+
+def _script(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+        return file.read()
+
+
+MIGRATIONS = [_script("format-2.sql")]
 """Scripts that lead from format 1 to 2, 2 to 3, and so on. `schema.sql` is the newest format."""
 
 _VARIABLES = 500  # Old builds of SQLite allow 999 in a statement.
@@ -98,11 +105,8 @@ def format_of(db: sqlite3.Connection, path: str) -> int:
 def _upgrade(db: sqlite3.Connection, version: int) -> None:
     if version == newest_format():
         return
-    if version:
-        script = ";\n".join(MIGRATIONS[version - 1 :])
-    else:
-        with open(os.path.join(os.path.dirname(__file__), "schema.sql"), encoding="utf-8") as file:
-            script = file.read()
+    script = ";\n".join(MIGRATIONS[version - 1 :]) if version else _script("schema.sql")
+    db.create_function("fields_of", 1, named.fields_of)
     db.executescript(f"BEGIN;\n{script};\nPRAGMA user_version = {newest_format()};\nCOMMIT;")
 
 

@@ -22,7 +22,7 @@ class Definitions(dict[str, Spec]):
     def add(self, definition: Context | Spec, changes: Changes) -> None:
         """Record a definition, unless the ledger has it."""
         if isinstance(definition, Context):
-            if self._ledger.context(definition.id) is None:
+            if self._ledger.context(definition.id) != definition:
                 changes.contexts.append(definition)
         elif self._ledger.spec(definition.id) is None:
             changes.specs.append(definition)

@@ -1,13 +1,15 @@
--- Format 1. Times are microseconds since 1970, for people to read: nothing is decided by them.
+-- Format 2. Times are microseconds since 1970, for people to read: nothing is decided by them.
 
 -- What clients asked the run to remember, and the versions that wrote it. `value` is JSON.
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
--- `frame` is the Context or Spec message, as `wire.frames` encodes it.
-CREATE TABLE contexts (id TEXT PRIMARY KEY, frame BLOB NOT NULL);
+-- `fields` is the Context or Spec message as a JSON object, so a later release can add fields.
+-- `planned` is 1 for a step of a pipeline.
+CREATE TABLE contexts (id TEXT PRIMARY KEY, fields TEXT NOT NULL);
 CREATE TABLE specs (
     id TEXT PRIMARY KEY, step TEXT NOT NULL, cores INTEGER NOT NULL, memory INTEGER NOT NULL,
-    gpus INTEGER NOT NULL, nodes INTEGER NOT NULL, time REAL NOT NULL, frame BLOB NOT NULL
+    gpus INTEGER NOT NULL, nodes INTEGER NOT NULL, time REAL NOT NULL, planned INTEGER NOT NULL,
+    fields TEXT NOT NULL
 );
 
 -- What a job is. Kept apart from its state, so that a lease rewrites no payload. `dependant` is 1 if
@@ -25,7 +27,8 @@ CREATE TABLE keys (key BLOB PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE keyed (job INTEGER NOT NULL);
 INSERT INTO keyed VALUES (0);
 
--- `state` is waiting, leased (and not known to have started), running, done, failed or cancelled.
+-- `state` is waiting, leased (and not known to have started), running, done, failed, cancelled or
+-- dropped, which means that the pipeline or the script no longer has it.
 -- `tally` is JSON: what the core must not forget about earlier attempts.
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, spec TEXT NOT NULL, state TEXT NOT NULL, fence INTEGER NOT NULL,
@@ -81,3 +84,24 @@ CREATE TABLE workers (
 CREATE TABLE notices (
     id INTEGER PRIMARY KEY, time INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL
 );
+
+-- What a finished job read and wrote, as JSON: see `traces.trace`. `summary` is its seal and its
+-- two versions, so that a planner can pass over an unchanged job without reading the rest.
+CREATE TABLE traces (job INTEGER PRIMARY KEY, summary TEXT NOT NULL, trace TEXT NOT NULL);
+
+-- Attempts that were leased and have not said which files they wrote. `record` is JSON.
+CREATE TABLE begun (job INTEGER PRIMARY KEY, record TEXT NOT NULL);
+
+-- Each file that a job wrote, as the job left it. `pattern` is the output that named it, unless
+-- that is the path itself. `state` is JSON, and `origin` is one of those in `traces.states`.
+CREATE TABLE files (
+    path BLOB PRIMARY KEY, job INTEGER NOT NULL, pattern BLOB, origin TEXT NOT NULL,
+    state TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
+
+-- The outputs that several of a script's jobs declare. They are never cleared.
+CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- Finds the results that lie in blobs, which may have been deleted since.
+CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');

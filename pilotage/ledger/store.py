@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from pilotage.ledger import database, snapshot, writes
+from pilotage.ledger import database, named, snapshot, writes
 from pilotage.ledger.database import from_json, select_in
 from pilotage.ledger.errors import LedgerError, storage_error, write_error
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.output import Pack
 from pilotage.ledger.records import Changes, Outcome, Recorded, Snapshot
 from pilotage.rundir.layout import Layout
-from pilotage.wire.frames import Decoder
-from pilotage.wire.messages import Context, Extra, Message, Output, Spec
+from pilotage.wire.messages import Context, Extra, Output, Spec
 
 __all__ = ["Ledger", "LedgerError"]
 
@@ -126,18 +125,12 @@ class Ledger:
         return [found[job] for job in ids if job in found]
 
     def spec(self, id: str) -> Spec | None:
-        message = self._message("specs", id)
-        return message if isinstance(message, Spec) else None
+        row = self._db.execute("SELECT fields FROM specs WHERE id = ?", (id,)).fetchone()
+        return named.load(Spec, row[0]) if row else None
 
     def context(self, id: str) -> Context | None:
-        message = self._message("contexts", id)
-        return message if isinstance(message, Context) else None
-
-    def _message(self, table: str, id: str) -> Message | None:
-        decoder = Decoder()
-        for (frame,) in self._db.execute(f"SELECT frame FROM {table} WHERE id = ?", (id,)):
-            decoder.feed(frame)
-        return decoder.pop()
+        row = self._db.execute("SELECT fields FROM contexts WHERE id = ?", (id,)).fetchone()
+        return named.load(Context, row[0]) if row else None
 
     def query(self, name: str, arguments: dict[str, Any]) -> Any:
         """Run one of `ledger.queries`. Whatever goes wrong is a `PilotageError`."""

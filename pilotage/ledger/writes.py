@@ -11,9 +11,9 @@ from operator import attrgetter
 
 from msgspec.structs import astuple
 
+from pilotage.ledger import named
 from pilotage.ledger.database import insert_many, storable, to_json
 from pilotage.ledger.records import Changes, Definition, JobRow, Outcome
-from pilotage.wire.frames import encode
 
 _JOB = "?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?"
 _ALL_BUT_ID = attrgetter("spec", "state", "fence", "attempt", "worker", "history")
@@ -95,13 +95,14 @@ def _describe(db: sqlite3.Connection, changes: Changes, now: int) -> None:
     for name, value in changes.facts.items():
         db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (storable(name), to_json(value)))
     for context in changes.contexts:
-        db.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", (context.id, encode(context)))
+        row = context.id, named.dump(context)
+        db.execute("INSERT OR REPLACE INTO contexts VALUES (?, ?)", row)
     for spec in changes.specs:
         db.execute(
-            "INSERT OR IGNORE INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO specs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(spec.id, storable(spec.step), spec.cores, spec.memory),
-                *(spec.gpus, spec.nodes, spec.time, encode(spec)),
+                *(spec.gpus, spec.nodes, spec.time, spec.planned, named.dump(spec)),
             ),
         )
     for kind, text in changes.notices:

@@ -48,6 +48,7 @@ class _Layout:
 
     def __init__(self, kind: Any) -> None:
         fields = list(kind.__annotations__.items())
+        self.defaults = [kind._field_defaults.get(name, ...) for name, _ in fields]
         self.types = [_json_types(held) for _, held in fields]
         self.lists = [
             (i, _json_types(get_args(held)[0]))
@@ -101,6 +102,9 @@ def _decode(head: bytes, tail: bytes) -> Message:
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise FrameError("not a Pilotage message") from error
     layout = _layout(kind)
+    if type(fields) is list and len(fields) < len(layout.types):
+        # A spool or a ledger of an earlier release lacks the fields that were added since.
+        fields += [0 if value == b"" else value for value in layout.defaults[len(fields) :]]
     if end != len(text) or not layout.admits(fields):
         raise FrameError(f"a malformed {name} message")
     offset = 0

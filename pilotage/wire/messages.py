@@ -10,7 +10,7 @@ The `attempt` that users see rises with it, except over leases that came back un
 
 from typing import Any, Final, NamedTuple, Optional, TypedDict, Union
 
-PROTOCOL: Final = 1
+PROTOCOL: Final = 2
 
 # How an attempt ended, in the worker's words. `core.graph.verdicts` says what follows.
 DONE: Final = "done"
@@ -112,6 +112,11 @@ class Spec(NamedTuple):
     retries: int = 0
     reentrant: bool = False
     checkpoints: bool = False
+
+    @property
+    def planned(self) -> bool:
+        """Whether it is a step of a pipeline. A script's commands all capture their output."""
+        return self.shell and not self.capture
 
 
 class Progress(NamedTuple):

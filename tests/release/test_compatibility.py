@@ -8,10 +8,10 @@ import pytest
 
 import pilotage
 from pilotage.ledger import directory
-from pilotage.ledger.database import MIGRATIONS
 from tests.release.surface import surface
 
 HERE = Path(__file__).parent
+RELEASED_FORMATS = [1]
 
 
 def test_the_public_surface_is_the_recorded_one():
@@ -20,7 +20,7 @@ def test_the_public_surface_is_the_recorded_one():
     assert present - recorded == set(), "make these private, or add them to surface.txt for good"
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 2))
+@pytest.mark.parametrize("version", RELEASED_FORMATS)
 def test_a_run_of_every_released_format_opens_whole_and_finishes(local, version):
     with tarfile.open(HERE / f"runs/format-{version}.tar.gz") as archive:
         archive.extractall(local.folder)

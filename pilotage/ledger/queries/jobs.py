@@ -4,6 +4,7 @@ import json
 from base64 import b64encode
 from typing import Any
 
+from pilotage.ledger import named
 from pilotage.ledger import output as packs
 from pilotage.ledger.database import from_json, scalar, select_in, storable
 from pilotage.ledger.keys import look_up
@@ -11,7 +12,6 @@ from pilotage.ledger.queries.history import ATTEMPTS, describe
 from pilotage.ledger.queries.paging import ROWS, SHOWN_STATE, Source, page, window
 from pilotage.ledger.queries.shapes import Job, JobDetails, Page, Printed, Result
 from pilotage.ledger.snapshot import dependencies
-from pilotage.wire.frames import Decoder
 from pilotage.wire.messages import Spec
 
 _DEPENDENCIES = 5000
@@ -119,15 +119,12 @@ def job(
     row = _one(source, id)
     if row is None:
         return None
-    extra, payload, frame = source.db.execute(
-        "SELECT extra, payload, frame FROM definitions CROSS JOIN jobs USING (id) "
+    extra, payload, fields = source.db.execute(
+        "SELECT extra, payload, fields FROM definitions CROSS JOIN jobs USING (id) "
         "CROSS JOIN specs ON specs.id = spec WHERE jobs.id = ?",
         (id,),
     ).fetchone()
-    decoder = Decoder()
-    decoder.feed(frame)
-    spec = decoder.pop()
-    assert isinstance(spec, Spec)
+    spec = named.load(Spec, fields)
     shell = json.loads(payload) if spec.shell else {}
     ended = source.rows(f"{ATTEMPTS} WHERE job = :id ORDER BY outcomes.id DESC LIMIT 100", id=id)
     undone = _undone(source, dependencies(extra)[-_DEPENDENCIES:])
