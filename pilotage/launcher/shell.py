@@ -65,6 +65,7 @@ def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
     """
     place = '"$PWD"' if folder is None else quote(os.path.abspath(folder))
     lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
+    lines.append("unset SLURM_JWT  # srun cannot work with a token.")
     if name(site) != "single":
         lines += ["if [[ ${1-} != node ]]; then", *_spread(site), "exit", "fi"]
     if site.worker.init or site.worker.environment or site.worker.container:

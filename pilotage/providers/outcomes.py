@@ -69,6 +69,7 @@ class Ended:
     # by itself: a node that is cut off runs on.
     dead: tuple[str, ...] = ()
     lingers: bool = False  # It stays in the scheduler's queue until it is cancelled.
+    key: str = ""  # The site file's key that it outgrew, such as "allocation.disk".
 
 
 @dataclass
@@ -83,7 +84,11 @@ class Partition:
     walltime: float | None = None
     state: str = "up"
     default: bool = False
-    most_cores: int = 0  # Of its largest node.
+    # The most that any one of its nodes has.
+    most_cores: int = 0
+    most_memory: int = 0
+    most_gpus: int = 0
+    job_nodes: tuple[int, int | None] = (1, None)  # The fewest and most nodes of one job.
 
 
 Submitted = Granted | Busy | Rejected | Unknown

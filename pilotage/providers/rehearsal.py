@@ -10,8 +10,8 @@ from pilotage.providers import survey
 from pilotage.providers.base import Request
 from pilotage.providers.commands import Commands
 from pilotage.providers.htcondor import description
-from pilotage.providers.outcomes import Busy, Rejected
-from pilotage.providers.slurm import asking, partitions, replies
+from pilotage.providers.outcomes import Busy, Partition, Rejected
+from pilotage.providers.slurm import asking, partitions, replies, settings
 from pilotage.site import Site
 
 
@@ -29,6 +29,14 @@ def programs(site: Site) -> tuple[str, ...] | None:
     return None if use == "bindings" or missing else needed
 
 
+def environment_notes(site: Site) -> list[str]:
+    """Which of the scheduler's variables apply to the site, and which do not."""
+    notes = [f"{name} sets {key}" for name, key in site.slurm.variables.items()]
+    if site.provider == "slurm" and (ignored := settings.ignored_variables(site)):
+        notes.append(f"Allocations ignore {', '.join(ignored)}. Use slurm.options instead.")
+    return notes
+
+
 def possible(site: Site) -> bool:
     """Whether the site submits allocations, and the command for a dry run is here."""
     needed = survey.PROGRAMS.get(site.provider)
@@ -44,20 +52,25 @@ def rehearse(site: Site, request: Request) -> Busy | Rejected | None:
             ["condor_submit", "-dry-run", os.devnull, "-"], stdin=submitted, cwd=request.folder
         )
         return None if reply.exit == 0 else Rejected(reply.said, "[htcondor]")
-    if not asking.clusters(site) and (trouble := _check_partition(site)):
-        return trouble
+    offered = [] if asking.clusters(site) else survey.take("slurm").partitions
+    if trouble := _check_partition(site, offered):
+        return settings.mention_variable(site, trouble)
     launcher.write(site, request.folder)
     program, *options = asking.sbatch(site, request)
     reply = Commands(asking.environment(os.environ)).run([program, "--test-only", *options])
     if reply.exit == 0:
         return None
     outcome = replies.refusal(reply)
-    return outcome if isinstance(outcome, Busy | Rejected) else Busy(outcome.said)
+    if not isinstance(outcome, Rejected):
+        return outcome if isinstance(outcome, Busy) else Busy(outcome.said)
+    if outcome.key == "allocation":
+        outcome = partitions.explain(site, outcome, offered)
+    return settings.mention_variable(site, outcome)
 
 
-def _check_partition(site: Site) -> Busy | Rejected | None:
+def _check_partition(site: Site, offered: list[Partition]) -> Rejected | None:
     """`--test-only` passes a partition that is down, and a time that it will never allow."""
-    offered, named = survey.take("slurm").partitions, asking.partition(site)
+    named = asking.partition(site)
     partition = partitions.chosen(site, offered)
     if partition is None or (site.slurm.qos and not named):  # A QOS may choose the partition.
         return None

@@ -2,11 +2,22 @@
 
 from pilotage.site.files import load, load_all, shipped
 from pilotage.site.provider_traits import Traits, traits
-from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker, decode, encode
+from pilotage.site.types import (
+    Allocation,
+    HTCondor,
+    Least,
+    Network,
+    Site,
+    Slurm,
+    Worker,
+    decode,
+    encode,
+)
 
 __all__ = [
     "Allocation",
     "HTCondor",
+    "Least",
     "Network",
     "Site",
     "Slurm",

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from pilotage.text import units
 
@@ -44,6 +44,28 @@ def _duration(least: float) -> Reader:
         if seconds < least:
             raise ValueError(f'{_shown(value)} is too short. The least is "{least:g}s".')
         return seconds
+
+    return read
+
+
+class Range(NamedTuple):
+    least: float
+    most: float
+
+
+def _range(item: Reader) -> Reader:
+    """Reads one value, or `[least, most]`."""
+
+    def read(value: object) -> Any:
+        if not isinstance(value, list):
+            return item(value)
+        if len(value) != 2:
+            raise ValueError(f"a range has two values, not {len(value)}. Write [least, most].")
+        found = Range(*map(item, value))
+        if found.least > found.most:
+            least, most = map(_shown, value)
+            raise ValueError(f"{least} is more than {most}. Write [{most}, {least}].")
+        return found
 
     return read
 
@@ -169,7 +191,7 @@ TABLES: dict[str, dict[str, Reader]] = {
         "max": _count(0),
         "idle": _duration(0),
         "patience": _duration(0),
-        "poll": _duration(0.1),
+        "poll": _range(_duration(0.1)),
     },
     "slurm": {
         "submit": _choice("sbatch", "salloc", "inside"),

@@ -10,7 +10,7 @@ from pilotage import text
 from pilotage.base.errors import SiteError
 from pilotage.site import keys
 from pilotage.site.provider_traits import BUILT_IN, traits
-from pilotage.site.types import Allocation, HTCondor, Network, Site, Slurm, Worker
+from pilotage.site.types import Allocation, HTCondor, Least, Network, Site, Slurm, Worker
 
 _TOP = ("provider", "extends")
 
@@ -59,7 +59,7 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
         name=name,
         source=source,
         provider=chosen,
-        allocation=Allocation(**found["allocation"]),
+        allocation=_allocation(found["allocation"]),
         slurm=Slurm(**found["slurm"]),
         htcondor=HTCondor(**found["htcondor"]),
         worker=Worker(**found["worker"]),
@@ -74,6 +74,13 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
                 refuse(source, "provider", f'it is missing. Start with provider = "{table}".')
     _cross_check(site, layers[-1].path)
     return site
+
+
+def _allocation(values: dict[str, Any]) -> Allocation:
+    ranges = {key: value for key, value in values.items() if isinstance(value, keys.Range)}
+    least: dict[str, Any] = {key: value.least for key, value in ranges.items()}
+    most: dict[str, Any] = {key: value.most for key, value in ranges.items()}
+    return Allocation(**values | most, least=Least(**least))
 
 
 def _merge(found: dict[str, Any], layer: Layer, table: str) -> None:

@@ -19,6 +19,7 @@ class Traits(Struct, frozen=True):
     one_node: bool = False  # An allocation never has more than one node.
     launcher: str = "single"  # The default of `worker.launcher`.
     node_count: str = ""  # The variable that tells an allocation how many nodes it was given.
+    refuses_impossible: bool = False  # A request that no node could meet is refused, not queued.
 
 
 def traits(site: Site) -> Traits:

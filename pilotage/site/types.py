@@ -6,6 +6,12 @@ import msgspec
 from msgspec import Struct
 
 
+class Least(Struct, frozen=True):
+    """The lower ends of the keys of [allocation] that are ranges. None is for a single value."""
+
+    poll: float | None = None
+
+
 class Allocation(Struct, frozen=True):
     """What one allocation asks for, and how many there may be. None asks for nothing."""
 
@@ -19,7 +25,8 @@ class Allocation(Struct, frozen=True):
     max: int = 1
     idle: float = 60.0
     patience: float = 1800.0
-    poll: float = 60.0
+    poll: float = 60.0  # The longest gap between polls.
+    least: Least = Least()  # Where a key is a range, the field above holds its upper end.
 
 
 class Slurm(Struct, frozen=True):
@@ -38,6 +45,8 @@ class Slurm(Struct, frozen=True):
     omit: tuple[Literal["cores", "memory", "gpus", "disk"], ...] = ()
     # Not a key: the enclosing job, for submit = "inside". A successor may start outside it.
     job: str | None = None
+    # Not a key: the variables, such as SBATCH_ACCOUNT, that have set a key, and which key.
+    variables: dict[str, str] = {}
 
 
 class HTCondor(Struct, frozen=True):

@@ -187,3 +187,15 @@ def test_a_job_that_is_held_for_memory_every_time_ends_in_a_site_error(htcondor,
     said = " ".join(trial.said.read_text().split())
     assert "allocation.memory" in said and "exceeded request_memory" in said
     trial.until(lambda: not htcondor.queue())
+
+
+def test_a_job_that_outgrows_its_disk_ends_in_a_site_error_that_says_so(htcondor, trial):
+    htcondor.configure("use POLICY : HOLD_IF_DISK_EXCEEDED", "n1")
+    htcondor.write("pipeline.toml", '[steps.big]\nrun = "head -c 40M /dev/zero >big; sleep 99"')
+    trial.start(SITE + 'disk = "10MB"')
+
+    trial.process.communicate(timeout=150)
+
+    assert trial.process.returncode == 78, htcondor.logs()
+    said = " ".join(trial.said.read_text().split())
+    assert "raise allocation.disk" in said and "disk usage exceeded" in said

@@ -23,7 +23,8 @@ def test_wrong_requests_are_found_before_anything_is_submitted(slurm):
         ('[slurm]\npartition = "down"', '"down" is down', "slurm.partition"),
         ('[slurm]\noptions = ["-p", "down"]', '"down" is down', "slurm.options"),
         ('[slurm]\npartition = "short"\n[allocation]\nwalltime = "2h"', "allocation.walltime"),
-        ('[allocation]\nmemory = "1TB"', "configuration is not available", "allocation"),
+        ('[allocation]\nmemory = "1TB"', "at most 4000MB", "Check allocation.memory"),
+        ("[allocation]\ngpus = 3", "at most 2 GPUs", "Check allocation.gpus"),
     ):
         status, said = diagnosis(slurm, SLURM + site)
         assert status == 78, said
@@ -94,3 +95,17 @@ def test_more_memory_than_the_pools_machines_have_is_noted(htcondor):
     ]
     assert "allocation.memory is 900 GiB, and the smallest machine has 4 GiB" in said
     assert "allocation.cores" not in said
+
+
+@pytest.mark.slurm(nodes=1)
+def test_polls_that_fail_are_a_failure_although_a_worker_would_start(slurm):
+    slurm.write("bin/squeue", "#!/bin/sh\necho 'squeue is closed to you' >&2; exit 1").chmod(0o755)
+    variables = {
+        "PATH": f"{slurm.folder}/bin:{slurm.environment['PATH']}",
+        "SBATCH_PARTITION": "high",
+        "SBATCH_GRES": "gpu:1",
+    }
+    status, said = diagnosis(slurm, SLURM, env=variables)
+    assert status == 75
+    assert "FAIL  polls" in said and "closed to you" in said
+    assert "SBATCH_PARTITION sets slurm.partition" in said and "ignore SBATCH_GRES" in said

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +22,7 @@ def run(local, image, engines, *, gpus=None, folder="run", **variables):
         (tools / name).symlink_to(shutil.which(name))
     (local.folder / folder).mkdir()
     site = Site(allocation=Allocation(gpus=gpus), worker=Worker(container=image))
-    script = launcher.script(site, local.folder / folder)
+    script = launcher.script(site, local.folder / folder).replace("-e /dev/", "-e ../dev/")
     return local.run("bash", "-c", script, env={"PATH": tools, **variables})
 
 
@@ -42,7 +44,7 @@ def top(local):
 def test_apptainers_command_line(local, image, engine):
     folder = local.folder / "a, b: c"
     assert run(local, image, [engine, "docker"], gpus=1, folder=folder).stdout.splitlines() == [
-        *(engine, "exec", "--pwd", str(folder), "--nv", "--bind", f"{top(local)}:{top(local)}"),
+        *(engine, "exec", "--pwd", str(folder), "--bind", f"{top(local)}:{top(local)}", "--nv"),
         *(image, "python3", f"{folder}/worker.zip", f"{folder}/ticket.json"),
     ]
 
@@ -65,6 +67,31 @@ def test_dockers_and_podmans_command_lines(local, image, engine, own):
     assert "TOKEN" in words
     assert "PATH" not in words
     assert "secret" not in " ".join(words)
+
+
+@pytest.mark.parametrize(
+    ("devices", "image", "option"),
+    [
+        (["kfd"], "/a.sif", "--rocm"),
+        (["kfd", "nvidiactl"], "/a.sif", "--nv"),
+        (["kfd"], "podman:a", "--device=/dev/kfd"),
+    ],
+)
+def test_a_container_gets_the_gpus_of_the_nodes_vendor(local, devices, image, option):
+    for device in devices:
+        local.write(f"dev/{device}", "")
+    assert option in run(local, image, ["apptainer", "podman"], gpus=1).stdout.splitlines()
+
+
+@pytest.mark.parametrize("given", ["by the link", "by its real path"])
+def test_both_ends_of_a_linked_project_folder_are_bound(local, monkeypatch, given):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as real:
+        link = local.folder / "project"
+        link.symlink_to(real)
+        monkeypatch.setenv("PWD", str(link) if given == "by its real path" else "/")
+        folder = link if given == "by the link" else Path(real)
+        words = run(local, "/a.sif", ["apptainer"], folder=folder / "run").stdout.splitlines()
+    assert {f"{top(local)}:{top(local)}", "/dev:/dev"} <= set(words)
 
 
 @pytest.mark.parametrize(("image", "needs"), [("/a.sif", "Apptainer"), ("a", "Podman or Docker")])

@@ -11,6 +11,8 @@ from tests.support.unprivileged import AS_NOBODY, CHECKOUT, UnprivilegedRunner
 from tests.support.waiting import wait_until
 
 TESTBED = CHECKOUT / "tests/testbed/slurm-cluster"
+# Where `slurm-cluster provision` has put a newer SLURM, to use instead of this machine's.
+CACHE = os.environ.get("TESTBED_SLURM_CACHE")
 _PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "nft", "setpriv")
 _ACCOUNTING = ("slurmdbd", "mariadbd", "mariadb", "mariadb-install-db")
 
@@ -29,6 +31,8 @@ class SlurmCluster(UnprivilegedRunner):
     def __init__(self):
         super().__init__()
         self.directory = self.root / "slurm"
+        if CACHE:
+            self.environment["TESTBED_SLURM_CACHE"] = CACHE
 
     def up(self, nodes=2, accounting=False, **settings):
         options = [f"{key}={value}" for key, value in settings.items()]

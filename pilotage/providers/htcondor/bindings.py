@@ -8,7 +8,15 @@ import htcondor2
 
 
 def submit(description: str) -> str:
-    return str(_schedd("").submit(htcondor2.Submit(description)).cluster())
+    job = htcondor2.Submit(description)
+    # condor_submit sends Kerberos tickets and tokens by itself. Failures get its words here too.
+    try:
+        address = job.issue_credentials()
+    except htcondor2.HTCondorException as error:
+        raise RuntimeError(f"Failed to process job credential requests: {error}.") from error
+    if address:
+        raise RuntimeError(f"Please visit: {address}")
+    return str(_schedd("").submit(job).cluster())
 
 
 def query(schedd: str, constraint: str, attributes: list[str]) -> list[Any]:

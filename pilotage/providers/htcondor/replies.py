@@ -34,8 +34,13 @@ _WALLTIME = {46, 47}
 _BY_POLICY = {3, 21, 26}
 _BY_PERSON = 1
 _OUT_OF_RESOURCES = 34
-_MEMORY = 102  # The subcode that HTCondor's own policies give.
-# A pool's own limit on time has no code, only its administrator's words.
+# The subcodes that HTCondor's own policies give, and the words of a pool's own policies.
+_OUTGROWN = (
+    (102, "allocation.memory", "memory"),
+    (104, "allocation.disk", "disk"),
+    (101, "allocation.cores", "cpu usage|request_cpus"),
+)
+_RUN_TIME = 103
 _TOO_LONG = re.compile(r"(run|wall) ?(time|clock)|time limit|too long", re.IGNORECASE)
 _OUTPUT_TRANSFER = {12, 33}
 _BAD_DESCRIPTION = {0, 5, 15}
@@ -82,8 +87,12 @@ def refusal(text: str) -> Busy | Rejected | Unknown:
         return Rejected(said, "htcondor.submit")
     if has("doesn't match server's network address"):
         return Rejected(f"{said} These bindings need a token for this schedd.", "htcondor.use")
-    if has("DENIED", "Cannot allocate a cluster id", "does not exist"):
+    if has("Failed to process job credential", "Please visit:"):
+        return Rejected(f"{said} Get or renew your credentials, then run this again.")
+    if has("DENIED", "Cannot allocate a cluster id", "does not exist", "not allowed to own jobs"):
         return Rejected(said)
+    if re.search(r"User (\S+ )?is disabled|Schedd says -[567]\b", said):
+        return Rejected(f"{said} The schedd takes no jobs from you. Ask its administrators.")
     if has("Can't find address", "Unable to locate", "SECMAN:2007", "CEDAR:6001"):
         return Busy(said)
     return Busy(said, ambiguous=True)
@@ -155,16 +164,20 @@ def analysis(stdout: str) -> str:
 
 
 def _past_a_limit(ad: Ad, nodes: tuple[str, ...], held: bool) -> Ended | None:
-    """Its ending, if it is or was held for taking more memory or time than it may."""
+    """Its ending, if it is or was held for taking more of something than it asked for."""
     hold = "HoldReason" if held else "LastHoldReason"
-    code, reason = _number(ad, f"{hold}Code"), _text(ad, hold)
+    code, subcode = _number(ad, f"{hold}Code"), _number(ad, f"{hold}SubCode")
+    reason = _text(ad, hold)
     said = f"held with code {code}: {reason}"
-    memory = _number(ad, f"{hold}SubCode") == _MEMORY or "memory" in reason.lower()
-    if code == _OUT_OF_RESOURCES or (code in _BY_POLICY and memory):
-        return Ended("failed", said, nodes, lingers=held)
-    if code in _WALLTIME or (code in _BY_POLICY and _TOO_LONG.search(reason)):
+    if code in _WALLTIME or (code in _BY_POLICY and subcode == _RUN_TIME):
         return Ended("walltime", said, nodes, lingers=held)
-    return None
+    if code != _OUT_OF_RESOURCES and code not in _BY_POLICY:
+        return None
+    keys = [key for number, key, _ in _OUTGROWN if number == subcode]
+    keys += [key for _, key, words in _OUTGROWN if re.search(words, reason, re.IGNORECASE)]
+    if keys or code == _OUT_OF_RESOURCES:
+        return Ended("failed", said, nodes, lingers=held, key=next(iter(keys), ""))
+    return Ended("walltime", said, nodes, lingers=held) if _TOO_LONG.search(reason) else None
 
 
 def _held(ad: Ad, nodes: tuple[str, ...], released: int) -> Status | Release:

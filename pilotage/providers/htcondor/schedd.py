@@ -43,7 +43,9 @@ class ByCommands:
             if reply.stderr.strip():  # A missubmit_line command only warns.
                 _log.warning("condor_submit said: %s", reply.stderr.strip())
             return job
-        return replies.refusal(reply.said) if reply.exit else Unknown(reply.said)
+        # It reports trouble with credentials on standard output.
+        said = f"{reply.stdout}\n{reply.stderr}".strip()[-2000:] or reply.said
+        return replies.refusal(said) if reply.exit else Unknown(reply.said)
 
     def query(self, schedd: str, constraint: str) -> list[Ad] | Unknown:
         return self._ads(["condor_q", *_named(schedd), "-constraint", constraint], TIME_LIMIT)

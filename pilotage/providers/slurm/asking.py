@@ -17,7 +17,14 @@ _STEP_FORMAT = f"{MARK}%i|RUNNING|%N||%j|"
 
 # Such variables act as options, or describe an enclosing job and so break the new job's srun.
 _SCHEDULERS = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "SALLOC_", "SQUEUE_", "SCANCEL_", "SINFO_")
-_NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+# These tell SLURM's commands where the controller is, and how to authenticate to it.
+_NEEDED = (
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"),
+    *("SLURM_SACK_SOCKET", "SLURM_SACK_KEY", "SLURM_SACK_JWKS"),
+)
+# Under SchedulerParameters=defer, a request must wait for the scheduler's next pass. By default
+# there is one each minute.
+_DEFERRED_WAIT = 60
 
 
 def environment(inherited: Mapping[str, str]) -> dict[str, str]:
@@ -41,8 +48,9 @@ def sbatch(site: Site, request: Request) -> list[str]:
     ]
 
 
-def salloc(site: Site, request: Request) -> list[str]:
-    immediate = ["--immediate"] if site.slurm.immediate else []
+def salloc(site: Site, request: Request, *, deferred: bool = False) -> list[str]:
+    wait = f"={_DEFERRED_WAIT}" if deferred else ""
+    immediate = [f"--immediate{wait}"] if site.slurm.immediate else []
     return ["salloc", *immediate, *_allocation(site, request), *_from_here(site, request, [])]
 
 
@@ -68,7 +76,7 @@ def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
 
 def partitions(cluster: str, *, hidden: bool = False) -> list[str]:
     """A line for each kind of node in each partition. `hidden` adds the hidden partitions."""
-    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%G"]
+    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%s|%G"]
     return ["sinfo", *_on(cluster), "--noheader", *(["--all"] if hidden else []), *listed]
 
 
@@ -83,20 +91,20 @@ def literal(path: str) -> str:
 
 def clusters(site: Site) -> list[str]:
     """The clusters that the site's own options send allocations to."""
-    values, _ = _take(site.slurm.options, "-M", "--clusters", "--cluster")
+    values, _ = take(site.slurm.options, "-M", "--clusters", "--cluster")
     return values[-1].split(",") if values else []
 
 
 def partition(site: Site) -> str | None:
     """The partition that is asked for. The site's own options come last, so they win."""
-    values, _ = _take(site.slurm.options, "-p", "--partition")
+    values, _ = take(site.slurm.options, "-p", "--partition")
     return values[-1] if values else site.slurm.partition
 
 
 def excluded(site: Site, request: Request) -> list[str]:
     """The user's own exclusions, and the benched nodes that the user does not insist on."""
-    own, _ = _take(site.slurm.options, "-x", "--exclude")
-    wanted, _ = _take(site.slurm.options, "-w", "--nodelist")
+    own, _ = take(site.slurm.options, "-x", "--exclude")
+    wanted, _ = take(site.slurm.options, "-w", "--nodelist")
     required = hostlist.expand(",".join([site.slurm.nodelist or "", *wanted]))
     return own + [node for node in request.exclude if node not in required]
 
@@ -104,13 +112,15 @@ def excluded(site: Site, request: Request) -> list[str]:
 def omitted(site: Site) -> set[str]:
     """The keys that produce no flag. SLURM refuses a resource that is asked for in two ways."""
     omit: set[str] = set(site.slurm.omit)
-    resources, options = _take(site.slurm.options, "--gres=", "--gres")
+    resources, options = take(site.slurm.options, "--gres=", "--gres")
     # Other resources have names such as gpumem, and ask for no GPU.
     by_name = re.search(r"(^|,)(gres[:/])?gpu($|[:,])", ",".join(resources))
     if by_name or any(word.startswith(("--gpus", "-G")) for word in options):
         omit.add("gpus")
     if any(word.startswith("--mem-per-") for word in options):
         omit.add("memory")
+    if any(word.startswith("--cpus-per-gpu") for word in options):
+        omit.add("cores")
     return omit
 
 
@@ -120,7 +130,7 @@ def megabytes(size: int | None) -> int | None:
 
 def _allocation(site: Site, request: Request) -> list[str]:
     asked, slurm = site.allocation, site.slurm
-    _, options = _take(slurm.options, "-x", "--exclude")
+    _, options = take(slurm.options, "-x", "--exclude")
     omit = omitted(site)
     values = {
         "job-name": request.name,
@@ -145,7 +155,7 @@ def _allocation(site: Site, request: Request) -> list[str]:
 def _from_here(site: Site, request: Request, step: list[str]) -> list[str]:
     """Start the script on the submitting host, and its worker on a node."""
     if launcher.name(site) == "single":
-        return [*launcher.srun("1"), *step, "bash", script(request)]
+        return ["env", "-u", "SLURM_JWT", *launcher.srun("1"), *step, "bash", script(request)]
     return ["bash", script(request), *step]
 
 
@@ -153,7 +163,7 @@ def script(request: Request) -> str:
     return str(request.folder.absolute() / launcher.SCRIPT)
 
 
-def _take(options: Sequence[str], short: str, *long: str) -> tuple[list[str], list[str]]:
+def take(options: Sequence[str], short: str, *long: str) -> tuple[list[str], list[str]]:
     """The values given to one option, and all the other words."""
     values, rest = [], []
     words = iter(options)

@@ -12,7 +12,7 @@ from pilotage import launcher
 from pilotage.providers import commands, processes
 from pilotage.providers.base import Request
 from pilotage.providers.commands import Commands, Reply
-from pilotage.providers.outcomes import Submitted, Unknown
+from pilotage.providers.outcomes import Busy, Submitted, Unknown
 from pilotage.providers.slurm import asking, replies
 from pilotage.site import Site
 
@@ -55,12 +55,21 @@ class Salloc(Sbatch):
     def __init__(self, site: Site, commands: Commands) -> None:
         super().__init__(site, commands)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._deferred = False  # The cluster never starts a job at the moment it is submitted.
 
     def render(self, request: Request) -> str:
         return shlex.join(asking.salloc(self._site, request))
 
     def submit(self, request: Request) -> Submitted:
-        command, log = asking.salloc(self._site, request), request.folder / launcher.LOG
+        outcome = self._run(request)
+        if not self._deferred and isinstance(outcome, Busy) and replies.DEFERRED in outcome.said:
+            self._deferred = True
+            return self._run(request)
+        return outcome
+
+    def _run(self, request: Request) -> Submitted:
+        command = asking.salloc(self._site, request, deferred=self._deferred)
+        log = request.folder / launcher.LOG
         earlier = log.stat().st_size if log.exists() else 0
         try:
             child = processes.start(

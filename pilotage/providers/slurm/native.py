@@ -28,6 +28,7 @@ _OPTIONS = {
     "--mail-user": "mail_user",
     "--mem-per-cpu": "memory_per_cpu",
     "--nice": "nice",
+    "--time": "time_limit",
     "--time-min": "time_limit_min",
     "--wckey": "wckey",
 }
@@ -57,7 +58,7 @@ def describe(site: Site, request: Request) -> dict[str, object]:
         "memory_per_node": "memory" not in omit and asking.megabytes(asked.memory),
         "gres_per_node": ",".join(part for part in gres if part),
         "temporary_disk_per_node": "disk" not in omit and asking.megabytes(asked.disk),
-        "time_limit": asked.walltime and math.ceil(asked.walltime / 60),
+        "time_limit": options.get("time_limit") or math.ceil((asked.walltime or 0) / 60),
         "partitions": slurm.partition,
         "account": slurm.account,
         "qos": slurm.qos,

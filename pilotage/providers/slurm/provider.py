@@ -20,12 +20,15 @@ from pilotage.providers.outcomes import (
     Status,
     Submitted,
     Unknown,
+    Waiting,
 )
-from pilotage.providers.slurm import asking, native, partitions, replies
+from pilotage.providers.slurm import asking, native, partitions, replies, settings
 from pilotage.providers.slurm.backend import Salloc, Sbatch
 from pilotage.providers.slurm.evidence import Evidence
 from pilotage.providers.slurm.inside import Inside
 from pilotage.site import Site
+
+_PARTITIONS_KEPT = 600.0
 
 
 class SlurmProvider(Provider):
@@ -40,7 +43,7 @@ class SlurmProvider(Provider):
         )
         self._clusters = frozenset(asking.clusters(site))  # Where submissions land.
         self._evidence: dict[Handle, Evidence] = {}
-        self._partitions: list[Partition] | None = None  # Fetched once, to explain a refusal.
+        self._listed: tuple[float, list[Partition]] = (float("-inf"), [])
 
     def render(self, request: Request) -> str:
         command = (self._inside or self._backend).render(request)
@@ -62,7 +65,7 @@ class SlurmProvider(Provider):
             return Unknown(str(error))
         if isinstance(outcome, Granted) and outcome.handle.cluster:
             self._clusters |= {outcome.handle.cluster}
-        return self._name_the_key(outcome) if isinstance(outcome, Rejected) else outcome
+        return self._explain(outcome) if isinstance(outcome, Rejected) else outcome
 
     def poll(self, prefix: str, known: Sequence[Handle]) -> Mapping[Handle, Status] | Unknown:
         if self._inside:
@@ -71,7 +74,6 @@ class SlurmProvider(Provider):
             except OSError as error:
                 return Unknown(str(error))
         as_known = {(handle.name, handle.id): handle for handle in known}
-        named = len((self.site.slurm.partition or "").split(","))
         found: dict[Handle, Status] = {}
         for cluster in sorted({*self._clusters, *map(self._cluster, known)} or {""}):
             rows = self._backend.queue(cluster)
@@ -84,10 +86,7 @@ class SlurmProvider(Provider):
                     )
                     if row.state == "REVOKED" and handle in found:
                         continue  # A federation's copy of a job that another cluster took.
-                    status = replies.status(row, named)
-                    found[handle] = (
-                        self._name_the_key(status) if isinstance(status, Rejected) else status
-                    )
+                    found[handle] = self._status(row)
         if container.escapes(self.site):
             return found
         return found | self._with_evidence(found, known)
@@ -108,16 +107,26 @@ class SlurmProvider(Provider):
     def close(self) -> None:
         self._commands.close()
 
-    def _name_the_key(self, rejected: Rejected) -> Rejected:
-        """SLURM often says only that some part of the request is too large for the partition."""
-        if rejected.key not in ("allocation", "allocation.walltime"):
-            return rejected
-        if self._partitions is None:
+    def _explain(self, rejected: Rejected) -> Rejected:
+        if rejected.key in ("allocation", "allocation.walltime", "allocation.nodes"):
+            rejected = partitions.explain(self.site, rejected, self._partitions())
+        return settings.mention_variable(self.site, rejected)
+
+    def _status(self, row: replies.Row) -> Status:
+        status = replies.status(row, len((asking.partition(self.site) or "").split(",")))
+        if not isinstance(status, Rejected):
+            return status
+        explained = self._explain(status)
+        if row.reason == "PartitionNodeLimit" and explained == status:
+            return Waiting(row.reason)  # The partition allows it, so its nodes are only away.
+        return explained
+
+    def _partitions(self) -> list[Partition]:
+        """Asked for only to explain a refusal, and then kept for a while."""
+        if time.monotonic() - self._listed[0] > _PARTITIONS_KEPT:
             command = asking.partitions(min(self._clusters, default=""), hidden=True)
-            self._partitions = partitions.parse(self._commands.run(command).stdout)
-        partition = partitions.chosen(self.site, self._partitions)
-        found = partition and partitions.exceeded(self.site, partition)
-        return Rejected(f"{rejected.said}: {found[1]}", found[0]) if found else rejected
+            self._listed = time.monotonic(), partitions.parse(self._commands.run(command).stdout)
+        return self._listed[1]
 
     def _cluster(self, handle: Handle) -> str:
         """salloc does not say where its allocation went, but the site's options may."""

@@ -34,6 +34,7 @@ class Row:
     reason: str
 
 
+DEFERRED = "scheduling attempts deferred"
 # The request reached the controller, or may have, and no answer came back.
 _LOST = (
     "Socket timed out|Zero Bytes were|Connection reset|Unexpected (message|missing socket)"
@@ -79,6 +80,7 @@ _WRONG = (
     ("Incompatible versions of client and server", "slurm.use"),
     ("does not match any supported policy|Access/permission denied", "slurm"),
     ("Job dependency problem", "slurm.options"),
+    ("fatal: .*--|mutually exclusive", "slurm.options"),
     (r"unrecognized option|invalid option|(error|failed): Invalid |Access denied", "slurm.options"),
 )
 _NEVER_STARTS = (

@@ -5,6 +5,8 @@ import re
 
 from msgspec.structs import replace
 
+from pilotage.providers.outcomes import Rejected
+from pilotage.providers.slurm import asking
 from pilotage.site import Site, Traits
 from pilotage.site.parse import refuse
 
@@ -19,13 +21,26 @@ _FORBIDDEN = {
     )
     for option in options.split()
 }
+# What follows SBATCH_ or SALLOC_ in a variable's name: the key that it sets, and SLURM's options.
+_VARIABLES = {
+    "ACCOUNT": ("slurm.account", "-A", "--account"),
+    "PARTITION": ("slurm.partition", "-p", "--partition"),
+    "QOS": ("slurm.qos", "-q", "--qos"),
+    "CONSTRAINT": ("slurm.constraint", "-C", "--constraint"),
+    "RESERVATION": ("slurm.reservation", "--reservation", "--reservation"),
+    "WCKEY": ("slurm.options", "--wckey", "--wckey"),
+    "CLUSTERS": ("slurm.options", "-M", "--clusters", "--cluster"),
+    "TIMELIMIT": ("allocation.walltime", "-t", "--time"),
+}
 
 
 def traits(site: Site) -> Traits:
     # srun is the launcher because only its tasks get SLURM's early warning of preemption.
     if site.slurm.submit == "inside":
         return Traits("inside", launcher="srun")
-    return Traits("slurm", launcher="srun", node_count="SLURM_JOB_NUM_NODES")
+    return Traits(
+        "slurm", launcher="srun", node_count="SLURM_JOB_NUM_NODES", refuses_impossible=True
+    )
 
 
 def complete(site: Site) -> Site:
@@ -38,7 +53,44 @@ def complete(site: Site) -> Site:
         option = word.partition("=")[0] if word.startswith("--") else word[:2]
         if option in _FORBIDDEN:
             refuse(path, "slurm.options", f"{option} {_FORBIDDEN[option]}. Remove it.")
-    return _inside(site) if slurm.submit == "inside" else site
+    return _inside(site) if slurm.submit == "inside" else _with_variables(site)
+
+
+def _with_variables(site: Site) -> Site:
+    """Apply SBATCH_ACCOUNT and its kin where the file is silent.
+
+    They become part of the site, so a dispatcher that starts elsewhere charges the same account.
+    """
+    for name, (key, *spellings) in _VARIABLES.items():
+        slurm, variable = site.slurm, f"{site.slurm.submit.upper()}_{name}"
+        value = os.environ.get(variable, "").strip()
+        table, _, field = key.partition(".")
+        stated = field != "options" and getattr(getattr(site, table), field)
+        if not value or stated or asking.take(slurm.options, *spellings)[0]:
+            continue
+        if not value.isprintable():
+            refuse(variable, key, "it holds a control character. Export it again, on one line.")
+        if field in ("options", "walltime"):  # SLURM has more ways to write a time than we read.
+            slurm = replace(slurm, options=(f"{spellings[1]}={value}", *slurm.options))
+        else:
+            slurm = replace(slurm, **{field: value})
+        site = replace(site, slurm=replace(slurm, variables={**slurm.variables, variable: key}))
+    return site
+
+
+def mention_variable(site: Site, rejected: Rejected) -> Rejected:
+    """The user would look in vain for a key that the environment has set."""
+    names = [name for name, key in site.slurm.variables.items() if key == rejected.key]
+    if not names:
+        return rejected
+    return Rejected(f"{rejected.said}\n{' and '.join(names)} set this.", rejected.key)
+
+
+def ignored_variables(site: Site) -> list[str]:
+    """Those that would change a submission made by hand, and never apply to an allocation."""
+    prefix = f"{site.slurm.submit.upper()}_"
+    ours = {prefix + name for name in _VARIABLES}
+    return sorted(name for name in os.environ if name.startswith(prefix) and name not in ours)
 
 
 def _inside(site: Site) -> Site:

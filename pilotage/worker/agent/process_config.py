@@ -8,6 +8,7 @@ from pilotage.worker.agent.resources import Resources
 from pilotage.worker.agent.slots import Job, Slot
 from pilotage.worker.guard_link import GuardLink
 from pilotage.worker.job import environment
+from pilotage.worker.job.gpus import gpu_variables
 from pilotage.worker.job.main import ProcessConfig
 
 
@@ -35,8 +36,9 @@ class ProcessConfigBuilder:
         guard, grant, cores = self._guard, self._grant, len(slot.cores)
         variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
         gpus = [grant.gpus[index] for index in slot.gpus]
-        variables.update(environment.for_slot(cores, gpus, bool(grant.gpus)))
-        variables.update(self._nodes([grant.node], cores, ",".join(gpus) if grant.gpus else None))
+        visible = gpu_variables(gpus, os.environ) if grant.gpus else {}
+        variables.update(environment.for_slot(cores), **visible)
+        variables.update(self._nodes([grant.node], cores, visible))
         return ProcessConfig(
             context=job.context,
             shell=job.spec.shell,
@@ -72,10 +74,10 @@ class ProcessConfigBuilder:
         elif "outputs" in extra:
             more["outputs"] = extra["outputs"]
         if "nodes" in extra:
-            more["variables"] = self._nodes(extra["nodes"], job.spec.cores)
+            more["variables"] = self._nodes(extra["nodes"], job.spec.cores, {})
         return job.key[0], job.attempt, job.payload, more
 
-    def _nodes(self, nodes: list[str], cores: int, gpus: Optional[str] = None) -> dict[str, str]:
+    def _nodes(self, nodes: list[str], cores: int, gpus: dict[str, str]) -> dict[str, str]:
         ticket = self._guard.ticket
         slurm = "SLURM_JOB_ID" in os.environ and not ticket.local
         return environment.for_nodes(nodes, cores, ticket.launcher, slurm, gpus)

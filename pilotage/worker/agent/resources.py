@@ -10,6 +10,7 @@ from typing import NamedTuple, Optional
 
 from pilotage.base.proc import read_text
 from pilotage.rundir.ticket import Ticket
+from pilotage.worker.job.gpus import granted_gpus
 
 _MIB = 2**20
 
@@ -19,7 +20,7 @@ class Resources(NamedTuple):
     cores: int
     memory: int
     cpus: list[int]  # The CPU mask.
-    gpus: list[str]  # As CUDA_VISIBLE_DEVICES names them.
+    gpus: list[str]  # As their vendor's variable names them.
     walltime: Optional[float]  # What is left of it.
 
 
@@ -72,9 +73,11 @@ def _machine_ad(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _gpus(ticket: Ticket, environment: Mapping[str, str], ad: Mapping[str, str]) -> list[str]:
-    listed = environment.get("CUDA_VISIBLE_DEVICES", ad.get("assignedgpus", ""))
+    listed = granted_gpus(environment)
+    listed = ad.get("assignedgpus", "") if listed is None else listed
     # Schedulers hide all GPUs behind names such as "-1", "NoDevFiles" and "10000".
-    names = [name for name in re.split("[, ]+", listed) if re.match(r"\d{1,3}$|GPU-|MIG-", name)]
+    real = r"\d{1,3}(\.\d+)?$|GPU-|MIG-"
+    names = [name for name in re.split("[, ]+", listed) if re.match(real, name)]
     if not names:
         count = _number(environment.get("SLURM_GPUS_ON_NODE")) or ticket.gpus or 0
         names = [str(index) for index in range(count)]

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Optional
 
 _SCHEDULER = re.compile(
     "(?!SLURM_MPI_TYPE)(SLURMD?|SRUN|SBATCH|SALLOC|_?CONDOR|PMIX?|OMPI_COMM_WORLD)_|BATCH_SYSTEM$"
@@ -19,8 +18,8 @@ _THREADS = (
 )
 # These describe the workers' own step. An `srun` or `mpiexec` in a job would take them as orders.
 _STEP = re.compile(
-    "SLURM_(STEP|CPU_BIND|MEM_BIND|NTASKS|NPROCS|PROCID|LOCALID|GTIDS|DISTRIBUTION|SRUN_COMM"
-    "|GPUS$|GPUS_PER_TASK|CPUS_PER_GPU|GPU_BIND|TRES_BIND|OOM_KILL_STEP"
+    "SLURM_(STEP(?!MGR)|CPU_BIND|MEM_BIND|NTASKS|NPROCS|PROCID|LOCALID|GTIDS|DISTRIBUTION|SRUN_COMM"
+    "|GPUS$|GPUS_PER_|CPUS_PER_GPU|GPU_BIND|TRES_BIND|OOM_KILL_STEP"
     "|CPUS_PER_TASK|TRES_PER_TASK|TASK_PID|EXPORT_ENV|PMI)|SRUN_CPUS_PER_TASK|PMIX?_|OMPI_COMM_"
     "|OMPI_(MCA_(ess|orte|pmix|mpi_oversubscribe|initial_wdir|shmem)|APP_|ARGV|COMMAND|FI|NUM|UNIV)"
     "|OMPI_MCA_(rmaps_base_mapping|hwloc_base_binding)_policy"
@@ -52,27 +51,24 @@ def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str
     return merged
 
 
-def for_slot(cores: int, gpus: Sequence[str], node_has_gpus: bool) -> dict[str, str]:
-    variables = dict.fromkeys((*_THREADS, "PILOTAGE_CORES"), str(cores))
-    if node_has_gpus:
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    return variables
+def for_slot(cores: int) -> dict[str, str]:
+    return dict.fromkeys((*_THREADS, "PILOTAGE_CORES"), str(cores))
 
 
 def for_nodes(
-    nodes: Sequence[str], cores: int, launcher: str, slurm: bool, gpus: Optional[str] = None
+    nodes: Sequence[str], cores: int, launcher: str, slurm: bool, gpus: Mapping[str, str]
 ) -> dict[str, str]:
     """The job's nodes, and a prefix that starts one task on each of its cores on each of them.
 
-    `gpus` is the CUDA_VISIBLE_DEVICES of a job on one node.
+    `gpus` has the variables that keep a job on one node to its own GPUs.
     """
     tasks = str(len(nodes) * cores)
     if slurm and launcher != "mpiexec":
         launch = ["srun", *_BESIDE, f"--nodes={len(nodes)}", f"--ntasks={tasks}"]
         launch += [f"--ntasks-per-node={cores}", "--cpus-per-task=1", "--cpu-bind=none"]
         launch += [f"--nodelist={','.join(nodes)}"]
-        if gpus is not None:  # SLURM points each step at all of the allocation's GPUs.
-            launch += ["env", f"CUDA_VISIBLE_DEVICES={gpus}"]
+        if gpus:  # SLURM points each step at all of the allocation's GPUs.
+            launch += ["env", *(f"{name}={value}" for name, value in gpus.items())]
     else:
         hosts = ",".join(f"{node}:{cores}" for node in nodes)
         launch = ["mpiexec", "-n", tasks, "-host", hosts]

@@ -76,3 +76,25 @@ def test_a_hung_schedd_gives_unknown_within_the_time_limit(htcondor):
     htcondor.fault("pause-schedd")
     done = htcondor.python(PRELUDE + script, "commands", check=True)
     assert done.stdout.count("gave no answer within 2 s") == 4
+
+
+@pytest.mark.htcondor(nodes=1)
+def test_missing_credentials_and_a_disabled_user_are_site_errors_by_either_way(htcondor):
+    script = """
+    first = int(sys.argv[1])
+    for number, sys.argv[1] in enumerate(["commands", "bindings"], first):
+        answer = load().submit(request(number))
+        print(type(answer).__name__, getattr(answer, "said", ""))
+    """
+
+    def answers(first, **variables):
+        return htcondor.python(PRELUDE + script, first, env=variables, check=True).stdout
+
+    said = answers(0, _CONDOR_SEC_CREDENTIAL_PRODUCER="/no/such/program")
+    assert said.count("Rejected") == said.count("renew your credentials") == 2, said
+    assert answers(2).count("Granted") == 2
+    htcondor.configure("ALLOW_ADMINISTRATOR = *\nQUEUE_SUPER_USERS = nobody")
+    user = htcondor.queue()[0]["User"]
+    htcondor.run("condor_qusers", "-disable", user, check=True)
+    said = answers(4)
+    assert said.count("Rejected") == said.count("takes no jobs from you") == 2, said

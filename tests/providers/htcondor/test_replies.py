@@ -302,3 +302,23 @@ def test_an_analysis_that_counts_slots_by_name_is_read_too():
     )
 
     assert replies.analysis(text) == "machines: 12 slots are rejected by your job's requirements"
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "words", "reason", "key"),
+    [
+        (21, 104, "disk usage exceeded allocated disk", "failed", "allocation.disk"),
+        (34, 104, "Job has exceeded allocated disk (1 GB).", "failed", "allocation.disk"),
+        (21, 101, "CPU usage exceeded request_cpus", "failed", "allocation.cores"),
+        (21, 102, "over the limit", "failed", "allocation.memory"),
+        (26, 0, "Job is over its disk request", "failed", "allocation.disk"),
+        (21, 103, "in the administrator's own words", "walltime", ""),
+        (1, 0, "held while I look at the disk", "held", ""),
+    ],
+)
+def test_a_hold_names_what_was_outgrown(code, subcode, words, reason, key):
+    held = {"JobStatus": 5, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
+
+    status = replies.status(held | {"HoldReason": words})
+
+    assert (status.reason, status.key) == (reason, key)

@@ -8,6 +8,7 @@ import pytest
 
 from pilotage.providers import Busy, Ended, Granted, Rejected, Running, Unknown, Waiting
 from tests.support import standin
+from tests.support.slurm import CACHE
 from tests.support.waiting import wait_until
 
 slow = pytest.mark.slow
@@ -265,3 +266,63 @@ def test_other_launchers_start_workers_on_the_nodes(slurm, submit, launcher, nod
     assert sorted(workers) == slurm.nodes[:nodes]
     assert {worker["env"]["FROM_INIT"] for worker in workers.values()} == {"yes"}
     assert provider.reaches(handle, Ended).reason == "finished"
+
+
+@slow
+@pytest.mark.slurm(nodes=1, SchedulerParameters="defer,sched_interval=2")
+def test_immediate_is_granted_on_a_cluster_that_defers_all_scheduling(slurm):
+    provider = Remote(slurm, 'slurm = {submit = "salloc", immediate = true}')
+
+    provider.start()
+
+    assert "attempts deferred" in (provider.request.folder / "allocation.log").read_text()
+
+
+@slow
+def test_too_many_nodes_is_a_site_error_and_drained_nodes_are_waited_for(slurm):
+    slurm.admin("scontrol", "update", "partition=short", "maxnodes=1")
+    narrow = Remote(slurm, 'allocation.nodes = 2\nslurm.partition = "short"')
+    refused = narrow.reaches(narrow.submit(1).handle, Rejected)
+    assert refused.key == "allocation.nodes" and "at most 1 nodes" in refused.said
+
+    slurm.admin("scontrol", "update", "node=n2", "state=drain", "reason=repair")
+    provider = Remote(slurm, "allocation.nodes = 2")
+    handle = provider.submit(2).handle
+    provider.reaches(handle, Waiting, lambda waiting: waiting.said != "PENDING")
+    slurm.admin("scontrol", "update", "node=n2", "state=resume")
+    provider.reaches(handle, Running)
+
+
+@slow
+@pytest.mark.slurm(nodes=1)
+def test_a_partition_that_is_closed_to_us_and_clashing_options_are_site_errors(slurm):
+    slurm.admin("scontrol", "update", "partition=short", "reqresv=yes")
+    closed = Remote(slurm, 'slurm.partition = "short"').submit(1)
+    clash = Remote(slurm, 'slurm.options = ["--mem=1G", "--mem-per-cpu=1G"]').submit(2)
+
+    assert isinstance(closed, Rejected) and "permission denied" in closed.said
+    assert isinstance(clash, Rejected) and clash.key == "slurm.options"
+
+
+@slow
+@pytest.mark.slurm(nodes=1)
+def test_exported_options_apply_where_the_site_file_is_silent(slurm):
+    exported = {"SBATCH_ACCOUNT": "grant42", "SBATCH_PARTITION": "high", "SBATCH_TIMELIMIT": "7"}
+    handle = Remote(slurm, 'slurm.partition = "low"', env=exported).submit(1).handle
+    misspelt = Remote(slurm, env={"SBATCH_PARTITION": "mian"}).submit(2)
+
+    assert slurm.admin("squeue", "-hj", handle.id, "-o%a %P %l") == "grant42 low 7:00\n"
+    assert "SBATCH_PARTITION set this" in misspelt.said
+
+
+@slow
+@pytest.mark.skipif(not CACHE, reason="only the test bed's newer SLURM has tokens")
+@pytest.mark.slurm(nodes=1, AuthAltTypes="auth/jwt")
+@pytest.mark.parametrize(("submit", "launcher"), [("sbatch", "srun"), ("salloc", "single")])
+def test_workers_start_for_a_user_who_has_exported_a_token(slurm, submit, launcher):
+    token = slurm.run("scontrol", "token", check=True).stdout.strip().partition("=")[2]
+    text = f'slurm.submit = "{submit}"\nworker.launcher = "{launcher}"'
+
+    _, workers = Remote(slurm, text, env={"SLURM_JWT": token}).start()
+
+    assert "SLURM_JWT" not in workers["n1"]["env"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pilotage import launcher, providers, site
-from pilotage.providers import Handle, Rejected, Request, Running, Unknown
+from pilotage.providers import Handle, Rejected, Request, Running, Unknown, Waiting
 from pilotage.providers.commands import Commands
 from pilotage.providers.slurm import asking
 from pilotage.site import Allocation, Site, Slurm
@@ -153,3 +153,43 @@ def test_one_job_out_of_memory_is_not_to_end_the_workers_step(fake, local):
     site_default = {**os.environ, "SLURM_OOM_KILL_STEP": "1"}
 
     assert Commands(site_default).run([str(script)]).stdout == "0\n"
+
+
+def test_the_variables_that_reach_the_controller_are_kept_and_those_of_a_job_are_not():
+    inherited = {"SLURM_SACK_SOCKET": "/run/sack", "SLURM_CONF": "/c", "SLURM_NTASKS": "9"}
+
+    assert asking.environment(inherited) == {"SLURM_SACK_SOCKET": "/run/sack", "SLURM_CONF": "/c"}
+
+
+def test_a_node_limit_that_the_partition_does_not_explain_is_waited_out(fake, local):
+    fake("squeue", "echo 'pilotage|7|PENDING||N/A|run-1|PartitionNodeLimit'")
+    fake("sinfo", "echo 'pilotage|main*|up|infinite|4|8|1000|1-infinite|(null)'")
+
+    def status(nodes):
+        described = Site(provider="slurm", allocation=Allocation(nodes=nodes))
+        return providers.load(described, local.folder).poll("run-", [])[Handle("run-1", "7")]
+
+    assert status(4) == Waiting("PartitionNodeLimit")
+    assert status(5).key == "allocation.nodes"
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("", ["--account=theirs", "--clusters=far"]),
+        ('slurm.account = "mine"', ["--account=mine", "--clusters=far"]),
+        ('slurm.options = ["-A mine", "-Mnear"]', []),
+        ('slurm.submit = "salloc"', ["--account=interactive"]),
+    ],
+)
+def test_exported_options_never_replace_the_site_files(local, monkeypatch, text, flags):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "theirs")
+    monkeypatch.setenv("SBATCH_CLUSTERS", "far")
+    monkeypatch.setenv("SBATCH_QOS", "")
+    monkeypatch.setenv("SALLOC_ACCOUNT", "interactive")
+    # As a dispatcher gets it, whose own environment may differ.
+    recorded = site.encode(site.load(local.write("s.toml", f'provider = "slurm"\n{text}')))
+
+    command = asking.sbatch(site.decode(recorded), REQUEST)
+
+    assert [w for w in command if w.startswith(("--account", "--clusters", "--qos"))] == flags

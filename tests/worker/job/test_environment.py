@@ -18,8 +18,15 @@ def test_the_nodes_own_python_comes_before_the_submitters_packages():
 
 
 def test_a_jobs_own_srun_inherits_no_gpu_count_for_each_task_or_for_all_nodes():
-    orders = ("GPUS", "GPUS_PER_TASK", "CPUS_PER_GPU", "TRES_BIND", "OOM_KILL_STEP")
-    facts = {"SLURM_GPUS_ON_NODE": "2", "ZE_AFFINITY_MASK": "2,3"}
+    orders = (
+        "GPUS",
+        "GPUS_PER_TASK",
+        "GPUS_PER_NODE",
+        "CPUS_PER_GPU",
+        "TRES_BIND",
+        "OOM_KILL_STEP",
+    )
+    facts = {"SLURM_GPUS_ON_NODE": "2", "ZE_AFFINITY_MASK": "2,3", "SLURM_STEPMGR": "n1"}
     own = facts | {f"SLURM_{name}": "1" for name in orders}
     assert environment.merge({"ZE_AFFINITY_MASK": "0"}, own) == facts
 
@@ -28,6 +35,5 @@ def test_the_launch_prefix_keeps_a_job_to_its_own_gpus():
     def prefix(gpus):
         return environment.for_nodes(["n1"], 2, "srun", True, gpus)["PILOTAGE_LAUNCH"]
 
-    assert prefix(None).endswith(" --nodelist=n1")
-    assert prefix("2,3") == f"{prefix(None)} env CUDA_VISIBLE_DEVICES=2,3"
-    assert prefix("") == f"{prefix(None)} env CUDA_VISIBLE_DEVICES="
+    assert prefix({}).endswith(" --nodelist=n1")
+    assert prefix({"A": "2,3", "B": ""}) == f"{prefix({})} env A=2,3 B="

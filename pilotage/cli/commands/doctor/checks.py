@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pilotage import providers, site
 from pilotage.base.errors import PilotageError, SiteError, Tempfail
+from pilotage.cli.commands.doctor import host
 from pilotage.client.api.executor import Executor
 from pilotage.client.futures import folders
 from pilotage.inspection import reasons as explain
@@ -53,16 +54,40 @@ def examine(name: str | None, patience: float) -> Iterator[Finding]:
     try:
         config = site.load(name)
         yield Finding("ok", check, f"{config.source}, with the provider {config.provider}")
+        for text in rehearsal.environment_notes(config):
+            yield Finding("note", "environment", text)
+        yield from _host(config)
         check = "commands"
         yield Finding("ok", check, _commands(config))
         if rehearsal.possible(config):
             check = "dry run"
             yield _rehearse(config)
             yield from _sizes(config)
+        check = "polls"
+        yield _poll(config)
         check = "allocation"
         yield from _try_an_allocation(config, patience)
     except PilotageError as error:
         yield Finding("FAIL", check, str(error), error.exit_code)
+
+
+def _host(config: Site) -> Iterator[Finding]:
+    for text in host.mount_warnings(Path.cwd()):
+        yield Finding("note", "mount", text)
+    if host.logout_kills():
+        text = "This host kills your processes when you log out, and so would end a detached run."
+        yield Finding("note", "logout", text)
+
+
+def _poll(config: Site) -> Finding:
+    """A worker connects without any poll, but a run that cannot poll never sees one end."""
+    with tempfile.TemporaryDirectory() as folder:
+        provider = providers.load(config, Path(folder))
+        answer = provider.poll("pilotage-doctor-", [])
+        provider.close()
+    if isinstance(answer, providers.Unknown):
+        raise Tempfail(f"The scheduler's queue cannot be read: {answer.said}")
+    return Finding("ok", "polls", "allocations can be listed")
 
 
 def _commands(config: Site) -> str:
@@ -118,6 +143,7 @@ def _tiny(config: Site) -> Site:
         max=1,
         patience=min(asked.patience, 10.0),
         poll=min(asked.poll, 5.0),
+        least=site.Least(),
     )
     worker = replace(config.worker, startup=min(config.worker.startup, _STARTUP))
     return replace(config, allocation=tiny, worker=worker)

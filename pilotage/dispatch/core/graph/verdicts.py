@@ -221,16 +221,17 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
     queues.enqueue(state, job)
 
 
-def cut_by_failure(state: State, job: Job, alone: bool, said: str) -> None:
+def cut_by_failure(state: State, job: Job, alone: bool, said: str, key: str) -> None:
     """The scheduler ended the job's allocation because of what ran in it, such as for memory."""
     queues.dequeue(state, job)
     if not alone:
         job.note(kills=(job.history or {}).get("kills", 0))
     elif _count(job, "kills") >= _MAX_KILLS:
         job.note(kills=None)
+        key = key or "allocation.memory"
         why = (
             f"{job.label} ran alone in {_MAX_KILLS} allocations that failed under it. If it "
-            f"needs more memory, raise allocation.memory in {_sources(state)}. "
+            f"needs more {key.partition('.')[2]}, raise {key} in {_sources(state)}. "
             f"The scheduler said: {said}"
         )
         _strand(state, job, why)

@@ -154,7 +154,8 @@ def on_without_worker(state: State, allocation: Allocation, what: str) -> None:
 
 
 def poll_soon(state: State, pool: AllocationPool) -> None:
-    pool.poll_gap = 1.0 if state.closing is None else _CLOSING_GAP
+    shortest = pool.config.allocation.least.poll or 1.0
+    pool.poll_gap = shortest if state.closing is None else _CLOSING_GAP
     pool.next_poll = min(pool.next_poll, state.now + pool.poll_gap)
 
 
@@ -247,7 +248,7 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     elif blamed:
         state.notify("worker", f"Allocation {allocation.number} failed: {ended.said}")
         for job, how in blamed:
-            verdicts.cut_by_failure(state, job, how.alone, ended.said)
+            verdicts.cut_by_failure(state, job, how.alone, ended.said, ended.key)
         allocation.cut.clear()
     allocation.failed |= ended.reason == "failed"
     for worker in allocation.workers.values():
