@@ -2,18 +2,16 @@
 
 import logging
 import os
-from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections import OrderedDict
 from threading import Lock
 from typing import Any
 
 from pilotage.patterns import sandbox, syntax
+from pilotage.patterns.modules import MAX_MODULES, module_files
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import digest_file
 
-MAX_MODULES = 2000
 MAX_MODULE_BYTES = 64 * 2**20
-_MAX_ENTRIES = 50_000  # The script may lie in a home directory, above a million other files.
 _REMEMBERED = 2 * sandbox.MAX_FILES
 
 log = logging.getLogger(__name__)
@@ -62,10 +60,13 @@ class Catalogue:
         return [self._row(path, files[path]) for path in order]
 
     def modules(self, home: str) -> list[list[Any]]:
-        """Rows for `Manifest.modules`: those nearest to the script, as far as the limits allow."""
+        """Rows for `Manifest.modules`: those nearest to the script, as far as the limits allow.
+
+        They serve the imports that `submit` could not foresee, such as a library's.
+        """
         rows: list[list[Any]] = []
         room = MAX_MODULE_BYTES
-        for path in _modules(home):
+        for path in module_files(home):
             real = os.path.realpath(os.path.join(home, path))
             try:
                 if len(rows) == MAX_MODULES or os.path.getsize(real) > room:
@@ -102,28 +103,3 @@ class Catalogue:
 
 def _version(found: os.stat_result) -> tuple[int, ...]:
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-def _modules(home: str) -> Iterator[str]:
-    """The Python files that an import could reach from `home`. Real packages come first."""
-    folders = deque([""])
-    budget = _MAX_ENTRIES
-    while folders and budget > 0:
-        folder = folders.popleft()
-        try:
-            names = sorted(os.listdir(os.path.join(home, folder)))
-        except OSError:
-            continue
-        budget -= len(names)
-        if folder and ("pyvenv.cfg" in names or "conda-meta" in names):
-            continue
-        for name in names:
-            path = os.path.join(folder, name)
-            full = os.path.join(home, path)
-            if name.endswith(".py") and not name.startswith(".") and os.path.isfile(full):
-                yield path
-            elif name.isidentifier() and name != "__pycache__" and os.path.isdir(full):
-                if os.path.isfile(os.path.join(full, "__init__.py")):
-                    folders.appendleft(path)
-                elif not folder or (path.count("/") < 3 and not os.path.islink(full)):
-                    folders.append(path)
