@@ -52,6 +52,38 @@ def test_a_black_hole_is_benched_and_excluded_and_loses_no_job(trial, slurm, bro
     trial.assert_queue_is_empty()
 
 
+@pytest.mark.slurm(nodes=2)
+def test_jobs_that_exit_1_on_one_node_alone_are_finished_by_the_other(trial):
+    broken = "[[ $SLURMD_NODENAME != n1 ]] || export SCRATCH=/proc/scratch"
+    trial.site(allocation={"nodes": 2, "cores": 1}, worker={"init": broken})
+    source = """
+        import pilotage
+
+        with pilotage.Executor("site.toml", run="run") as pool:
+            command = 'touch "${SCRATCH:-.}/%d" || exit 1; sleep 0.2'
+            for future in [pool.shell(command % number) for number in range(20)]:
+                future.result()
+    """
+
+    said = trial.start(trial.runner.script(source)).finish(0)
+
+    assert "Node n1 is benched" in said
+    trial.assert_done_once(20)
+    trial.assert_queue_is_empty()
+
+
+@pytest.mark.slurm(nodes=2)
+def test_a_node_where_workers_die_at_their_start_is_not_asked_for_again(trial, slurm):
+    trial.site(allocation={"cores": 1}, worker={"init": "[[ $SLURMD_NODENAME != n1 ]]"})
+    trial.jobs.open()
+
+    said = trial.start(trial.listed(1)).finish(0)
+
+    assert "Node n1 is benched" in said
+    assert len(slurm.squeue(ended=True)) == 2
+    trial.assert_queue_is_empty()
+
+
 def test_a_setup_that_fails_everywhere_raises_a_setup_error_with_its_traceback(trial):
     trial.site(allocation={"nodes": 2})
     source = """

@@ -244,7 +244,7 @@ class Agent(Process):
         task = world.tasks[job.payload]
         seconds, verdict = task.run(job)
         if self.guard.node in world.black_holes:
-            seconds, verdict = 0.01, m.NODE_FAULT
+            seconds, verdict = 0.01, world.black_holes[self.guard.node]
         attempt = Attempt(job, task, self.guard.node, world.now, seconds, verdict, slot, jobs[1:])
         self.attempts[job.key] = attempt
         world.promises.began(attempt)

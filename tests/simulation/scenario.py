@@ -50,8 +50,11 @@ def prepare(seed):
         scheduler.gives_evidence = random.random() < 0.7
         scheduler.tells_walltime = random.random() < 0.8
         scheduler.limit = pick((None, None, None, 1))
-    if random.random() < 0.05:
-        world.black_holes.add("cpu1")
+    if random.random() < 0.1:
+        world.black_holes["cpu1"] = pick((m.NODE_FAULT, m.FAILED))
+    elif random.random() < 0.05:
+        scheduler = world.schedulers["cpu"]  # It must remember an allocation to name its node.
+        scheduler.deadly, scheduler.memory = {"cpu1"}, 300
     return world
 
 

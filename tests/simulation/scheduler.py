@@ -34,11 +34,13 @@ class Grant:
         if self.config.allocation.walltime:
             self._expires = world.now + self.config.allocation.walltime
             world.at(self._expires, self._expire)
-        if self.scheduler.without_worker:
+        if self.scheduler.without_worker or self.scheduler.deadly.issuperset(self.nodes):
             world.after(0.1, self.end, "failed")
         else:
             self.guards = [
-                Guard(world, self, node) for node in self.nodes if node not in self.scheduler.barren
+                Guard(world, self, node)
+                for node in self.nodes
+                if node not in self.scheduler.barren | self.scheduler.deadly
             ]
 
     def time_left(self):
@@ -103,6 +105,7 @@ class Scheduler:
         self.tells_walltime = True
         self.without_worker = False
         self.barren = set()  # Nodes on which starting a worker hangs.
+        self.deadly = set()  # Nodes on which it fails at once.
         self.in_flight = 0
 
     def live(self):

@@ -31,7 +31,7 @@ class World(Timeline):
         self.scripts = []
         self.tasks = {}  # By payload.
         self.spools = {}
-        self.black_holes = set()
+        self.black_holes = {}  # The verdict with which a node ends every job at once.
 
     def compete(self):
         """The dispatcher to connect to, started if need be, or None while that is unsure."""

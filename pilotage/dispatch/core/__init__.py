@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from random import Random
 
 from pilotage.dispatch.core import clients, events, takeover, workers
-from pilotage.dispatch.core.graph import admission, cancelling, verdicts
+from pilotage.dispatch.core.graph import admission, cancelling, nodes, verdicts
 from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.placement import assign
 from pilotage.dispatch.core.pools import allocations, scaling, sites
@@ -107,6 +107,9 @@ class Core:
         if state.clients.disk_full:
             clients.halt_for_full_disk(state)
         assign.place(state)
+        if state.nodes.undecided and (due or state.nodes.changed):
+            nodes.review(state)
+            assign.place(state)
         if state.graph.cancellations:
             cancelling.reply(state)
         if due or state.pools.review:

@@ -83,7 +83,7 @@ def test_workers_that_never_start_are_a_site_error_after_three_allocations():
 
 def test_so_are_workers_that_are_still_not_there_at_the_walltime():
     story = Story(walltime=300)
-    story.scheduler.barren = {"cpu1"}
+    story.scheduler.barren = {"cpu1", "cpu2", "cpu3"}
 
     story.finish(job("work"))
 
@@ -290,7 +290,7 @@ def test_allocations_that_keep_coming_unfit_for_the_work_are_a_site_error(troubl
     story = Story(nodes=2, max=1, startup=30)
     story.scheduler.free_nodes = lambda *_: ("cpu1", "cpu2")  # The partition has no others.
     if trouble == "benched":
-        story.black_holes.add("cpu2")
+        story.black_holes["cpu2"] = m.NODE_FAULT
         story.finish(*many(8, "work"))
     else:
         story.scheduler.barren = {"cpu2"}

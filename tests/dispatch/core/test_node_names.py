@@ -1,4 +1,4 @@
-from pilotage.dispatch.core.pools.allocations import same_node
+from pilotage.dispatch.core.pools.bad_nodes import same_node
 
 
 def test_evidence_about_a_node_holds_without_its_domain_but_not_for_a_namesake():

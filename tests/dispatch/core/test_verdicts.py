@@ -73,7 +73,7 @@ def test_short_jobs_are_not_prefetched_beside_a_suspect():
 
 def test_a_black_hole_is_benched_and_excluded_and_loses_no_job():
     story, tasks = Story(max=2), many(30, "work")
-    story.black_holes.add("cpu1")
+    story.black_holes["cpu1"] = m.NODE_FAULT
 
     story.finish(*tasks)
 
@@ -129,7 +129,7 @@ def test_two_nodes_that_each_finish_the_other_s_job_are_not_both_benched():
     story.finish(*many(2, "flaky", ends=(m.NODE_FAULT, m.DONE)))
     story.finish(job("later"))
 
-    assert len(story.holder.core.state.workers.benched) == 1
+    assert len(story.holder.core.state.nodes.benched) == 1
     assert len(story.grants()) == 1
 
 

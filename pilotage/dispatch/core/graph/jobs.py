@@ -43,6 +43,12 @@ def requeue(state: State, job: Job) -> None:
     queues.enqueue(state, job)
 
 
+def retry(state: State, job: Job, outcome: Outcome) -> None:
+    """Record how an attempt ended, and queue the job for another."""
+    state.changes.outcomes.append(outcome)
+    requeue(state, job)
+
+
 def without_attempt(job: Job, verdict: str, cause: str, summary: str) -> Outcome:
     return Outcome(job.id, job.attempt, None, verdict, detail=Detail(cause=cause, summary=summary))
 

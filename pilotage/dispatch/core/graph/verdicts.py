@@ -20,15 +20,14 @@ from math import ceil, log2
 from msgspec.structs import replace
 
 from pilotage.dispatch.core import transitions
-from pilotage.dispatch.core.graph import jobs
+from pilotage.dispatch.core.graph import jobs, nodes
 from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import Job
 from pilotage.dispatch.core.state.pools import Cut
-from pilotage.dispatch.core.state.queues import Fault, Timing
+from pilotage.dispatch.core.state.queues import Timing
 from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome
-from pilotage.site import traits
 from pilotage.wire import messages as m
 
 _MAX_TEMPFAILS = 10
@@ -36,7 +35,6 @@ _MAX_KILLS = 3
 _MAX_OUTLIVED = 3
 _WHOLE = 0.8  # An attempt that ran for this part of an allocation counts as using it all.
 _LATE = 2  # Heartbeat intervals of silence. MPI may notice a lost node before the dispatcher does.
-_NODE_WAIT = 60.0  # How long a job's free try waits for a node that is still in the queue.
 
 
 def _count(job: Job, name: str) -> int:
@@ -76,9 +74,10 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     elif verdict == m.TEMPFAIL:
         _back_off(state, job, outcome)
     elif verdict == m.NODE_FAULT:
-        _try_elsewhere(state, job, worker, outcome)
+        if not nodes.try_elsewhere(state, job, worker.hello.node, outcome):
+            _fail(state, job, outcome)
     elif verdict == m.SUSPECT:
-        _suspect(state, job, outcome)
+        _suspect(state, job, worker, outcome)
     else:
         _interrupt(state, job, worker, outcome)
 
@@ -106,38 +105,15 @@ def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     else:
         timing.mean += (seconds - timing.mean) / 8
         timing.high = max(seconds, timing.high * 0.98)
-    fault = state.queues.faults.get(job.id)
-    # A benched node's success benches no other, or a flaky setup could leave the run with none.
-    if fault and fault.node != worker.hello.node and worker.hello.node not in state.workers.benched:
-        summary = (fault.outcome.detail or {}).get("summary", "it failed")
-        bench(state, fault.node, f"a job that works on {worker.hello.node} gave there: {summary}")
+    nodes.on_success(state, job, worker.hello.node)
     jobs.finish(state, job, m.DONE, outcome)
 
 
-def bench(state: State, node: str, why: str) -> None:
-    if node in state.workers.benched:
-        return
-    state.workers.benched.add(node)
-    state.notify("benched", f"Node {node} is benched and gets no more work, because {why}")
-    for worker in state.workers.by_id.values():
-        fit.reindex(state, worker)
-    # The jobs that failed there get their free try back, and count as demand again.
-    for number in [number for number, fault in state.queues.faults.items() if fault.node == node]:
-        del state.queues.faults[number]
-        queues.dequeue(state, state.graph.jobs[number])
-        queues.enqueue(state, state.graph.jobs[number])
-
-
-def _again(state: State, job: Job, outcome: Outcome) -> None:
-    state.changes.outcomes.append(outcome)
-    jobs.requeue(state, job)
-
-
 def _fail(state: State, job: Job, outcome: Outcome) -> None:
-    state.queues.faults.pop(job.id, None)
     if _count(job, "failures") <= job.spec.retries:
-        _again(state, job, outcome)
-    else:
+        state.queues.faults.pop(job.id, None)
+        jobs.retry(state, job, outcome)
+    elif not (outcome.verdict == m.FAILED and outcome.worker and nodes.hold(state, job, outcome)):
         jobs.finish(state, job, m.FAILED, outcome)
 
 
@@ -158,7 +134,7 @@ def _await_disk_space(state: State, job: Job, outcome: Outcome) -> None:
     if _count(job, "roomless") > 1:
         job.note(roomless=None)
         state.clients.disk_full = f"{job.label}: {(outcome.detail or {}).get('summary')}"
-    _again(state, job, outcome)
+    jobs.retry(state, job, outcome)
 
 
 def _back_off(state: State, job: Job, outcome: Outcome) -> None:
@@ -169,10 +145,10 @@ def _back_off(state: State, job: Job, outcome: Outcome) -> None:
     state.queues.delayed[job.id] = state.now + min(60.0, 2.0**count / 8) * state.random.uniform(
         0.8, 1.2
     )
-    _again(state, job, outcome)
+    jobs.retry(state, job, outcome)
 
 
-def _suspect(state: State, job: Job, outcome: Outcome) -> None:
+def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     assert job.queue is not None
     if not job.queue.shape.alone:
         job.note(kills=0)
@@ -184,13 +160,15 @@ def _suspect(state: State, job: Job, outcome: Outcome) -> None:
         )
         jobs.finish(state, job, m.FAILED, jobs.without_attempt(job, m.FAILED, "workers", summary))
         return
-    _again(state, job, outcome)
+    elif nodes.try_elsewhere(state, job, worker.hello.node, outcome):
+        return  # It may be the node that kills its workers.
+    jobs.retry(state, job, outcome)
 
 
 def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     assert job.queue is not None
     verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.queue.shape.alone
-    _again(state, job, outcome)
+    jobs.retry(state, job, outcome)
     if verdict == m.INCOMPATIBLE:
         summary = (outcome.detail or {}).get("summary", "the node's Python cannot load it")
         state.workers.incompatible[job.spec.context, worker.hello.python] = summary
@@ -249,44 +227,6 @@ def _strand(state: State, job: Job, why: str) -> None:
     leases.kill(state, job)  # The scheduler's report may come after the next attempt has begun.
 
 
-def _try_elsewhere(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    assert job.queue is not None
-    node = worker.hello.node
-    if node in state.workers.benched:
-        _again(state, job, outcome)
-    elif job.id not in state.queues.faults and _other_node(state, job, node, waited=0.0):
-        state.queues.faults[job.id] = Fault(node, outcome, state.now)
-        _again(state, job, outcome)
-    else:
-        _fail(state, job, outcome)
-
-
-def _other_node(state: State, job: Job, node: str, waited: float) -> bool:
-    """Whether another node could try the job, now or soon."""
-    assert job.queue is not None
-    shape = job.queue.shape
-    others = [
-        worker
-        for worker in state.workers.by_id.values()
-        if worker.hello.node != node
-        and fit.is_open(state, worker)
-        and fit.holds(state, worker, shape)
-    ]
-    if shape.nodes > 1:
-        groups = [worker.allocation for worker in others]
-        return any(group and groups.count(group) >= shape.nodes for group in groups)
-    return bool(others) or (
-        waited < _NODE_WAIT
-        and any(
-            allocation.state in ("asked", "queued", "running")
-            and not traits(allocation.config).local
-            and sum(worker.connected for worker in allocation.workers.values())
-            < (allocation.config.allocation.nodes or 1)
-            for allocation in state.pools.allocations.values()
-        )
-    )
-
-
 def on_tick(state: State) -> None:
     for number in [number for number, due in state.queues.delayed.items() if due <= state.now]:
         del state.queues.delayed[number]
@@ -295,10 +235,12 @@ def on_tick(state: State) -> None:
         if not queue.count:
             continue
         job = queues.first(state, queue)
-        if _other_node(state, job, queue.shape.avoid, state.now - state.queues.faults[job.id].when):
+        fault = state.queues.faults[job.id]
+        if nodes.has_other_node(state, job, fault.nodes, state.now - fault.when):
             continue
         for job in list(queues.drain(state, queue)):
-            if fault := state.queues.faults.get(job.id):
-                end = Outcome(job.id, job.attempt, None, m.FAILED)
-                end.detail, end.result = fault.outcome.detail, fault.outcome.result
-                _fail(state, job, end)
+            fault = state.queues.faults.pop(job.id)
+            if fault.outcome.verdict == m.SUSPECT:
+                queues.enqueue(state, job)
+            else:
+                _fail(state, job, nodes.standing(job, fault))

@@ -22,9 +22,14 @@ def is_open(state: State, worker: Worker) -> bool:
     return (
         worker.connected
         and not worker.stopping
-        and worker.hello.node not in state.workers.benched
+        and worker.hello.node not in state.nodes.benched
         and not (allocation and allocation.suspended)
     )
+
+
+def is_paused(state: State, node: str, step: str) -> bool:
+    """Whether so many jobs have failed there that another node must try them first."""
+    return (node, step) in state.nodes.paused or (node, None) in state.nodes.paused
 
 
 def cores_present(state: State, enough: int) -> int:
@@ -70,7 +75,8 @@ def suits(state: State, worker: Worker, shape: Shape) -> bool:
     """Whether the job could start on the worker if nothing else ran there."""
     return (
         holds(state, worker, shape)
-        and shape.avoid != worker.hello.node
+        and not (shape.avoid and worker.hello.node in shape.avoid)
+        and not (state.nodes.paused and is_paused(state, worker.hello.node, shape.step))
         and has_time(state, worker, shape)
     )
 

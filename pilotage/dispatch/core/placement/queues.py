@@ -39,7 +39,7 @@ def enqueue(state: State, job: Job) -> None:
         spec.checkpoints,
         history.get("at_least", 0.0),
         "kills" in history,
-        fault.node if fault else "",
+        fault.nodes if fault else None,
     )
     queue = state.queues.ready.get(key)
     if queue is None:

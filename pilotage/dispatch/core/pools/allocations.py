@@ -10,14 +10,13 @@ from pilotage.dispatch.core import events, transitions
 from pilotage.dispatch.core.graph import verdicts
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.core.placement import fit
-from pilotage.dispatch.core.pools import sites
+from pilotage.dispatch.core.pools import bad_nodes, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity
 from pilotage.dispatch.core.state.workers import Worker
 from pilotage.providers import outcomes as o
 from pilotage.wire.messages import Stop
 
-_MAX_WITHOUT_WORKER = 3
 _MISSES = 2  # Polls that must miss a lost submission before it is asked for again.
 _DOUBT = 600.0  # How long after that it may still arrive.
 _CLOSING_GAP = 0.05  # The first pause between polls when a user waits for the end.
@@ -34,7 +33,7 @@ def ask(state: State, pool: AllocationPool) -> None:
     allocation = add(state, pool, number, f"{pool.prefix}{number}")
     allocation.answered, pool.asking = inf, True
     transitions.record_allocation(state, allocation)
-    exclude = tuple(sorted(state.workers.benched))
+    exclude = bad_nodes.to_exclude(state, allocation)
     state.out.effects.append(Ask(pool.name, pool.config, number, allocation.name, exclude))
 
 
@@ -81,11 +80,9 @@ def _run(state: State, allocation: Allocation) -> None:
 def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
     pool, hello = allocation.pool, worker.hello
     allocation.workers[worker.id] = worker
-    if pool.without_worker >= _MAX_WITHOUT_WORKER:
-        # A bad node is always free, so it can waste several allocations before a good one starts.
-        sites.clear_trouble(pool)
-        sites.record(state, pool)
-    allocation.joined, pool.without_worker = True, 0
+    allocation.joined = True
+    allocation.came_from.add(hello.node)
+    bad_nodes.on_worker(state, pool, hello.node)
     allocation.most_workers = max(allocation.most_workers, len(allocation.workers))
     worker.stopping = allocation.state in ("closing", "ended")
     if worker.span != inf:  # One that replaces a dead worker has less than a whole allocation.
@@ -132,25 +129,6 @@ def _end(state: State, allocation: Allocation, said: str) -> None:
     if any(worker.leases for worker in allocation.workers.values()):
         poll_soon(state, allocation.pool)  # It takes a few more polls to prove that they are dead.
     state.pools.review = True
-
-
-def on_without_worker(state: State, allocation: Allocation, what: str) -> None:
-    """The allocation ran, and no worker came of it."""
-    pool = allocation.pool
-    if allocation.config != pool.config or pool.broken:
-        return
-    if allocation.log and allocation.log not in what:
-        what += f"\nThe end of its log:\n{allocation.log}"
-    working = {w.hello.node for a in pool.allocations.values() for w in a.workers.values()}
-    if working and allocation.nodes and working.isdisjoint(allocation.nodes):
-        for node in allocation.nodes:
-            verdicts.bench(state, node, f"no worker starts there: {what}")
-    pool.without_worker += 1
-    if pool.without_worker >= _MAX_WITHOUT_WORKER:
-        said = f"{_MAX_WITHOUT_WORKER} allocations in a row brought no worker. The last: {what}"
-        sites.on_rejected(state, pool, said, "[worker] and [network]")
-    else:
-        state.notify("worker", f"Allocation {allocation.number} brought no worker: {what}")
 
 
 def poll_soon(state: State, pool: AllocationPool) -> None:
@@ -220,11 +198,6 @@ def _on_status(state: State, allocation: Allocation, status: o.Status) -> None:
             transitions.move_allocation(state, allocation, "queued", status.said)
 
 
-def same_node(one: str, other: str) -> bool:
-    """Either name may lack its domain, but c1.rack1 is not c1.rack2."""
-    return f"{one}.".startswith(f"{other}.") or other.startswith(f"{one}.")
-
-
 def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
     wanted = allocation.state not in ("closing", "ended")
     cut = [
@@ -240,7 +213,9 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
         _end(state, allocation, allocation.said if by_us else ended.said)
     without_worker = wanted and not allocation.joined and not allocation.adopted
     if without_worker and ended.reason in ("finished", "failed", "held", "walltime"):
-        on_without_worker(state, allocation, ended.said)
+        bad_nodes.on_without_worker(state, allocation, ended.said)
+    elif wanted and ended.reason in ("failed", "node_failure") and not blamed:
+        bad_nodes.on_early_end(state, allocation, ended.said)
     if ended.reason == "walltime":
         for job, how in cut:
             verdicts.cut_by_walltime(state, job, how.seconds, how.span)
@@ -252,7 +227,9 @@ def _on_ended(state: State, allocation: Allocation, ended: o.Ended) -> None:
         allocation.cut.clear()
     allocation.failed |= ended.reason == "failed"
     for worker in allocation.workers.values():
-        if not worker.connected and any(same_node(worker.hello.node, n) for n in ended.dead):
+        if not worker.connected and any(
+            bad_nodes.same_node(worker.hello.node, n) for n in ended.dead
+        ):
             worker.deadline = min(worker.deadline, state.now)
         if not worker.dead and not worker.connected:
             worker.suspects = frozenset(worker.leases if allocation.failed else ())

@@ -4,7 +4,7 @@ from math import ceil, inf
 
 from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.placement import fit, queues
-from pilotage.dispatch.core.pools import allocations, sites
+from pilotage.dispatch.core.pools import allocations, bad_nodes, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
 from pilotage.dispatch.core.state.queues import ReadyQueue
@@ -129,7 +129,10 @@ def _scale(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> Non
         outdated = allocation.config != pool.config or not pool.active
         if allocation.state == "running":
             continue
-        if index < wanted and not outdated:
+        if bad_nodes.waits_in_vain(state, allocation):
+            pool.avoid_doubted = False
+            allocations.retire(state, allocation, "it found no node but those that it avoided")
+        elif index < wanted and not outdated:
             allocation.needed = state.now
         elif outdated or state.now - allocation.needed >= limits.idle:
             allocations.retire(state, allocation, "it was no longer needed")
@@ -167,8 +170,11 @@ def _release_if_unused(
         if state.now - allocation.started > startup:
             what = f"no worker connected within {startup:.0f} s (worker.startup)."
             allocations.retire(state, allocation, what)
-            allocations.on_without_worker(state, allocation, what)
+            bad_nodes.on_without_worker(state, allocation, what)
         return
+    late = state.now - allocation.started > allocation.config.worker.startup
+    if late and len(allocation.came_from) < len(allocation.nodes):
+        bad_nodes.on_late_nodes(state, allocation)
     if any(worker.cores for worker in workers):
         allocation.needed = state.now
         if allocation.asked >= pool.unfit_at:
@@ -178,7 +184,7 @@ def _release_if_unused(
     unused = state.now - max([allocation.needed, *(worker.reported for worker in workers)])
     if not pool.active:
         allocations.retire(state, allocation, "the run moved to another site")
-    elif workers and all(worker.hello.node in state.workers.benched for worker in workers):
+    elif workers and all(worker.hello.node in state.nodes.benched for worker in workers):
         allocations.retire(state, allocation, "its nodes are benched")
         _count_if_unfit(state, allocation, waiting)
     elif _is_useless(state, allocation, waiting, unused):
@@ -193,7 +199,7 @@ def _count_if_unfit(state: State, allocation: Allocation, waiting: list[ReadyQue
     pool = allocation.pool
     if not waiting or pool.broken or allocation.asked < pool.unfit_at:
         return
-    usable = [w for w in allocation.workers.values() if w.hello.node not in state.workers.benched]
+    usable = [w for w in allocation.workers.values() if w.hello.node not in state.nodes.benched]
     for shape in (queue.shape for queue in waiting):
         if sum(fit.holds(state, worker, shape) for worker in usable) >= shape.nodes:
             return
@@ -221,6 +227,9 @@ def _is_useless(
     runnable = [queue for queue in waiting if _demand(state, allocation.pool, [queue])]
     if not runnable or _is_coming(state, allocation):
         return False
+    paused = {node for node, _ in state.nodes.paused}
+    if any(worker.hello.node in paused for worker in workers):
+        return unused > allocation.config.allocation.idle  # Most pauses end within moments.
     if len(workers) < (allocation.config.allocation.nodes or 1):
         # The rest may be starting, or dead. A multi-node job waits for them, but not for ever.
         return unused > allocation.config.worker.startup

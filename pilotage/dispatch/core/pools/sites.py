@@ -53,6 +53,7 @@ def configure(state: State, configs: list[Site]) -> None:
 
 def clear_trouble(pool: AllocationPool) -> None:
     pool.trouble, pool.broken, pool.without_worker, pool.unfit = "", False, 0, 0
+    pool.doubted, pool.avoid_doubted = {}, True
     clear_refusals(pool)
 
 

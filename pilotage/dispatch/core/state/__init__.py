@@ -6,6 +6,7 @@ from random import Random
 from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.state.clients import Clients
 from pilotage.dispatch.core.state.graph import Graph
+from pilotage.dispatch.core.state.nodes import Nodes
 from pilotage.dispatch.core.state.pools import Pools
 from pilotage.dispatch.core.state.queues import Queues
 from pilotage.dispatch.core.state.workers import Workers
@@ -26,6 +27,7 @@ class State:
     graph: Graph = field(default_factory=Graph)
     queues: Queues = field(default_factory=Queues)
     workers: Workers = field(default_factory=Workers)
+    nodes: Nodes = field(default_factory=Nodes)
     clients: Clients = field(default_factory=Clients)
     pools: Pools = field(default_factory=Pools)
 

@@ -1,5 +1,6 @@
 """The allocations that the run has or awaits, in one pool for each site."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
@@ -30,6 +31,8 @@ class Allocation:
     nodes: tuple[str, ...] = ()
     workers: dict[str, Worker] = field(default_factory=dict)
     joined: bool = False  # Whether any worker ever connected.
+    came_from: set[str] = field(default_factory=set)  # The nodes of all the workers that it had.
+    avoids_doubted: bool = False
     most_workers: int = 0  # The most at once, which tells a late node from a lost one.
     adopted: bool = False  # An earlier dispatcher asked for it.
     log: str = ""  # The end of what it printed, until a worker connects.
@@ -43,6 +46,13 @@ class Allocation:
     failed: bool = False  # Remembered, since HTCondor shows it as cancelled once it is removed.
     span: float = 0.0  # The most seconds that any of its workers had.
     cut: dict[int, Cut] = field(default_factory=dict)  # By job.
+
+
+class Doubt(NamedTuple):
+    """Why a node may be bad, while no worker on another node shows that the site file is good."""
+
+    why: str
+    since: float
 
 
 class Capacity(NamedTuple):
@@ -71,6 +81,9 @@ class AllocationPool:
     refusals: int = 0
     ambiguous: int = 0  # Refusals in a row that a wrong request would also get.
     without_worker: int = 0  # Allocations in a row that brought no worker.
+    doubted: dict[str, Doubt] = field(default_factory=dict)  # By node.
+    avoid_doubted: bool = True  # False once avoiding them has brought no allocation.
+    early_ends: Counter[str] = field(default_factory=Counter)  # Failed allocations, by node.
     unfit: int = 0  # Allocations, each asked for after the last, whose nodes suited no waiting job.
     unfit_at: float = -inf
     limit: int | None = None  # The scheduler's own limit on allocations, once it has said so.

@@ -21,7 +21,7 @@ class Shape(NamedTuple):
     checkpoints: bool
     at_least: float = 0.0  # The seconds that it seems to need, after a walltime cut it off.
     alone: bool = False  # It is suspected of killing workers, so it gets a whole one.
-    avoid: str = ""  # The node where it just failed.
+    avoid: frozenset[str] | None = None  # The nodes where it just failed.
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +48,7 @@ class Timing:
 class Fault(NamedTuple):
     """A failure that may be the node's. It counts as the job's if no other node can try it."""
 
-    node: str
+    nodes: frozenset[str]  # Where it failed.
     outcome: Outcome
     when: float
 

@@ -49,6 +49,5 @@ class Workers:
     prefetching: dict[Worker, None] = field(default_factory=dict)
     prefetch_level: int | None = None  # No prefetched job is less urgent than this.
     lent: dict[int, list[Worker]] = field(default_factory=dict)  # A multi-node job's other nodes.
-    benched: set[str] = field(default_factory=set)  # The nodes that get no more work.
     # Why a version of Python cannot load a context's functions, by context and version.
     incompatible: dict[tuple[str | None, str], str] = field(default_factory=dict)
