@@ -66,6 +66,7 @@ def script(site: Site, folder: Path | None, *, home: Path | None = None) -> str:
     place = '"$PWD"' if folder is None else quote(os.path.abspath(folder))
     lines = ["#!/bin/bash", _FAIL, f"pilotage_folder={place}"]
     lines.append("unset SLURM_JWT  # srun cannot work with a token.")
+    lines += _granted_time(site)
     if name(site) != "single":
         lines += ["if [[ ${1-} != node ]]; then", *_spread(site), "exit", "fi"]
     if site.worker.init or site.worker.environment or site.worker.container:
@@ -83,6 +84,21 @@ def write(site: Site, folder: Path) -> Path:
     path.write_bytes(os.fsencode(script(site, folder)))
     path.chmod(0o700)
     return path
+
+
+def _granted_time(site: Site) -> list[str]:
+    """Tell the workers when an allocation ends whose length the scheduler chose."""
+    least, command = site.allocation.least.walltime, traits(site).end_time
+    if not (least and command):
+        return []
+    # SLURM's own variable is missing before 23.02. Without an answer, the workers count on the
+    # shortest time that was asked for.
+    return [
+        "if [[ ${1-} != node ]]; then",
+        f"    pilotage_end=$({command} | grep -Ex '[0-9]+')",
+        f"    export SLURM_JOB_END_TIME=${{pilotage_end:-$(($(date +%s) + {least:.0f}))}}",
+        "fi",
+    ]
 
 
 def _spread(site: Site) -> list[str]:

@@ -18,6 +18,8 @@ class Request:
     # that the allocation prints to files named `*.log` there.
     folder: Path
     exclude: tuple[str, ...] = ()  # Nodes to avoid, because jobs or workers fail there.
+    # Where the site has ranges: the site with the sizes that were chosen for this allocation.
+    site: Site | None = None
 
 
 class Provider(ABC):

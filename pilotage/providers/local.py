@@ -47,11 +47,11 @@ class LocalProvider(Provider):
 
     def render(self, request: Request) -> str:
         command = shlex.join(_command(request))
-        return f"{command}\n\n{launcher.script(self.site, request.folder)}"
+        return f"{command}\n\n{launcher.script(request.site or self.site, request.folder)}"
 
     def submit(self, request: Request) -> Submitted:
         try:
-            launcher.write(self.site, request.folder)
+            launcher.write(request.site or self.site, request.folder)
             child = processes.start(request.name, request.folder, _command(request))
         except (FileNotFoundError, PermissionError) as error:
             return Rejected(f"A worker could not be started: {error}", "provider")

@@ -89,6 +89,7 @@ class Partition:
     most_memory: int = 0
     most_gpus: int = 0
     job_nodes: tuple[int, int | None] = (1, None)  # The fewest and most nodes of one job.
+    shared: bool = True  # A job can get, and pay for, a part of a node.
 
 
 Submitted = Granted | Busy | Rejected | Unknown

@@ -3,7 +3,7 @@
 import getpass
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pilotage.base.errors import SiteError, Tempfail
 from pilotage.providers.commands import Commands
@@ -37,7 +37,10 @@ def take(provider: str) -> Survey:
     reply = commands.run(["sacctmgr", "--noheader", "--parsable2", *user], limit=_LIMIT)
     rows = [line.split("|") for line in reply.stdout.splitlines() if line.count("|") == 1]
     accounts = [name for row in rows for name in row if name] if reply.exit == 0 else []
-    return Survey(partitions.parse(listing), list(dict.fromkeys(accounts)))
+    offered = partitions.parse(listing)
+    if "select/linear" in commands.run(["scontrol", "show", "config"], limit=_LIMIT).stdout:
+        offered = [replace(partition, shared=False) for partition in offered]
+    return Survey(offered, list(dict.fromkeys(accounts)))
 
 
 def _ask(commands: Commands, *command: str) -> str:

@@ -1,5 +1,6 @@
 """Every key of a site file, and how its value is read. A reader raises ValueError with the fix."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Callable
@@ -57,6 +58,10 @@ def _range(item: Reader) -> Reader:
     """Reads one value, or `[least, most]`."""
 
     def read(value: object) -> Any:
+        if isinstance(value, str) and (ends := re.fullmatch(r"(\d+) *[-\u2013] *(\d+)", value)):
+            with contextlib.suppress(ValueError):  # As a time, "1-12" is a day and a half.
+                return item(value)
+            raise ValueError(f"{_shown(value)} is not a range. Write [{ends[1]}, {ends[2]}].")
         if not isinstance(value, list):
             return item(value)
         if len(value) != 2:
@@ -65,7 +70,7 @@ def _range(item: Reader) -> Reader:
         if found.least > found.most:
             least, most = map(_shown, value)
             raise ValueError(f"{least} is more than {most}. Write [{most}, {least}].")
-        return found
+        return found if found.least < found.most else found.most
 
     return read
 
@@ -77,7 +82,7 @@ def _size(value: object) -> int:
     return size
 
 
-def _switch(value: object) -> bool:
+def switch(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{_shown(value)} is not true or false. Write either, without quotes.")
     return value
@@ -181,12 +186,12 @@ _use = _choice("commands", "bindings")
 
 TABLES: dict[str, dict[str, Reader]] = {
     "allocation": {
-        "nodes": _count(1),
-        "cores": _count(1),
-        "memory": _size,
-        "gpus": _gpus,
+        "nodes": _range(_count(1)),
+        "cores": _range(_count(1)),
+        "memory": _range(_size),
+        "gpus": _range(_gpus),
         "disk": _size,
-        "walltime": _duration(1),
+        "walltime": _range(_duration(1)),
         "min": _count(0),
         "max": _count(0),
         "idle": _duration(0),
@@ -196,8 +201,8 @@ TABLES: dict[str, dict[str, Reader]] = {
     "slurm": {
         "submit": _choice("sbatch", "salloc", "inside"),
         "use": _use,
-        "immediate": _switch,
-        "exclusive": _switch,
+        "immediate": switch,
+        "exclusive": switch,
         "partition": _names,
         "account": line,
         "qos": line,
@@ -214,8 +219,8 @@ TABLES: dict[str, dict[str, Reader]] = {
         "launcher": _choice("single", "srun", "mpiexec"),
         "container": line,
         "environment": line,
-        "affinity": _switch,
-        "shared_filesystem": _switch,
+        "affinity": switch,
+        "shared_filesystem": switch,
         "lease": _duration(3),
         "startup": _duration(1),
     },

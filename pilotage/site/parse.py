@@ -12,7 +12,7 @@ from pilotage.site import keys
 from pilotage.site.provider_traits import BUILT_IN, traits
 from pilotage.site.types import Allocation, HTCondor, Least, Network, Site, Slurm, Worker
 
-_TOP = ("provider", "extends")
+_TOP = ("provider", "extends", "only_when_named")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
         htcondor=HTCondor(**found["htcondor"]),
         worker=Worker(**found["worker"]),
         network=Network(**found["network"]),
+        only_when_named=_only_when_named(layers),
         # As the dispatcher will see it, once it has travelled as JSON.
         plugin=msgspec.json.decode(msgspec.json.encode(plugin)),
     )
@@ -74,6 +75,12 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
                 refuse(source, "provider", f'it is missing. Start with provider = "{table}".')
     _cross_check(site, layers[-1].path)
     return site
+
+
+def _only_when_named(layers: Sequence[Layer]) -> bool:
+    key = "only_when_named"
+    stated = [_read(one, key, keys.switch, one.tables[key]) for one in layers if key in one.tables]
+    return bool(stated and stated[-1])
 
 
 def _allocation(values: dict[str, Any]) -> Allocation:

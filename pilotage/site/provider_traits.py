@@ -4,7 +4,7 @@ from importlib import import_module
 
 from msgspec import Struct
 
-from pilotage.site.types import Site
+from pilotage.site.types import Site, without_ranges
 
 # Each is a module in `pilotage.providers`, with the functions `traits` and `complete`. They are
 # entry points too, but reading every package's metadata would slow each start.
@@ -20,6 +20,8 @@ class Traits(Struct, frozen=True):
     launcher: str = "single"  # The default of `worker.launcher`.
     node_count: str = ""  # The variable that tells an allocation how many nodes it was given.
     refuses_impossible: bool = False  # A request that no node could meet is refused, not queued.
+    elastic: bool = False  # The scheduler itself picks a time and a node count from a range.
+    end_time: str = ""  # A command that prints when its allocation ends, in seconds since 1970.
 
 
 def traits(site: Site) -> Traits:
@@ -31,6 +33,7 @@ def traits(site: Site) -> Traits:
 
 def complete(site: Site) -> Site:
     """Let the provider check the site, and add what only this machine knows. Raises SiteError."""
-    if site.provider in BUILT_IN:
-        site = import_module(f"pilotage.providers.{site.provider}").complete(site)
-    return site
+    if site.provider not in BUILT_IN:
+        return without_ranges(site)  # A plug-in asks for what its own site says.
+    completed: Site = import_module(f"pilotage.providers.{site.provider}").complete(site)
+    return completed

@@ -4,11 +4,17 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Least(Struct, frozen=True):
     """The lower ends of the keys of [allocation] that are ranges. None is for a single value."""
 
+    nodes: int | None = None
+    cores: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    walltime: float | None = None
     poll: float | None = None
 
 
@@ -83,6 +89,7 @@ class Site(Struct, frozen=True):
     worker: Worker = Worker()
     network: Network = Network()
     plugin: dict[str, Any] = {}  # The table named after a provider from another package.
+    only_when_named: bool = False  # It takes only the jobs that name it.
 
 
 def encode(site: Site) -> str:
@@ -92,3 +99,10 @@ def encode(site: Site) -> str:
 
 def decode(text: str) -> Site:
     return msgspec.json.decode(text, type=Site)
+
+
+def without_ranges(site: Site, *keys: str) -> Site:
+    """The site with these keys, or else all its sizes, fixed at their upper ends."""
+    fixed = dict.fromkeys(keys or ("nodes", "cores", "memory", "gpus", "walltime"))
+    least = replace(site.allocation.least, **fixed)
+    return replace(site, allocation=replace(site.allocation, least=least))

@@ -14,14 +14,14 @@ GIB = 2**30
 def test_a_partition_is_as_large_as_its_smallest_node():
     listing = (
         "Welcome to cluster 7|2\n"
-        "pilotage|main*|up|2-00:00:00|10|128|262144|1-infinite|(null)\n"
-        "pilotage|main*|up|2-00:00:00|2|64|524288|1-infinite|(null)\n"
-        "pilotage|gpu|drain|30:00|3|32+|1024+|2-3|gpu:a100:2(S:0-1),gpu:1g.5gb:7,shard:8\n"
-        "pilotage|long|up|infinite|1|4|1024|1|gpu:2\n"
+        "pilotage|main*|up|2-00:00:00|10|128|262144|NO|1-infinite|(null)\n"
+        "pilotage|main*|up|2-00:00:00|2|64|524288|NO|1-infinite|(null)\n"
+        "pilotage|gpu|drain|30:00|3|32+|1024+|EXCLUSIVE|2-3|gpu:a100:2(S:0-1),gpu:1g.5gb:7,shard:8\n"
+        "pilotage|long|up|infinite|1|4|1024|FORCE:4|1|gpu:2\n"
     )
     assert partitions.parse(listing) == [
         Partition("main", 64, 256 * GIB, 0, 12, 172_800, "up", True, 128, 512 * GIB, 0, (1, None)),
-        Partition("gpu", 32, GIB, 9, 3, 1800, "drain", False, 32, GIB, 9, (2, 3)),
+        Partition("gpu", 32, GIB, 9, 3, 1800, "drain", False, 32, GIB, 9, (2, 3), False),
         Partition("long", 4, GIB, 2, 1, None, "up", False, 4, GIB, 2, (1, 1)),
     ]
 
@@ -59,7 +59,7 @@ def test_on_a_terminal_it_asks_until_the_answers_fit_the_cluster(slurm):
     assert "at most 1m" in err
     assert "down" not in out
     site = tomllib.loads((slurm.folder / "site.toml").read_text())
-    assert site["allocation"] == {"cores": 2, "gpus": 1, "walltime": "1m", "max": 4}
+    assert site["allocation"] == {"cores": [1, 2], "gpus": 1, "walltime": "1m", "max": 4}
     assert site["slurm"] == {"partition": "short", "account": "project"}
 
     refused = slurm.pilotage("init", "--force", "--account", "projet")
@@ -93,3 +93,17 @@ def test_a_scheduler_that_does_not_answer_leads_to_the_other(local):
     done = local.pilotage("init", env={"PATH": f"{local.folder}/bin:{local.interpreter.parent}"})
     assert done.returncode == 75
     assert "give --provider htcondor" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.slurm(nodes=1)
+def test_ranges_are_written_where_nodes_are_shared_and_no_flag_says_otherwise(slurm):
+    def written(*flags):
+        slurm.pilotage("init", "--force", "--provider", "slurm", *flags, check=True)
+        asked = tomllib.loads((slurm.folder / "site.toml").read_text())["allocation"]
+        return asked["cores"], asked["walltime"]
+
+    slurm.admin("scontrol", "update", "partition=high", "oversubscribe=exclusive")
+    assert written() == ([1, 4], ["10m", "1h"])
+    assert written("--partition", "high") == (4, ["10m", "1h"])
+    assert written("--cores", 2, "--walltime", "2h") == (2, "2h")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Modest, so that the first allocation starts soon and costs little.
 _CORES = 4
+_CORES_IN_A_RANGE = 16
+_SHORTEST = "10m"
 _HOUR = 3600
 _MOST = 4
 
@@ -148,21 +150,33 @@ def _allocation(
     walltime: str | None,
     pool: bool,
 ) -> list[str]:
-    cores = ask.number("Cores", cores, range(1, chosen.cores + 1), min(_CORES, chosen.cores))
+    from pilotage.text import units
+
+    # A flag gives one value. Otherwise each allocation is sized to the work, up to the answer.
+    ranged = chosen.shared and cores is None
+    usual = min(_CORES_IN_A_RANGE if ranged else _CORES, chosen.cores)
+    cores = ask.number("Cores", cores, range(1, chosen.cores + 1), usual)
     gpus = ask.number("GPUs", gpus, range(chosen.gpus + 1), 0)
+    longest = ask.walltime(walltime, chosen.walltime)
     # Some SLURM sites reject --mem, and all have a default. HTCondor's default is tiny.
-    megabytes = min(2048 * cores, (chosen.memory >> 20) * cores * 9 // (10 * chosen.cores))
-    memory = f"{megabytes}MB" if pool else None
+    per_core = min(2048, (chosen.memory >> 20) * 9 // (10 * chosen.cores))
+    memory = _span(f"{per_core}MB", f"{per_core * cores}MB", ranged)
+    backfill = not pool and walltime is None and units.duration(longest) > units.duration(_SHORTEST)
     limit = f"at most {_minutes(chosen.walltime)}" if chosen.walltime else "of each allocation"
     return [
         "[allocation]",
-        _line("cores", cores, 0, f"its nodes have {chosen.cores}"),
-        _line("memory", memory, f"{megabytes}MB", f"its nodes have {chosen.memory >> 20}MB"),
+        "# With [least, most], each allocation is sized to the work that waits.",
+        _line("cores", _span(1, cores, ranged), 0, f"its nodes have {chosen.cores}"),
+        _line("memory", pool and memory, memory, f"its nodes have {chosen.memory >> 20}MB"),
         *([_line("gpus", gpus, 1, f"its nodes have {chosen.gpus}")] if chosen.gpus else []),
-        _line("walltime", ask.walltime(walltime, chosen.walltime), "", limit),
+        _line("walltime", _span(_SHORTEST, longest, backfill), "", limit),
         _line("max", _MOST, 0, "allocations at once"),
         "",
     ]
+
+
+def _span(least: object, most: object, ranged: bool) -> object:
+    return [least, most] if ranged and least != most else most
 
 
 def _scheduler(

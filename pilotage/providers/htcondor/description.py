@@ -14,12 +14,19 @@ from pilotage.base.errors import SiteError
 from pilotage.providers.outcomes import Handle
 from pilotage.rundir.ticket import BUNDLE, KEY, SPOOL, TICKET
 from pilotage.site import Site
+from pilotage.site.types import without_ranges
 
 NAME = "PilotName"  # The job attribute that holds an allocation's name.
 SCRIPT = "sandbox.sh"
 # A dispatcher deals with a hold at its next poll. This is for holds that no dispatcher sees.
 ABANDONED = "JobStatus == 5 && time() - EnteredCurrentStatus > 3600"
 
+_SIZES = {
+    "request_cpus": "cores",
+    "request_memory": "memory",
+    "request_gpus": "gpus",
+    "allowed_job_duration": "walltime",
+}
 _HOST = re.compile(r"[\w.-]+", re.ASCII)
 _OURS = frozenset(
     {
@@ -32,7 +39,7 @@ _OURS = frozenset(
 
 
 def complete(site: Site) -> Site:
-    """Adds nothing, but raises SiteError for a raw command that would break the description."""
+    """Raises SiteError for a raw command that would break the description."""
     for command, value in site.htcondor.submit.items():
         where = f"{site.source}: htcondor.submit.{command}"
         if command.lower() in _OURS:
@@ -42,7 +49,10 @@ def complete(site: Site) -> Site:
                 f"{where} has a line break, or ends in a backslash, which HTCondor would read "
                 "as part of another command. Write the value on one line."
             )
-    return site
+    # A raw command replaces ours, so a range for the same thing would change nothing.
+    raw = map(str.lower, site.htcondor.submit)
+    fixed = [_SIZES[command] for command in raw if command in _SIZES]
+    return without_ranges(site, *fixed) if fixed else site
 
 
 def unusable(folder: str) -> str:

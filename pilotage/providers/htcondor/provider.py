@@ -101,9 +101,10 @@ class HTCondorProvider(Provider):
         self._commands.close()
 
     def _files(self, request: Request) -> dict[str, str]:
-        scripts = sandbox.scripts(self.site, request.folder)
-        sent = [*scripts, *sandbox.site_files(self.site)]
-        text = description.describe(self.site, request.name, sent, request.exclude)
+        site = request.site or self.site
+        scripts = sandbox.scripts(site, request.folder)
+        sent = [*scripts, *sandbox.site_files(site)]
+        text = description.describe(site, request.name, sent, request.exclude)
         return {DESCRIPTION: text, **scripts}
 
     def _queued(self, prefix: str, known: Sequence[Handle]) -> dict[Handle, Ad] | Unknown:
@@ -159,7 +160,7 @@ class HTCondorProvider(Provider):
         gap = ANALYSE_AGAIN if self._analyses.keys() >= set(passed_over) else ANALYSE_ANOTHER
         if passed_over and monotonic() - self._analysed >= gap:
             self._analysed = monotonic()
-            one = passed_over[-1]  # They all ask for the same.
+            one = passed_over[-1]  # One analysis must serve for all.
             text = self._schedd.analyse(self._address(one), one.id)
             self._analyses = dict.fromkeys(idle, replies.analysis(text))
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pilotage import launcher
 from pilotage.providers.base import Request
 from pilotage.providers.slurm import hostlist
-from pilotage.site import Site
+from pilotage.site import Allocation, Site
 
 # Sites print banners, so each of our lines has a mark. The reason is free text, and comes last.
 MARK = "pilotage|"
@@ -76,7 +76,7 @@ def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
 
 def partitions(cluster: str, *, hidden: bool = False) -> list[str]:
     """A line for each kind of node in each partition. `hidden` adds the hidden partitions."""
-    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%s|%G"]
+    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%h|%s|%G"]
     return ["sinfo", *_on(cluster), "--noheader", *(["--all"] if hidden else []), *listed]
 
 
@@ -124,22 +124,27 @@ def omitted(site: Site) -> set[str]:
     return omit
 
 
+def node_range(asked: Allocation) -> int | str | None:
+    return f"{asked.least.nodes}-{asked.nodes}" if asked.least.nodes else asked.nodes
+
+
 def megabytes(size: int | None) -> int | None:
     return size and math.ceil(size / 2**20)
 
 
 def _allocation(site: Site, request: Request) -> list[str]:
-    asked, slurm = site.allocation, site.slurm
+    asked, slurm = (request.site or site).allocation, site.slurm
     _, options = take(slurm.options, "-x", "--exclude")
     omit = omitted(site)
     values = {
         "job-name": request.name,
-        "nodes": asked.nodes,
+        "nodes": node_range(asked),
         "cpus-per-task": "cores" not in omit and asked.cores,
         "mem": "memory" not in omit and asked.memory and f"{megabytes(asked.memory)}M",
         "gpus-per-node": "gpus" not in omit and asked.gpus,
         "tmp": "disk" not in omit and asked.disk and f"{megabytes(asked.disk)}M",
         "time": asked.walltime and clock(asked.walltime),
+        "time-min": asked.least.walltime and clock(asked.least.walltime),
         "partition": slurm.partition,
         "account": slurm.account,
         "qos": slurm.qos,

@@ -43,7 +43,7 @@ def wanted(site: Site) -> bool:
 
 def describe(site: Site, request: Request) -> dict[str, object]:
     """The arguments of pyslurm's JobSubmitDescription."""
-    asked, slurm, options = site.allocation, site.slurm, _options(site)
+    asked, slurm, options = (request.site or site).allocation, site.slurm, _options(site)
     omit = asking.omitted(site)
     gres = [options.get("gres_per_node"), "gpus" not in omit and asked.gpus and f"gpu:{asked.gpus}"]
     values = options | {
@@ -52,13 +52,14 @@ def describe(site: Site, request: Request) -> dict[str, object]:
         "working_directory": str(request.folder.absolute()),
         "standard_output": asking.literal(str(request.folder.absolute() / launcher.LOG)),
         "log_files_open_mode": "append",
-        "nodes": asked.nodes,
-        "ntasks": asked.nodes,
+        "nodes": asking.node_range(asked),
+        **({"ntasks_per_node": 1} if asked.least.nodes else {"ntasks": asked.nodes}),
+        "time_limit_min": options.get("time_limit_min") or _minutes(asked.least.walltime),
         "cpus_per_task": "cores" not in omit and asked.cores,
         "memory_per_node": "memory" not in omit and asking.megabytes(asked.memory),
         "gres_per_node": ",".join(part for part in gres if part),
         "temporary_disk_per_node": "disk" not in omit and asking.megabytes(asked.disk),
-        "time_limit": options.get("time_limit") or math.ceil((asked.walltime or 0) / 60),
+        "time_limit": options.get("time_limit") or _minutes(asked.walltime),
         "partitions": slurm.partition,
         "account": slurm.account,
         "qos": slurm.qos,
@@ -148,6 +149,10 @@ def _options(site: Site) -> dict[str, str]:
         if word.lower() != "--mail-type=none":  # The default, for which pyslurm has no word.
             found[_OPTIONS[option]] = value
     return found
+
+
+def _minutes(seconds: float | None) -> int:
+    return math.ceil((seconds or 0) / 60)
 
 
 def _release(text: str) -> str:

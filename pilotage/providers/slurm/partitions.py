@@ -9,7 +9,7 @@ from pilotage.site import Site
 
 _LINE = re.compile(
     rf"^{re.escape(MARK)}(?P<name>[^|*]+)(?P<default>\*?)\|(?P<state>\w+)\|(?P<time>[^|]*)"
-    r"\|(?P<nodes>\d+)\|(?P<cores>\d+)\+?\|(?P<memory>\d+)\+?"
+    r"\|(?P<nodes>\d+)\|(?P<cores>\d+)\+?\|(?P<memory>\d+)\+?\|(?P<sharing>[^|]*)"
     r"\|(?P<fewest>\d*)(?P<range>-(?P<most>\d*))?[^|]*\|(?P<gres>.*)$",
     re.MULTILINE,
 )
@@ -26,6 +26,7 @@ def parse(listing: str) -> list[Partition]:
             *(line["name"], cores, memory, gpus, 0, replies.time_limit(line["time"])),
             state=line["state"],
             default=bool(line["default"]),
+            shared=line["sharing"] != "EXCLUSIVE",
             job_nodes=(int(line["fewest"] or 1), int(most) if most else None),
         )
         known = found.setdefault(first.name, first)

@@ -47,13 +47,13 @@ class SlurmProvider(Provider):
 
     def render(self, request: Request) -> str:
         command = (self._inside or self._backend).render(request)
-        return f"{command}\n\n{launcher.script(self.site, request.folder)}"
+        return f"{command}\n\n{launcher.script(request.site or self.site, request.folder)}"
 
     def submit(self, request: Request) -> Submitted:
         if self._commands.closed.is_set():
             return Busy("the provider is closed")
         try:
-            launcher.write(self.site, request.folder)
+            launcher.write(request.site or self.site, request.folder)
         except OSError as error:
             return Busy(f"the allocation's script could not be written: {error}")
         try:

@@ -9,6 +9,7 @@ from pilotage.providers.outcomes import Rejected
 from pilotage.providers.slurm import asking
 from pilotage.site import Site, Traits
 from pilotage.site.parse import refuse
+from pilotage.site.types import without_ranges
 
 _FORBIDDEN = {
     option: why
@@ -20,6 +21,12 @@ _FORBIDDEN = {
         ("--requeue", "could run an allocation on two nodes at once"),
     )
     for option in options.split()
+}
+_SIZES = {
+    "nodes": ("-N", "--nodes"),
+    "cores": ("-c", "--cpus-per-task"),
+    "memory": ("--mem=", "--mem"),
+    "walltime": ("-t", "--time"),
 }
 # What follows SBATCH_ or SALLOC_ in a variable's name: the key that it sets, and SLURM's options.
 _VARIABLES = {
@@ -39,7 +46,12 @@ def traits(site: Site) -> Traits:
     if site.slurm.submit == "inside":
         return Traits("inside", launcher="srun")
     return Traits(
-        "slurm", launcher="srun", node_count="SLURM_JOB_NUM_NODES", refuses_impossible=True
+        "slurm",
+        launcher="srun",
+        node_count="SLURM_JOB_NUM_NODES",
+        refuses_impossible=True,
+        elastic=True,
+        end_time='SLURM_TIME_FORMAT=%s squeue --noheader --format=%e --jobs="$SLURM_JOB_ID"',
     )
 
 
@@ -53,7 +65,19 @@ def complete(site: Site) -> Site:
         option = word.partition("=")[0] if word.startswith("--") else word[:2]
         if option in _FORBIDDEN:
             refuse(path, "slurm.options", f"{option} {_FORBIDDEN[option]}. Remove it.")
-    return _inside(site) if slurm.submit == "inside" else _with_variables(site)
+    if slurm.submit == "inside":
+        return _inside(without_ranges(site))
+    return _with_variables(without_ranges(site, *fixed) if (fixed := _fixed(site)) else site)
+
+
+def _fixed(site: Site) -> set[str]:
+    """The keys whose flags do not decide what an allocation gets, so a range saves nothing."""
+    options, keys = site.slurm.options, asking.omitted(site) - {"disk"}
+    if site.slurm.exclusive or "--exclusive" in options:
+        keys |= {"cores", "memory", "gpus"}
+    if site.slurm.nodelist:
+        keys.add("nodes")
+    return keys | {key for key, names in _SIZES.items() if asking.take(options, *names)[0]}
 
 
 def _with_variables(site: Site) -> Site:

@@ -326,3 +326,19 @@ def test_workers_start_for_a_user_who_has_exported_a_token(slurm, submit, launch
     _, workers = Remote(slurm, text, env={"SLURM_JWT": token}).start()
 
     assert "SLURM_JWT" not in workers["n1"]["env"]
+
+
+@slow
+@pytest.mark.slurm(nodes=3)
+def test_ranges_fit_the_hole_ahead_of_a_large_job_and_workers_learn_its_end(slurm):
+    job = ["sbatch", "--exclusive", "-o/dev/null", "--wrap=sleep 9999"]
+    slurm.admin(*job, "--nodelist=n3", "--time=5")
+    slurm.admin(*job, "--nodes=3", "--time=60")
+    provider = Remote(slurm, 'allocation = {nodes = [1, 3], cores = 2, walltime = ["2m", "1h"]}')
+
+    handle, workers = provider.start(nodes=2)
+
+    asked = ["env", "SLURM_TIME_FORMAT=%s", "squeue", "-hj", handle.id, "-o%S %e"]
+    start, end = map(int, slurm.admin(*asked).split())
+    assert 120 <= end - start <= 300
+    assert [int(worker["env"]["SLURM_JOB_END_TIME"]) for worker in workers.values()] == [end] * 2
