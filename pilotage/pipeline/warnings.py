@@ -9,6 +9,15 @@ from pilotage.pipeline.model import CommandList, Glob, Pipeline, Values
 _SETS_UP = re.compile(
     r"(cd|export|module (load|add)|conda activate) [^;&|\n]*|[A-Za-z_]\w*=[^\s;&|]*"
 )
+# These order other lines or add to them, in a script or in the list of another tool.
+_NEEDS_ORDER = re.compile(
+    r"(wait|exit|set [-+]\w|trap|pushd|popd|umask|ulimit|unset|alias|shopt|source|\.|ml|module p\w+"
+    r"|(conda|mamba|micromamba) (de)?activate|spack load|do|done|then|else|elif|fi|esac|[{}()])"
+    r"(\s[^;&|\n]*)?;?|(for|while|until|if) .*;\s*(do|then)|\w+\s*\(\)\s*\{?"
+)
+_DIRECTIVE = re.compile(
+    r"^[ \t]*#\s*(DISBATCH|SBATCH|PBS|BSUB|SWARM|BARRIER|LAUNCHER|\$ -\w+)\b.*", re.MULTILINE
+)
 _ONE_SHEET = re.compile(r"[^*?\[]*\.[ct]sv", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
@@ -20,6 +29,16 @@ def warnings_about(pipeline: Pipeline) -> Iterator[str]:
             yield (
                 f"{pipeline.path}: `{line[:80]}` has no effect on other lines, since each is a job "
                 "of its own. Join commands with &&, or put them in a script and list that."
+            )
+        if line := next(filter(_NEEDS_ORDER.fullmatch, lines), None):
+            yield (
+                f"{pipeline.path}: `{line[:80]}` has no effect on other lines, since each is a job "
+                "of its own and they run in any order. For work in stages, write a pipeline."
+            )
+        if lines and (found := _DIRECTIVE.search(pipeline.text)):
+            yield (
+                f"{pipeline.path}: `{found[0].strip()[:80]}` is meant for another tool, and is "
+                "skipped as a comment. For an order or resources, write a pipeline."
             )
         if text := next((each for each in (step.run, *lines) if "\xa0" in each), None):
             at = text.index("\xa0")
