@@ -4,7 +4,6 @@ import collections
 import os
 import shutil
 import uuid
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,13 +11,9 @@ from hypothesis import HealthCheck, settings
 from tests.support.runner import MARK, Runner
 from tests.support.unprivileged import STAGE
 
-CLUSTERS = ("slurm", "htcondor")
+CLUSTERS = ("slurm", "htcondor", "nfs")
 
-pytest_plugins = [
-    f"tests.support.{name}"
-    for name in CLUSTERS
-    if Path(__file__).with_name("support").joinpath(f"{name}.py").exists()
-]
+pytest_plugins = [f"tests.support.{name}" for name in CLUSTERS]
 
 # How long an example takes on a loaded machine says nothing about the code.
 settings.register_profile("patient", deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -37,6 +32,7 @@ def local(tmp_path, monkeypatch):
 
 def pytest_configure(config):
     os.environ.pop("PILOTAGE_SITE", None)  # Or tests would submit to the developer's own cluster.
+    config.addinivalue_line("markers", "nfs: needs the real NFS server and clients")
     if not hasattr(config, "workerinput"):
         stage = os.environ[STAGE] = f"/tmp/pilotage-stage-{uuid.uuid4().hex[:12]}"
         config.add_cleanup(lambda: shutil.rmtree(stage, ignore_errors=True))
@@ -47,6 +43,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in set(CLUSTERS) & set(getattr(item, "fixturenames", ())):
             item.add_marker(name)
+        if item.get_closest_marker("nfs"):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
