@@ -1,6 +1,7 @@
 """Where things are in a run directory."""
 
 import os
+import socket
 
 
 class Layout:
@@ -16,7 +17,12 @@ class Layout:
         self.spool = self._at("spool")  # A file of undelivered messages for each worker.
         self.mail = self._at("mail")  # Connections made of files.
         self.superseded = self._at("superseded")  # Outputs that were moved aside.
-        self.log = self._at("dispatcher.log")
+        self.log = self.host_log("dispatcher")
+        self.latest_log = self._at("dispatcher.log")  # A link to the latest holder's log.
+
+    def host_log(self, name: str) -> str:
+        """A log for this host alone, since on NFS two hosts' appends overwrite each other."""
+        return self._at(f"{name}.{socket.gethostname()}.log")
 
     def _at(self, *names: str) -> str:
         return os.path.join(self.root, *names)

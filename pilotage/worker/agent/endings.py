@@ -1,13 +1,10 @@
 """Whose fault an ending is, as far as a node can tell. No I/O."""
 
-import signal
-
 from pilotage.wire import messages as m
 from pilotage.worker.agent.slots import Outcome
 from pilotage.worker.job.commands import SIGNAL_WAIT
 
 _TRAP_WAIT = 0.5
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 _SIGNALLED = range(129, 128 + 32)
 
 
@@ -39,8 +36,18 @@ def incompatible(submitter: str, node: str) -> Outcome:
     return Outcome(m.INCOMPATIBLE, detail=m.Detail(cause="pickle", summary=summary))
 
 
-def killed_outright(outcome: Outcome) -> bool:
-    return (outcome.detail or {}).get("exit") in _KILLED
+def failed(outcome: Outcome) -> bool:
+    return outcome.verdict in (m.FAILED, m.NODE_FAULT)
+
+
+def beside_oom_kill(outcome: Outcome) -> Outcome:
+    """A job failed while the kernel killed something in the allocation for memory.
+
+    The kernel does not say what it killed, and a wrapper such as `make` turns the signal into any
+    status, or into a hang. So every such job runs again alone, where no neighbour can harm it.
+    """
+    summary = "the node ran out of memory while it ran: give the jobs a `memory`"
+    return Outcome(m.SUSPECT, *outcome[1:4], b"", m.Detail(cause="memory", summary=summary))
 
 
 def wait_for_signal(outcome: Outcome, traps: bool, crashed: bool) -> float:

@@ -193,10 +193,8 @@ class JobProcesses:
         else:
             traps = process.traps or (job.spec.shell and b"trap " in job.payload)
             wait = endings.wait_for_signal(outcome, traps, crashed)
-            if endings.killed_outright(outcome) and self._oom_since(process.since, now):
-                summary = "the node killed it for lack of memory: give the job a `memory`"
-                detail = m.Detail(cause="memory", summary=summary)
-                outcome, wait = Outcome(m.SUSPECT, *outcome[1:4], b"", detail), 0.0
+        if endings.failed(outcome) and self._last_oom_kill(now) >= process.since:
+            outcome, wait = endings.beside_oom_kill(outcome), 0.0
         process.peak, process.traps, process.kill_verdict = 0, False, None
         if wait:
             self._waiting[job] = now + wait, outcome
@@ -213,11 +211,12 @@ class JobProcesses:
         process.config.jobs[process.config.cell] = 0
         self._idle.append(process)
 
-    def _oom_since(self, since: float, now: float) -> bool:
+    def _last_oom_kill(self, now: float) -> float:
+        """When a kill for memory was last noticed. The kernel only counts them."""
         kills = self._cgroup.oom_kills()
         if kills > self._oom_kills:
             self._oom_kills, self._oom_at = kills, now
-        return self._oom_at >= since
+        return self._oom_at
 
     # --- Ending
 
@@ -380,6 +379,7 @@ class JobProcesses:
         ]
         if not watched:
             return
+        self._last_oom_kill(now)  # Or a later job would be taken to have run beside it.
         table = proc.Table(self._unrelated)
         self._unrelated = table.unrelated()
         roots = {root.pid: root for root in table.children.get(os.getpid(), ())}

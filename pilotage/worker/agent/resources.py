@@ -33,6 +33,11 @@ def _least(*values: Optional[int]) -> int:
     return min(filter(None, values), default=0)
 
 
+def _oom_kills(path: str) -> Optional[int]:
+    found = re.search(r"\boom_kill (\d+)", read_text(path))
+    return int(found[1]) if found else None
+
+
 class Cgroup:
     """This process's control groups, of either version, from the innermost outwards."""
 
@@ -44,6 +49,10 @@ class Cgroup:
                 parts = [part for part in path.split("/") if part]
                 for depth in range(len(parts), -1, -1):
                     self._folders.append(os.path.join(root, controllers, *parts[:depth]))
+        # The innermost group that counts kills is used, since outer ones hold other users' jobs.
+        names = "memory.events", "memory.oom_control"
+        files = (f"{folder}/{name}" for folder in self._folders for name in names)
+        self._events = next((file for file in files if _oom_kills(file) is not None), "")
 
     def _each(self, *names: str) -> list[str]:
         return [
@@ -59,11 +68,8 @@ class Cgroup:
         return _least(*(max(1, int(words[0]) // int(words[1])) for words in quotas))
 
     def oom_kills(self) -> int:
-        """Kills for memory in the innermost group that counts them. Outer ones hold other jobs."""
-        for events in self._each("memory.events", "memory.oom_control"):
-            if found := re.search(r"\boom_kill (\d+)", events):
-                return int(found[1])
-        return 0
+        """How many processes the kernel has killed for memory."""
+        return _oom_kills(self._events) or 0
 
 
 def _machine_ad(environment: Mapping[str, str]) -> dict[str, str]:

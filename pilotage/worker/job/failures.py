@@ -1,6 +1,7 @@
 """How a job process describes the ways in which a job can end."""
 
 import errno
+import os
 from typing import Optional
 
 from pilotage.base.system import signal_name
@@ -64,6 +65,21 @@ def not_pickled(error: BaseException, lead: str) -> Ending:
     if isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.EIO, errno.ESTALE):
         return m.NODE_FAULT, b"", describe(error, "directory", lead)
     return m.FAILED, b"", describe(error, "pickle", lead)
+
+
+def blame_temporary_folder(ending: Ending, folder: str) -> Ending:
+    """Make a failure the node's fault if its $TMPDIR takes no file, whatever the job said."""
+    path = os.path.join(folder, f".pilotage-{os.urandom(6).hex()}")
+    try:
+        with open(path, "xb", buffering=0) as file:
+            os.unlink(path)
+            file.write(b".")
+    except OSError as error:
+        detail = ending[2] or m.Detail()
+        why = one_line(f"the node's $TMPDIR, {folder}, cannot be written: {error.strerror}")
+        detail["summary"] = f"{detail.get('summary', 'it failed')}; {why}"
+        return m.NODE_FAULT, ending[1], detail
+    return ending
 
 
 def exited(code: int) -> m.Detail:

@@ -101,7 +101,7 @@ class _JobProcess:
         self._store = BlobStore(config.blobs)
         self._pid = os.getpid()
         self._task = Task(0, 0, b"", None)
-        self._began = self._spent = 0.0
+        self._began = self._spent = self._trusted_until = 0.0
         self._function, self._capture = b"", False
         self._cpus: Optional[list[int]] = None
         self._runner: Union[Calls, Shell]
@@ -129,6 +129,8 @@ class _JobProcess:
                 continue
             config.jobs[config.cell] = task.job + 1
             verdict, result, detail = self._run(task)
+            if verdict == m.FAILED:
+                verdict, result, detail = self._check_node((verdict, result, detail))
             duration = int((clock() - self._began) * 1e6)
             peak = 0
             if duration > _NOTABLE:
@@ -157,6 +159,15 @@ class _JobProcess:
         else:
             ending = self._runner.run(task, self._capture, directory, outgoing)
         return outputs.check(declared, directory, earlier, ending) if declared else ending
+
+    def _check_node(self, ending: Ending) -> Ending:
+        """Look for a fault of the node behind a failure. A good finding is trusted for a second."""
+        if system.clock() >= self._trusted_until:
+            folder = self._config.variables.get("TMPDIR") or "/tmp"
+            ending = failures.blame_temporary_folder(ending, folder)
+            if ending[0] == m.FAILED:
+                self._trusted_until = system.clock() + 1
+        return ending
 
     def _cpu_since_last(self) -> float:
         """The processor time of this process and its finished children since the last call."""
