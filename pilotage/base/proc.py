@@ -1,12 +1,15 @@
 """The one reader of /proc. It does not use psutil, which a node may not have."""
 
+import contextlib
 import os
+import re
 import signal
+import stat
 import sys
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Optional
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -17,6 +20,8 @@ class Process(NamedTuple):
     resident: int  # Bytes of memory.
     traps: bool = False  # Whether it has a handler for SIGTERM.
     born: str = "0"  # Its start, in ticks since boot. A later process with its pid has another.
+    threads: int = 1
+    cpu: float = 0.0  # Seconds, with those of the children that it has reaped.
 
     @property
     def ended(self) -> bool:
@@ -45,19 +50,72 @@ def process(pid: int) -> Optional[Process]:
     traps = bool(int(fields[31]) >> (signal.SIGTERM - 1) & 1)
     # A process whose first thread has exited shows as a zombie while its other threads run.
     state = "S" if fields[0] in "ZX" and int(fields[17]) > 1 else fields[0]
-    return Process(pid, int(fields[1]), state, int(fields[21]) * _PAGE, traps, fields[19])
+    cpu = sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
+    resident = int(fields[21]) * PAGE
+    return Process(pid, int(fields[1]), state, resident, traps, fields[19], int(fields[17]), cpu)
 
 
 def name(pid: int) -> str:
     return read_text(f"/proc/{pid}/comm").strip()
 
 
-def proportional_size(of: Process) -> int:
-    """Its memory, with shared pages counted in part, so that forked processes add up rightly."""
-    for line in read_text(f"/proc/{of.pid}/smaps_rollup").splitlines():
-        if line.startswith("Pss:"):
-            return int(line.split()[1]) * 1024
-    return of.resident
+def command(pid: int) -> str:
+    return read_text(f"/proc/{pid}/cmdline").replace("\0", " ").strip()
+
+
+def _numbers(pid: int, file: str, names: str) -> dict[str, int]:
+    found = re.findall(rf"(?m)^({names}):\s*(\d+)", read_text(f"/proc/{pid}/{file}"))
+    return {name: int(number) for name, number in found}
+
+
+class Memory(NamedTuple):
+    own: int
+    cache: int  # Pages of mapped files, which the kernel can take back at any time.
+
+
+def memory(pid: int) -> Memory:
+    sizes = _numbers(pid, "status", "RssAnon|RssShmem|RssFile")
+    cache = sizes.pop("RssFile", 0)
+    return Memory(sum(sizes.values()) * 1024, cache * 1024)
+
+
+def own_memory(of: Process, *, divided: bool = False) -> int:
+    """Its memory without cache. `divided` counts shared pages in part, so forks add up rightly."""
+    if sys.platform != "linux":
+        return of.resident
+    own = memory(of.pid).own
+    if divided and (sizes := _numbers(of.pid, "smaps_rollup", "Pss|Pss_File")):
+        return min(own, (sizes["Pss"] - sizes.get("Pss_File", 0)) * 1024)
+    return own
+
+
+class Traffic(NamedTuple):
+    """Through files, pipes and terminals, with that of the children that it has reaped."""
+
+    read: int
+    written: int
+    writes: int
+
+
+def traffic(pid: int) -> Traffic:
+    counts = _numbers(pid, "io", "rchar|wchar|syscw")
+    return Traffic(*(counts.get(name, 0) for name in ("rchar", "wchar", "syscw")))
+
+
+class OpenFile(NamedTuple):
+    number: int
+    path: str  # Or a name such as "pipe:[123]".
+    writable: bool
+
+
+def open_files(pid: int) -> list[OpenFile]:
+    files = []
+    with contextlib.suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                writable = bool(os.lstat(f"/proc/{pid}/fd/{number}").st_mode & stat.S_IWUSR)
+                files.append(OpenFile(int(number), link(f"{pid}/fd/{number}"), writable))
+    return files
 
 
 def boot() -> str:

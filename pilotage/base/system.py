@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable
+from typing import Optional
 
 from pilotage.base import proc
 
@@ -107,6 +108,17 @@ def _ends_its_step(process: proc.Process) -> bool:
         send([process.pid], signal.SIGTERM)
         send([process.pid], signal.SIGCONT)
     return clock() - _warned[identity] < _SRUN_PATIENCE
+
+
+def dead_child() -> Optional[int]:
+    """The pid of a dead child, without reaping it. 0 if all are alive, None if there are none."""
+    if not hasattr(os, "waitid"):
+        return 0
+    try:
+        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
+    return found.si_pid if found else 0
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -1,8 +1,10 @@
 """Contexts and specs: what jobs have in common, named by its digest."""
 
 import hashlib
+import logging
 import os
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +35,40 @@ def make_context(
         setup=setup,
         blobs=list(blobs),
     )
+    if directory is None:  # A script's calls get these. A pipeline has only commands.
+        levels, formats = _logging()
+        argv = list(map(str, sys.argv))
+        context = context._replace(argv=argv, log_levels=levels, log_formats=formats)
     return context._replace(id=_digest(context))
+
+
+def _logging() -> tuple[dict[str, int], dict[str, str]]:
+    """The levels that differ from the defaults, and the formats of loggers that have handlers."""
+    root = logging.getLogger()
+    known = sorted(root.manager.loggerDict.copy().items())
+    loggers = {name: each for name, each in known if isinstance(each, logging.Logger)}
+    levels = {name: each.level for name, each in loggers.items() if each.level}
+    if root.level != logging.WARNING:
+        levels[""] = root.level
+    if root.manager.disable:
+        levels["*"] = root.manager.disable
+    formats = {}
+    # In a job every line reaches the root's handler, so beside it no other is needed.
+    for name, logger in ({"": root} if root.handlers else loggers).items():
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.NullHandler):
+                formats[name] = _format(handler.formatter)
+    return levels, formats
+
+
+def _format(formatter: logging.Formatter | None) -> str:
+    """Its text, or "" if it needs more than a job's plain formatter has."""
+    if type(formatter) is not logging.Formatter:
+        return ""
+    text = vars(formatter).get("_fmt") or ""
+    fields = set(re.findall(r"%\((\w+)\)", text))
+    standard = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+    return text if fields and fields <= standard else ""
 
 
 def with_new_id(context: Context) -> Context:

@@ -9,7 +9,6 @@ import gc
 import json
 import os
 import resource
-import shutil
 import signal
 import socket
 import sys
@@ -24,7 +23,7 @@ from pilotage.dispatch.server import Server
 from pilotage.dispatch.turn import HoldLapsed
 from pilotage.ledger import directory, hold
 from pilotage.ledger.directory import Run
-from pilotage.rundir import holder
+from pilotage.rundir import holder, logs, removal
 from pilotage.site import Site
 from pilotage.wire.messages import Halt
 
@@ -36,8 +35,12 @@ def _answer(line: str) -> None:
     """Answer the starting process. Later answers go to /dev/null."""
     with contextlib.suppress(OSError):
         os.write(1, f"{line}\n".encode())
+    _discard(1)
+
+
+def _discard(descriptor: int) -> None:
     with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), descriptor)
 
 
 def _log(text: str) -> None:
@@ -73,6 +76,7 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
         listener = network.listen(sites, _previous_port(run, held.epoch))
         server.listen(listener)
         held.publish(network.addresses(sites), listener.getsockname()[1])
+        logs.point_at_this_host(run.layout)
         _log(f"holds the run as epoch {held.epoch}")
         _answer("holding")
         gc.freeze()
@@ -87,7 +91,8 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
         held.release()
         server.flush_and_close()
     if core.state.abandoned:
-        shutil.rmtree(run.layout.root, ignore_errors=True)
+        _discard(2)  # NFS cannot remove a file that is open.
+        removal.remove(run.layout)
 
 
 def _compete(run: Run, sites: list[Site], stay: bool) -> None:

@@ -49,7 +49,7 @@ class TurnRunner:
             self.core.handle(events.ClientConnected(hello, list(map(site.decode, hello.sites))))
             return hello.client
         self.core.handle(events.WorkerConnected(hello))
-        self._builder.forget(hello.worker)
+        self._builder.greet(hello)
         return hello.worker
 
     def disconnected(self, peer: str, why: str) -> None:

@@ -270,6 +270,12 @@ def pack(value: Any, store: BlobStore) -> tuple[bytes, list[str]]:
     return data, packer.blobs
 
 
+def pack_around(value: Any, buffers: list[str]) -> bytes:
+    """Pack a value whose `PickleBuffer`s stand, in order, for blobs that are stored already."""
+    data = pickle.dumps(value, 5, buffer_callback=lambda _: False)
+    return b"".join([_SERIES, json.dumps([[], buffers]).encode(), b"\n", data])
+
+
 def is_inline(data: bytes) -> bool:
     """Whether a packed value holds its own pickle, and so is cheap to load."""
     return data[:1] != _SERIES

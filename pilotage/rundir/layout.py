@@ -13,6 +13,7 @@ class Layout:
         self.hold = self._at("hold")  # A folder for each epoch.
         self.blobs = self._at("blobs")
         self.allocations = self._at("allocations")  # A folder for each, by number.
+        self.bundles = self._at("worker")  # The worker's zip, which allocations link to.
         self.incoming = self._at("incoming")  # Uploads, until they are put in place.
         self.spool = self._at("spool")  # A file of undelivered messages for each worker.
         self.mail = self._at("mail")  # Connections made of files.

@@ -44,6 +44,7 @@ class Extra(TypedDict, total=False):
     # The dispatcher adds these to a lease:
     memory: int  # Replaces the spec's, after a doubling.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.
+    environment: dict[str, str]  # For a node that shares no files: the variables that it names.
 
 
 class Detail(TypedDict, total=False):
@@ -55,6 +56,7 @@ class Detail(TypedDict, total=False):
     summary: str  # One line, without the job's id or node, so that equal causes compare equal.
     traceback: str
     exit: int
+    node: str  # Where it failed.
     cpu: float  # The CPU seconds of its processes, unless it was over in moments.
     blobs: list[str]  # Digests that the result refers to.
     outputs: list[str]  # The files that its `outputs` matched.
@@ -87,6 +89,9 @@ class Context(NamedTuple):
     python: str = ""  # The submitter's version, such as "3.11.7".
     setup: bytes = b""  # A packed function, or nothing.
     blobs: list[str] = []
+    argv: list[str] = []
+    log_levels: dict[str, int] = {}  # By logger. "" is the root, and "*" is `logging.disable`.
+    log_formats: dict[str, str] = {}  # For the loggers that have a handler; "" is the default.
 
 
 class Spec(NamedTuple):
@@ -112,6 +117,7 @@ class Spec(NamedTuple):
     retries: int = 0
     reentrant: bool = False
     checkpoints: bool = False
+    named: list[str] = []  # The environment variables that its function's code names.
 
     @property
     def planned(self) -> bool:

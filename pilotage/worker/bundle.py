@@ -1,6 +1,7 @@
 """Builds the zip file that is all a node needs besides Python."""
 
 import contextlib
+import hashlib
 import importlib.machinery
 import importlib.util
 import marshal
@@ -10,6 +11,8 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Union
+
+from pilotage.base.syncing import sync
 
 _PACKAGES = ("base", "patterns", "rundir", "pickling", "wire", "worker")
 _MAIN = """\
@@ -46,6 +49,22 @@ def _modules() -> Iterator[tuple[str, str]]:
         for file in sorted(folder.rglob("*.py")):
             if file.name not in ("zip_init.py", "bundle.py"):
                 yield str(file.relative_to(top)), str(file)
+
+
+def install(folder: str) -> str:
+    """The path of this version's zip in the folder. It is built once, and replaces any other."""
+    version = sys.modules["pilotage"].__version__
+    digest = hashlib.sha256(importlib.util.MAGIC_NUMBER + version.encode())
+    for name, file in _modules():
+        digest.update(name.encode() + Path(file).read_bytes())
+    path = Path(folder, f"{digest.hexdigest()[:16]}.zip")
+    if not zipfile.is_zipfile(path):
+        path.parent.mkdir(exist_ok=True)
+        for other in path.parent.iterdir():  # Allocations that use one have their own links to it.
+            other.unlink(missing_ok=True)
+        build(path)
+        sync(str(path))
+    return str(path)
 
 
 def build(path: Union[str, "os.PathLike[str]"]) -> None:

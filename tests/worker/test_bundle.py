@@ -4,6 +4,7 @@ import sys
 import zipfile
 
 import pilotage
+from pilotage.worker import bundle
 
 
 def from_zip(worker_zip, source, *path, python=sys.executable):
@@ -31,3 +32,13 @@ def test_every_module_of_the_zip_imports_on_a_bare_python_3_9(worker_zip, python
     assert {"pilotage.worker.job.main", "pilotage.wire.values", "cloudpickle"} <= set(modules)
     done = from_zip(worker_zip, f"import {', '.join(modules)}", python=python39)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_run_keeps_one_zip_and_replaces_an_old_or_damaged_one(tmp_path):
+    (tmp_path / "older.zip").touch()
+    path = bundle.install(str(tmp_path))
+    built = os.stat(path)
+    assert os.stat(bundle.install(str(tmp_path))) == built
+    os.truncate(path, 0)
+    assert zipfile.is_zipfile(bundle.install(str(tmp_path)))
+    assert os.listdir(tmp_path) == [os.path.basename(path)]

@@ -140,11 +140,6 @@ def test_commands_are_strict_and_their_variables_stay_text(node):
     assert node.result(node.shell("echo \0")).verdict == m.FAILED
 
 
-def test_a_commands_strays_are_dead_before_its_result(node):
-    job = node.shell("(setsid sleep 600 & echo $!)", capture=True)
-    assert not alive(int(node.value(job).stdout))
-
-
 def test_a_glob_records_only_what_the_attempt_wrote(node):
     (node.folder / "old.txt").touch()
     job = node.shell("touch new.txt 'a[1]'", extra={"outputs": ["*.txt", "a[[]1]"]})

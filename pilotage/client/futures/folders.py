@@ -2,15 +2,14 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 
 from pilotage.rundir.layout import Layout
+from pilotage.rundir.removal import TEMPORARY
+from pilotage.rundir.removal import remove as remove
 
 Path = str | os.PathLike[str]
-
-_TEMPORARY = ".pilotage"
 
 
 def place(path: Path | None) -> Layout:
@@ -23,8 +22,8 @@ def _temporary_folder() -> str:
     # The working directory comes first, because nodes usually see it and never see this /tmp.
     for _ in range(3):  # Another script may remove the empty parent between the two steps.
         with contextlib.suppress(OSError):
-            os.makedirs(_TEMPORARY, exist_ok=True)
-            return tempfile.mkdtemp(prefix="temporary-", dir=os.path.abspath(_TEMPORARY))
+            os.makedirs(TEMPORARY, exist_ok=True)
+            return tempfile.mkdtemp(prefix="temporary-", dir=os.path.abspath(TEMPORARY))
     return tempfile.mkdtemp(prefix="pilotage-")
 
 
@@ -37,14 +36,3 @@ def removed_on_error(layout: Layout, temporary: bool) -> Iterator[None]:
         if temporary:
             remove(layout)
         raise
-
-
-def remove(layout: Layout) -> None:
-    # Without its identity, no late dispatcher takes it for a run.
-    with contextlib.suppress(OSError):
-        os.unlink(layout.identity)
-    shutil.rmtree(layout.root, ignore_errors=True)
-    parent = os.path.dirname(layout.root)
-    if os.path.basename(parent) == _TEMPORARY:
-        with contextlib.suppress(OSError):
-            os.rmdir(parent)

@@ -85,10 +85,8 @@ class Schedulers:
         folder.mkdir(parents=True, exist_ok=True)
         with self._lock:
             if self._bundle is None:
-                bundle.build(str(folder / ticket.BUNDLE))
-                self._bundle = folder / ticket.BUNDLE
-            else:
-                _link(self._bundle, folder / ticket.BUNDLE)
+                self._bundle = Path(bundle.install(self._run.layout.bundles))
+        _link(self._bundle, folder / ticket.BUNDLE)
         _link(Path(self._run.layout.peer_key), folder / ticket.KEY)
         (folder / ticket.TICKET).write_text(self._ticket(request.name, config).to_json())
 

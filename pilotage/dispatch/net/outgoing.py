@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from pilotage.dispatch.core.instructions import Grant, Outgoing, Replay
+from pilotage.dispatch.net.variables import NamedVariables, without_login
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.store import Ledger
 from pilotage.wire import messages as m
@@ -44,10 +45,18 @@ class MessageBuilder:
     ) -> None:
         self._ledger, self._definitions, self._send = ledger, definitions, send
         self._sent: dict[str, tuple[set[str], set[str]]] = {}
+        self._variables = NamedVariables(definitions)
+        self._unshared: set[str] = set()
+
+    def greet(self, hello: m.WorkerHello) -> None:
+        self.forget(hello.worker)
+        if not hello.shared:
+            self._unshared.add(hello.worker)
 
     def forget(self, worker: str) -> None:
         """Definitions are sent anew on every connection."""
         self._sent.pop(worker, None)
+        self._unshared.discard(worker)
 
     def deliver(self, peer: str, outgoing: list[Outgoing]) -> None:
         for message in outgoing:
@@ -78,6 +87,8 @@ class MessageBuilder:
                 self._complete(worker, job, fence, {**(extra or {}), **(added or {})})
                 for job, fence, extra, added in rows
             ]
+        if worker in self._unshared:
+            extras = self._variables.add(grant.specs, payloads, extras)
         lease = m.Lease(grant.jobs, grant.fences, grant.attempts, grant.specs, payloads, extras)
         for cut in _cuts(_weights(payloads, extras)):
             part = m.Lease._make(column[cut] for column in lease)
@@ -109,6 +120,7 @@ class MessageBuilder:
             spec = self._definitions.spec(name)
             if spec.context not in contexts:
                 contexts.add(spec.context)
-                self._send(worker, self._definitions.context_of(name))
+                context = self._definitions.context_of(name)
+                self._send(worker, without_login(context) if worker in self._unshared else context)
             specs.add(name)
             self._send(worker, spec)

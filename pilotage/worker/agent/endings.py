@@ -1,10 +1,13 @@
 """Whose fault an ending is, as far as a node can tell. No I/O."""
 
+from typing import Optional
+
 from pilotage.wire import messages as m
 from pilotage.worker.agent.slots import Outcome
 from pilotage.worker.job.commands import SIGNAL_WAIT
 
 _TRAP_WAIT = 0.5
+_SAMPLED = 500_000  # Microseconds. The agent has measured a job this long several times.
 _SIGNALLED = range(129, 128 + 32)
 
 
@@ -21,11 +24,18 @@ def over_time(limit: float) -> tuple[str, m.Detail]:
     return m.FAILED, m.Detail(cause="time", summary=f"it ran past its time limit of {limit:g} s")
 
 
-def with_peak(outcome: Outcome) -> Outcome:
-    """The peak differs from job to job, so it stays out of the summary."""
-    if outcome.detail is not None and outcome.peak:
-        outcome.detail["traceback"] = f"Its measured peak memory was {_size(outcome.peak)}."
-    return outcome
+def killed(outcome: Outcome, verdict: str, detail: Optional[m.Detail], last_words: str) -> Outcome:
+    """The outcome of a job that the agent ended. `detail` is given if it passed a limit."""
+    if detail is not None:
+        # The peak differs from job to job, so it stays out of the summary.
+        peak = f"Its measured peak memory was {_size(outcome.peak)}." if outcome.peak else ""
+        detail["traceback"] = last_words + peak
+    return Outcome(verdict, *outcome[1:4], b"", detail)
+
+
+def passed_memory(limit: int, outcome: Outcome, sampled: int) -> bool:
+    """The kernel's own peak may include cache, so it counts only for jobs too short to sample."""
+    return 0 < limit < max(sampled, outcome.peak if outcome.duration < _SAMPLED else 0)
 
 
 def incompatible(submitter: str, node: str) -> Outcome:

@@ -346,6 +346,8 @@ class Leases:
     def finish(self, job: Job, outcome: Outcome) -> None:
         """The attempt and all its processes are over. Call again once it is no longer withheld."""
         self.live.pop(job.key, None)
+        if outcome.detail and outcome.verdict != m.DONE:
+            outcome.detail["node"] = self.hello.node
         job.outcome, job.payload = outcome, b""
         if not job.withheld:
             self._over.append(job)

@@ -5,6 +5,7 @@ from pilotage.wire.messages import Output
 CAP = 16 * 2**20
 TAIL = 2**18
 _PIECE = 2**18
+_LAST_WORDS = 2**13
 
 
 class OutputBuffer:
@@ -14,8 +15,10 @@ class OutputBuffer:
         self._sent = 0
         self._unsent = bytearray()
         self._tail = bytearray()
+        self.last_words = b""  # The very end, for the report of a crash.
 
     def add(self, data: bytes) -> None:
+        self.last_words = (self.last_words + data[-_LAST_WORDS:])[-_LAST_WORDS:]
         room = max(0, CAP - self._total)
         self._total += len(data)
         self._unsent += data[:room]

@@ -14,10 +14,12 @@ from pilotage.base import system
 from pilotage.wire.messages import Detail, Output, Spec
 from pilotage.worker.agent.output_buffer import OutputBuffer
 from pilotage.worker.agent.slots import Job, Slot
+from pilotage.worker.job import failures, pipes
 from pilotage.worker.job import main as child
-from pilotage.worker.job import pipes
+from pilotage.worker.job.calls import STACK_SIGNAL
 from pilotage.worker.job.pipes import Descriptors
 
+_STACK_WAIT = 1.0
 _CLAIM_NUMBERS = 2**31
 _CLAIMS_AT_ONCE = select.PIPE_BUF // pipes.NUMBER.size
 
@@ -36,6 +38,7 @@ class Process:
         self.kill_verdict: Optional[tuple[str, Optional[Detail]]] = None
         self.kill_at = float("inf")
         self.killed = False
+        self.first_began = 0.0  # When its first job began, after `setup`.
         self.retired = False
         self.code: Optional[int] = None  # Its exit code, once it has been reaped.
         self.unsent = memoryview(b"")
@@ -134,6 +137,10 @@ class Process:
                 self._printed[stream].add(data)
         return ownerless
 
+    def last_words(self) -> str:
+        """The end of what the first job wrote to stderr."""
+        return failures.last_words(self._printed[2].last_words) if 2 in self._printed else ""
+
     def take_output(self, last: bool) -> list[Output]:
         printed = self._printed
         if last and printed:
@@ -159,6 +166,14 @@ class Process:
             system.send([self.pid], signal.SIGKILL)
         if not system.LINUX and self.config.groups[self.config.cell]:
             system.send([-self.config.groups[self.config.cell]], signal.SIGKILL)
+
+    def kill_with_stack(self, now: float) -> None:
+        """Have a call show where it is as it dies. It is killed anyway if it ignores that."""
+        if self.config.shell or self.code is not None:
+            self.kill()
+        else:
+            self.killed, self.kill_at = True, now + _STACK_WAIT
+            system.send([self.pid], STACK_SIGNAL)
 
     def close(self) -> None:
         self.retire(0.0)

@@ -1,5 +1,6 @@
 """Turns leases into what job processes are told."""
 
+import mmap
 import os
 import resource
 from typing import Any, Optional
@@ -27,17 +28,17 @@ class ProcessConfigBuilder:
     def kind(self, job: Job, slot: Slot) -> tuple[Any, ...]:
         """Jobs of one kind may share a process.
 
-        BLAS and CUDA read their variables once, and what earlier jobs leave in memory counts
-        against a limit. So resources are part of the kind, the GPUs first.
+        BLAS and CUDA read their variables once, so cores and GPUs are part of the kind.
         """
-        return slot.gpus, job.context.id, job.spec.shell, len(slot.cores), job.memory
+        return slot.gpus, job.context.id, job.spec.shell, len(slot.cores)
 
     def build(self, job: Job, slot: Slot, cell: int) -> ProcessConfig:
         guard, grant, cores = self._guard, self._grant, len(slot.cores)
         variables = environment.merge(job.context.environment if self._shared else {}, os.environ)
         gpus = [grant.gpus[index] for index in slot.gpus]
         visible = gpu_variables(gpus, os.environ) if grant.gpus else {}
-        variables.update(environment.for_slot(cores), **visible)
+        chosen = environment.merge(job.context.environment, os.environ)
+        variables.update(environment.for_slot(cores, chosen), **visible)
         variables.update(self._nodes([grant.node], cores, visible))
         return ProcessConfig(
             context=job.context,
@@ -47,12 +48,12 @@ class ProcessConfigBuilder:
             modules=job.place.modules if job.place else "",
             blobs=self._blobs,
             cores=cores,
-            memory=job.memory,
             gpus=len(gpus),
             open_files=self._open_files,
             jobs=guard.jobs,
             groups=guard.groups,
             cell=cell,
+            inherited=memoryview(mmap.mmap(-1, 8)).cast("q"),
         )
 
     def cpus(self, slot: Slot) -> Optional[list[int]]:
@@ -63,10 +64,16 @@ class ProcessConfigBuilder:
 
     def row(self, job: Job) -> tuple[Any, ...]:
         """The fields of a `pipes.Task`."""
-        if not (job.extra or job.needs or job.place):
+        if not (job.extra or job.needs or job.place or job.spec.memory):
             return job.key[0], job.attempt, job.payload, None
         extra = job.extra or {}
         more: dict[str, Any] = {}
+        if job.memory:
+            more["memory"] = job.memory
+        if "environment" in extra:
+            more["named"] = environment.allowed(extra["environment"], os.environ)
+        if "outputs" in extra:
+            more["declared"] = extra["outputs"]
         if job.needs:
             more["needs"] = job.needs.results
         if job.place:

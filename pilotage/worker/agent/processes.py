@@ -96,13 +96,18 @@ class JobProcesses:
         for process in reversed(self._idle):
             if process.kind == kind:
                 self._idle.remove(process)
-                return process
+                if not 0 < job.memory < process.config.inherited[0]:
+                    return process
+                # The job is not charged for that memory, but the node must not run out of it.
+                process.retire(now + _CLEANUP)
+                break
         surplus = len(self._idle) - self._leases.hello.cores
         for index, process in enumerate(self._idle.copy()):
             if index < surplus or set(process.kind[0]) & set(slot.gpus):  # It holds GPU memory.
                 self._idle.remove(process)
                 process.retire(now + _CLEANUP)
         process = Process(kind, self._configs.build(job, slot, self._cells[-1]))
+        process.first_began = now
         self._cells.pop()
         self.processes[process.pid] = process
         self._loop.watch(process.ends.wakeup, partial(self._on_wakeup, process))
@@ -169,27 +174,28 @@ class JobProcesses:
 
     def _on_notice(self, process: Process, report: tuple[Any, ...], now: float) -> None:
         if report[0] == pipes.PREPARED:
-            process.preparing, process.since = False, now
+            process.preparing, process.since, process.first_began = False, now, now
         elif process.jobs and process.jobs[0].key[0] == report[1]:
             self._leases.announce(process.jobs[0])
             self._leases.progress(process.jobs[0], report[2])
 
     def _end(self, process: Process, outcome: Outcome, now: float, crashed: bool = False) -> None:
         job = process.jobs.popleft()
+        last_words = process.last_words() if crashed else ""
         for output in process.take_output(last=True):
             self._leases.output(job, output)
+        kill_verdict = (self._ending, None) if self._ending else process.kill_verdict
+        if not kill_verdict and endings.passed_memory(job.memory, outcome, process.peak):
+            kill_verdict = endings.over_memory(job.memory)
         if process.peak > outcome.peak:
             outcome = outcome._replace(peak=process.peak)
-        kill_verdict = (self._ending, None) if self._ending else process.kill_verdict
-        if not kill_verdict and 0 < job.memory < outcome.peak:
-            kill_verdict = endings.over_memory(job.memory)
+        if last_words and outcome.detail:
+            outcome.detail["traceback"] = last_words
         wait = 0.0
         if outcome.verdict == m.UNSTARTED:
             pass
         elif kill_verdict:
-            outcome = endings.with_peak(
-                Outcome(kill_verdict[0], *outcome[1:4], b"", kill_verdict[1])
-            )
+            outcome = endings.killed(outcome, *kill_verdict, last_words)
         else:
             traps = process.traps or (job.spec.shell and b"trap " in job.payload)
             wait = endings.wait_for_signal(outcome, traps, crashed)
@@ -273,7 +279,10 @@ class JobProcesses:
         self._take_back(process)
         if process.jobs and process.jobs[0] is job:
             process.kill_verdict = process.kill_verdict or (verdict, detail)
-            process.kill()
+            if detail is None:
+                process.kill()
+            else:
+                process.kill_with_stack(system.clock())
 
     def withdraw_jobs(self) -> None:
         """Take back or kill the jobs that the leases have withdrawn. Announce those that go on."""
@@ -375,7 +384,10 @@ class JobProcesses:
         watched = [
             process
             for process in self.processes.values()
-            if process.jobs and process.jobs[0].announced and process.code is None
+            if process.jobs
+            and process.jobs[0].announced
+            and not process.killed
+            and process.code is None
         ]
         if not watched:
             return
@@ -384,12 +396,13 @@ class JobProcesses:
         self._unrelated = table.unrelated()
         roots = {root.pid: root for root in table.children.get(os.getpid(), ())}
         for process in watched:
-            tree = table.below(process.pid)
+            tree, limit = _own_tree(process, table), process.jobs[0].memory
             if not process.config.shell and process.pid in roots:
                 tree.append(roots[process.pid])
-            limit, used = process.config.memory, sum(each.resident for each in tree)
+            inherited = process.config.inherited[0]
+            used = sum(map(proc.own_memory, tree)) - inherited
             if 0 < limit < used and len(tree) > 1:
-                used = sum(map(proc.proportional_size, tree))
+                used = sum(proc.own_memory(each, divided=True) for each in tree) - inherited
             process.peak = max(process.peak, used)
             process.traps = any(each.traps for each in tree)
             if 0 < limit < used and not self._ending:
@@ -397,6 +410,14 @@ class JobProcesses:
         self._measure_due = now + min(
             2.0, max(_MEASURE_INTERVAL * 0.9, 50 * (system.clock() - now))
         )
+
+
+def _own_tree(process: Process, table: proc.Table) -> list[proc.Process]:
+    """The descendants of a job process, without those that earlier calls left running."""
+    children = table.children.get(process.pid, ())
+    began = process.since - _SLOW  # The kernel's start times are coarse.
+    earlier = [each.pid for each in children if process.first_began <= each.started < began]
+    return table.below(process.pid, () if process.config.shell else earlier)
 
 
 def _minor(version: str) -> list[str]:

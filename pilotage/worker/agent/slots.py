@@ -65,6 +65,11 @@ class Slot(NamedTuple):
     memory: int
 
 
+def _alike(one: Spec, other: Spec) -> bool:
+    """Whether they differ at most in their limits, so that their jobs can share a batch."""
+    return one is other or one._replace(id=other.id, memory=other.memory, time=other.time) == other
+
+
 class Slots:
     def __init__(self, cores: int, memory: int, gpus: int) -> None:
         self.queue: deque[Job] = deque()
@@ -91,7 +96,7 @@ class Slots:
 
     def follow(self, first: Job, slot: Slot) -> list[Job]:
         """Short jobs like `first` to run behind it, leaving an equal share for the other slots."""
-        queue, spec, memory = self.queue, first.spec, first.memory
+        queue, spec = self.queue, first.spec
         jobs: list[Job] = []
         duration = self._durations.get(spec.step)
         if duration is not None:
@@ -99,7 +104,8 @@ class Slots:
             slots = max(1, self._whole[0] // max(len(slot.cores), 1))
             for _ in range(min(limit - 1, len(queue) // slots)):
                 job = queue[0]
-                if job.spec is not spec or ((job.extra or first.extra) and job.memory != memory):
+                plain = job.spec is spec and not (job.extra or first.extra)
+                if not plain and not (_alike(job.spec, spec) and job.memory <= slot.memory):
                     break
                 jobs.append(queue.popleft())
         return jobs

@@ -1,9 +1,9 @@
 """Runs Python calls, in a job process."""
 
 import contextlib
+import faulthandler
 import importlib
 import os
-import resource
 import signal
 import sys
 import types
@@ -17,49 +17,61 @@ from pilotage.rundir.blobs import BlobStore, is_full
 from pilotage.wire import messages as m
 from pilotage.worker.job import failures, internals, script
 from pilotage.worker.job.failures import Ending
+from pilotage.worker.job.memory import Meter
 from pilotage.worker.job.pipes import Task
+from pilotage.worker.job.script_state import ScriptState
+
+STACK_SIGNAL = signal.SIGVTALRM
+"""On this signal, which programs hardly use, the process prints its stack and dies."""
 
 _FUNCTIONS_KEPT = 64
 _ZOMBIE_JOBS = 50  # After this many jobs, nobody is going to ask for a dead child's status.
 
 
 class Calls:
-    def __init__(self, setup: bytes, store: BlobStore, prepared: Callable[[], None]) -> None:
+    def __init__(
+        self, context: m.Context, store: BlobStore, meter: Meter, prepared: Callable[[], None]
+    ) -> None:
         self.value: Any = None  # What the setup function gave.
-        self._setup = setup
+        self._setup = context.setup
         self._store = store
+        self._meter = meter
         self._prepared = prepared
         self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
         self._functions: dict[bytes, tuple[Any, Classes]] = {}
-        self._job = internals.NumberVariable(b"PILOTAGE_JOB")
-        self._attempt = internals.NumberVariable(b"PILOTAGE_ATTEMPT")
+        self._state = ScriptState(context)
         self._pid = os.getpid()
         self._began = system.clock()
-        self._high = 0
         self._zombie = 0, 0
         self._main = script.stand_in()  # Keep the real `__main__` alive: it is still running.
+        faulthandler.enable(2)
+        faulthandler.register(STACK_SIGNAL, 2, chain=True)
+        meter.begin()
 
     def run(self, task: Task, function: bytes, outgoing: BlobStore) -> Ending:
-        self._job.set(task.job)
-        self._attempt.set(task.attempt)
-        if task.more and "variables" in task.more:
-            os.environ.update(task.more["variables"])
+        self._state.enter(task)
+        if task.more and "memory" in task.more:
+            self._meter.between_calls()  # Calls too short to be measured may have left something.
         ending = (self._setup and self._prepare(outgoing)) or self._call(task, function, outgoing)
         if os.getpid() != self._pid:  # The job forked, and both halves returned.
             os._exit(0)
         _flush()
+        self._state.leave()
         if ending[0] != m.DONE:
             self._kill_leftovers()
         return ending
 
     def _prepare(self, outgoing: BlobStore) -> Optional[Ending]:
         try:
-            self.value = values.unpack(self._setup, self._store)()
-            if isinstance(self.value, types.GeneratorType):
-                self._cleanup, self.value = self.value, next(self.value)
+            setup = values.unpack(self._setup, self._store)
+            with self._state.setting_up():
+                self.value = setup()
+                if isinstance(self.value, types.GeneratorType):
+                    self._cleanup, self.value = self.value, next(self.value)
         except BaseException as error:
             return failures.raised(error, m.NODE_FAULT, "setup", outgoing)
         self._setup = b""
+        self._meter.begin()
         self._prepared()
         return None
 
@@ -78,9 +90,12 @@ class Calls:
         except BaseException as error:
             return failures.not_pickled(error, "an argument cannot be unpickled on the node: ")
         try:
+            self._state.before_call()
             value = function(*args, **kwargs)
         except BaseException as error:
             return failures.raised(error, _verdict(error), "exception", outgoing)
+        finally:
+            self._state.after_call()
         del args, kwargs
         try:
             result, blobs = values.pack(value, outgoing)
@@ -102,7 +117,7 @@ class Calls:
 
     def _kill_leftovers(self) -> None:
         """What a failed attempt started must not run beside the next. What setup started stays."""
-        if _child() is None:
+        if system.dead_child() is None:
             return
         table = proc.Table()
         older = [p.pid for p in table.children.get(self._pid, ()) if p.started < self._began - 0.01]
@@ -111,11 +126,10 @@ class Calls:
     def peak(self) -> int:
         """The last job's peak memory, if it was this process's highest so far. Otherwise 0."""
         self._reap_forgotten()
-        before, self._high = self._high, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return self._high * system.RUSAGE_UNIT if self._high > before else 0
+        return self._meter.between_calls()
 
     def _reap_forgotten(self) -> None:
-        zombie = _child() or 0
+        zombie = system.dead_child() or 0
         self._zombie = zombie, self._zombie[1] + 1 if zombie == self._zombie[0] else 0
         if zombie and self._zombie[1] > _ZOMBIE_JOBS:
             system.reap()
@@ -127,17 +141,6 @@ class Calls:
         finally:
             internals.run_exit_handlers()
             _flush()
-
-
-def _child() -> Optional[int]:
-    """The pid of a dead child, without reaping it. 0 if all are alive, None if there are none."""
-    if not hasattr(os, "waitid"):
-        return 0
-    try:
-        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return None
-    return found.si_pid if found else 0
 
 
 def _verdict(error: BaseException) -> str:

@@ -29,13 +29,25 @@ _BESIDE = ("--overlap", "--mem=0")
 _WHOLE = {"SLURM_TASKS_PER_NODE": "SLURM_JOB_CPUS_PER_NODE", "SLURM_NNODES": "SLURM_JOB_NUM_NODES"}
 
 
+def _is_the_nodes(name: str, own: Mapping[str, str]) -> bool:
+    """Whether the node's value wins: the scheduler or `init` set it, or it describes the node."""
+    if name in _NODE or _SCHEDULER.match(name):
+        return True
+    before = own.get(_BEFORE_INIT)
+    return before is not None and name in own and f"\n{name}={own[name]}\n" not in f"\n{before}\n"
+
+
+def allowed(named: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """Those of the submitter's variables that apply on a node which shares no files."""
+    return {name: value for name, value in named.items() if not _is_the_nodes(name, own)}
+
+
 def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """The submitter's variables, under those that the scheduler and `init` set on this node."""
     merged = {name: value for name, value in submitter.items() if not _SCHEDULER.match(name)}
     before = own.get(_BEFORE_INIT)
     for name, value in own.items():
-        changed = before is not None and f"\n{name}={value}\n" not in f"\n{before}\n"
-        if changed or not submitter or name in _NODE or _SCHEDULER.match(name):
+        if not submitter or _is_the_nodes(name, own):
             merged[name] = value
     if before and submitter:
         for name in re.findall(r"^(\w+)=", before, re.MULTILINE):
@@ -51,8 +63,18 @@ def merge(submitter: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str
     return merged
 
 
-def for_slot(cores: int) -> dict[str, str]:
-    return dict.fromkeys((*_THREADS, "PILOTAGE_CORES"), str(cores))
+def for_slot(cores: int, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Thread counts for a job's cores. The user's own, in `chosen`, stay if they are no higher."""
+    variables = {"PILOTAGE_CORES": str(cores)}
+    for name in _THREADS:
+        # These libraries obey OpenMP's count when their own is not set.
+        follows = name.startswith(("OPENBLAS", "MKL", "BLIS", "NUMEXPR"))
+        value = chosen.get(name) or (chosen.get("OMP_NUM_THREADS", "") if follows else "")
+        count = re.match(r"\s*([0-9]{1,9})(,|\s*$)", value)
+        own = count is not None and 0 < int(count[1]) <= cores
+        # OpenMP and Julia also take a list, which the others would not understand.
+        variables[name] = str(cores) if not (own and count) else count[1] if follows else value
+    return variables
 
 
 def for_nodes(

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import signal
 from typing import Optional
 
 from pilotage.base.system import signal_name
@@ -14,6 +16,11 @@ Ending = tuple[str, bytes, Optional[m.Detail]]  # A verdict, a packed result and
 TEMPFAIL_EXIT = 75
 _SUMMARY = 300
 _TRACEBACK = 2**15
+_FATAL = (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGBUS)
+_CLOSED_PIPE = (
+    " (SIGPIPE: a program wrote to a pipe that its reader, such as `head`, had closed, and "
+    "pipefail counts that. If it is meant, write `{ PROGRAM || true; } | head`)"
+)
 
 
 def one_line(text: str) -> str:
@@ -82,8 +89,23 @@ def blame_temporary_folder(ending: Ending, folder: str) -> Ending:
     return ending
 
 
-def exited(code: int) -> m.Detail:
+def exited(code: int, place: str = "") -> m.Detail:
     """Describe an exit code, or a negated signal. A shell reports signal N as 128 + N."""
+    number = -code if code < 0 else code - 128
     if code < 0:
-        return m.Detail(cause="signal", summary=f"killed by {signal_name(-code)}", exit=code)
-    return m.Detail(cause="exit", summary=f"exited with status {code}", exit=code)
+        cause, summary = "signal", f"killed by {signal_name(number)}"
+    else:
+        cause, summary = "exit", f"exited with status {code}"
+    summary = one_line(summary + place)
+    if number == signal.SIGPIPE:
+        summary += _CLOSED_PIPE
+    elif code > 0 and number in _FATAL:
+        summary += f" (a program was killed by {signal_name(number)})"
+    return m.Detail(cause=cause, summary=summary, exit=code)
+
+
+def last_words(stderr: bytes) -> str:
+    """The end of what a dead job process printed, with its stack but without our own frames."""
+    ours = re.compile(r'  File ".*(pilotage/worker/|runpy|\.zip/__main__\.py|"__main__\.py)')
+    lines = stderr.decode(errors="replace").splitlines(keepends=True)
+    return "".join(line for line in lines if not ours.match(line))

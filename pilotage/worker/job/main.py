@@ -18,6 +18,7 @@ from pilotage.worker.job import environment, failures, internals, outputs, pipes
 from pilotage.worker.job.calls import Calls, open_streams
 from pilotage.worker.job.commands import Shell
 from pilotage.worker.job.failures import Ending
+from pilotage.worker.job.memory import Meter
 from pilotage.worker.job.pipes import AgentLink, Descriptors, Task
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGCONT)
@@ -36,12 +37,12 @@ class ProcessConfig(NamedTuple):
     modules: str  # The folder to which the user's modules were copied, or "".
     blobs: str
     cores: int
-    memory: int
     gpus: int
     open_files: tuple[int, int]  # The limit that the worker was started with.
     jobs: memoryview  # Cells that the guard reads if the agent dies.
     groups: memoryview
     cell: int
+    inherited: memoryview  # A cell for the memory that earlier calls have left in the process.
 
 
 def run(config: ProcessConfig, ends: Descriptors, stdout: int, stderr: int) -> NoReturn:
@@ -108,7 +109,9 @@ class _JobProcess:
         if config.shell:
             self._runner = Shell(ends.kill_pipe, self._set_group)
         else:
-            self._runner = Calls(config.context.setup, self._store, self._prepared)
+            self._runner = Calls(
+                config.context, self._store, Meter(config.inherited), self._prepared
+            )
             self._set_group(self._pid)
             current.describe, current.publish = self._describe, self._publish
 
@@ -194,7 +197,7 @@ class _JobProcess:
     def _describe(self) -> current.JobContext:
         assert isinstance(self._runner, Calls)
         config, task = self._config, self._task
-        resources = config.cores, config.memory, config.gpus
+        resources = config.cores, (task.more or {}).get("memory", 0), config.gpus
         return current.JobContext(self._runner.value, task.job, task.attempt, *resources)
 
     def _publish(self, value: Any) -> None:

@@ -43,7 +43,7 @@ class Task(NamedTuple):
     job: int
     attempt: int
     payload: bytes
-    more: Optional[dict[str, Any]]  # Of needs, outputs, variables, directory and outgoing.
+    more: Optional[dict[str, Any]]  # What only some jobs have: see `ProcessConfigBuilder.row`.
 
 
 def frame(value: Any) -> bytes:

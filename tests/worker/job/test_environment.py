@@ -37,3 +37,16 @@ def test_the_launch_prefix_keeps_a_job_to_its_own_gpus():
 
     assert prefix({}).endswith(" --nodelist=n1")
     assert prefix({"A": "2,3", "B": ""}) == f"{prefix({})} env A=2,3 B="
+
+
+def test_the_users_thread_counts_stay_up_to_the_jobs_cores():
+    chosen = {"OMP_NUM_THREADS": "2,1", "MKL_NUM_THREADS": "64", "JULIA_NUM_THREADS": "auto"}
+    found = environment.for_slot(4, chosen)
+    libraries = ("OMP", "OPENBLAS", "MKL", "JULIA", "NUMBA")
+    assert [found[f"{name}_NUM_THREADS"] for name in libraries] == ["2,1", "2", "4", "4", "4"]
+
+
+def test_a_named_variable_yields_to_init_and_to_the_scheduler():
+    own = {"A": "node", "B": "init", "PILOTAGE_BEFORE_INIT": "A=node"}
+    named = dict.fromkeys(("A", "B", "C", "SLURM_JOB_ID"), "login")
+    assert environment.allowed(named, own) == {"A": "login", "C": "login"}
