@@ -41,6 +41,7 @@ class Extra(TypedDict, total=False):
     stamp: str  # The job's version. A known key with another stamp supersedes that job.
     redo: int  # Run it again if it is done and this is still its latest attempt.
     seen: int  # Limits `Submit.retry` to the end of this attempt; -1 for none. Not recorded.
+    parts: dict[str, str]  # Like `Spec.parts`, for the arguments.
     # The dispatcher adds these to a lease:
     memory: int  # Replaces the spec's, after a doubling.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.
@@ -118,6 +119,8 @@ class Spec(NamedTuple):
     reentrant: bool = False
     checkpoints: bool = False
     named: list[str] = []  # The environment variables that its function's code names.
+    modules: dict[str, list[str]] = {}  # The names of the user's modules, by the blob of each.
+    parts: dict[str, str] = {}  # Short digests of what its keys cover, for `why`.
 
     @property
     def planned(self) -> bool:

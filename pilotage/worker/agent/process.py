@@ -91,7 +91,7 @@ class Process:
         self._spec = spec
         first = self._number % _CLAIM_NUMBERS
         self._number = first + len(jobs)
-        changed = None if spec is known else (spec.function, spec.capture)
+        changed = None if spec is known else (spec.function, spec.capture, spec.modules)
         data = pipes.frame((first, deadline, changed, cpus, rows))
         self.unsent = memoryview(bytes(self.unsent) + data)
         self.flush()

@@ -69,6 +69,8 @@ class Shell:
         except (OSError, ValueError) as error:
             own = not isinstance(error, OSError) or error.errno == errno.E2BIG
             summary = f"cannot start bash with this command: {failures.name_of(error)}"
+            if isinstance(error, UnicodeEncodeError):
+                summary += ". Set PYTHONUTF8=1, and run it again."
             return m.FAILED if own else m.NODE_FAULT, b"", m.Detail(cause="exit", summary=summary)
         self._started(pid)
         code, detail = self._wait(pid), None

@@ -11,6 +11,7 @@ import traceback
 from typing import Any, NamedTuple, NoReturn, Optional, Union
 
 from pilotage.base import proc, system
+from pilotage.pickling.modules import Finder
 from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 from pilotage.worker import current
@@ -100,6 +101,7 @@ class _JobProcess:
         self._kill_pipe = ends.kill_pipe
         self._agent = AgentLink(ends)
         self._store = BlobStore(config.blobs)
+        self._modules = Finder(self._store, config.context.path)
         self._pid = os.getpid()
         self._task = Task(0, 0, b"", None)
         self._began = self._spent = self._trusted_until = 0.0
@@ -122,7 +124,9 @@ class _JobProcess:
         while (number := agent.claim()) is not None:
             while not 0 <= number - first < len(rows):
                 first, deadline, spec, cpus, rows = agent.batch()
-                self._function, self._capture = spec or (self._function, self._capture)
+                if spec:
+                    self._function, self._capture, modules = spec
+                    self._modules.add(modules)
                 self._pin(cpus)
                 self._cpu_since_last()
             self._task = task = Task._make(rows[number - first])
