@@ -90,6 +90,7 @@ class Partition:
     most_gpus: int = 0
     job_nodes: tuple[int, int | None] = (1, None)  # The fewest and most nodes of one job.
     shared: bool = True  # A job can get, and pay for, a part of a node.
+    names: tuple[str, ...] = ()  # Of its nodes.
 
 
 Submitted = Granted | Busy | Rejected | Unknown

@@ -14,15 +14,15 @@ GIB = 2**30
 def test_a_partition_is_as_large_as_its_smallest_node():
     listing = (
         "Welcome to cluster 7|2\n"
-        "pilotage|main*|up|2-00:00:00|10|128|262144|NO|1-infinite|(null)\n"
-        "pilotage|main*|up|2-00:00:00|2|64|524288|NO|1-infinite|(null)\n"
-        "pilotage|gpu|drain|30:00|3|32+|1024+|EXCLUSIVE|2-3|gpu:a100:2(S:0-1),gpu:1g.5gb:7,shard:8\n"
-        "pilotage|long|up|infinite|1|4|1024|FORCE:4|1|gpu:2\n"
+        "pilotage|main*|up|2-00:00:00|10|128|262144|NO|1-infinite||(null)\n"
+        "pilotage|main*|up|2-00:00:00|2|64|524288|NO|1-infinite||(null)\n"
+        "pilotage|gpu|drain|30:00|3|32+|1024+|EXCLUSIVE|2-3||gpu:a100:2(S:0-1),gpu:1g.5gb:7,shard:8\n"
+        "pilotage|long|up|infinite|1|4|1024|FORCE:4|1|a|gpu:2\n"
     )
     assert partitions.parse(listing) == [
         Partition("main", 64, 256 * GIB, 0, 12, 172_800, "up", True, 128, 512 * GIB, 0, (1, None)),
         Partition("gpu", 32, GIB, 9, 3, 1800, "drain", False, 32, GIB, 9, (2, 3), False),
-        Partition("long", 4, GIB, 2, 1, None, "up", False, 4, GIB, 2, (1, 1)),
+        Partition("long", 4, GIB, 2, 1, None, "up", False, 4, GIB, 2, (1, 1), True, ("a",)),
     ]
 
 

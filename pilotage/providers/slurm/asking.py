@@ -76,7 +76,7 @@ def sinfo(cluster: str, nodes: Sequence[str]) -> list[str]:
 
 def partitions(cluster: str, *, hidden: bool = False) -> list[str]:
     """A line for each kind of node in each partition. `hidden` adds the hidden partitions."""
-    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%h|%s|%G"]
+    listed = ["--exact", f"--format={MARK}%P|%a|%l|%D|%c|%m|%h|%s|%N|%G"]
     return ["sinfo", *_on(cluster), "--noheader", *(["--all"] if hidden else []), *listed]
 
 

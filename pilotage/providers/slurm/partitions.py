@@ -3,14 +3,14 @@
 import re
 
 from pilotage.providers.outcomes import Partition, Rejected
-from pilotage.providers.slurm import asking, replies
+from pilotage.providers.slurm import asking, hostlist, replies
 from pilotage.providers.slurm.asking import MARK
 from pilotage.site import Site
 
 _LINE = re.compile(
     rf"^{re.escape(MARK)}(?P<name>[^|*]+)(?P<default>\*?)\|(?P<state>\w+)\|(?P<time>[^|]*)"
     r"\|(?P<nodes>\d+)\|(?P<cores>\d+)\+?\|(?P<memory>\d+)\+?\|(?P<sharing>[^|]*)"
-    r"\|(?P<fewest>\d*)(?P<range>-(?P<most>\d*))?[^|]*\|(?P<gres>.*)$",
+    r"\|(?P<fewest>\d*)(?P<range>-(?P<most>\d*))?[^|]*\|(?P<names>[^|]*)\|(?P<gres>.*)$",
     re.MULTILINE,
 )
 _GPUS = re.compile(r"\bgpu(?::[^:,(]+)?:(\d+)(?=$|[,(])")
@@ -31,6 +31,7 @@ def parse(listing: str) -> list[Partition]:
         )
         known = found.setdefault(first.name, first)
         known.nodes += int(line["nodes"])
+        known.names += hostlist.expand(line["names"])
         known.cores, known.most_cores = min(known.cores, cores), max(known.most_cores, cores)
         known.memory, known.most_memory = min(known.memory, memory), max(known.most_memory, memory)
         known.gpus, known.most_gpus = min(known.gpus, gpus), max(known.most_gpus, gpus)

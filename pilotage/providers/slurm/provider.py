@@ -56,6 +56,8 @@ class SlurmProvider(Provider):
             launcher.write(request.site or self.site, request.folder)
         except OSError as error:
             return Busy(f"the allocation's script could not be written: {error}")
+        if request.exclude and not self._inside and not self._has_other_nodes(request):
+            request = dataclasses.replace(request, exclude=())
         try:
             outcome = (self._inside or self._backend).submit(request)
             if isinstance(outcome, Rejected) and request.exclude:
@@ -107,6 +109,13 @@ class SlurmProvider(Provider):
     def close(self) -> None:
         self._commands.close()
 
+    def _has_other_nodes(self, request: Request) -> bool:
+        """Whether the partition may have enough nodes besides the excluded ones."""
+        asked = (request.site or self.site).allocation
+        partition = partitions.chosen(self.site, self._partitions())
+        needed = asked.least.nodes or asked.nodes or 1
+        return partition is None or len(set(partition.names) - set(request.exclude)) >= needed
+
     def _explain(self, rejected: Rejected) -> Rejected:
         if rejected.key in ("allocation", "allocation.walltime", "allocation.nodes"):
             rejected = partitions.explain(self.site, rejected, self._partitions())
@@ -122,7 +131,7 @@ class SlurmProvider(Provider):
         return explained
 
     def _partitions(self) -> list[Partition]:
-        """Asked for only to explain a refusal, and then kept for a while."""
+        """Asked for only to explain a refusal or to exclude nodes, and then kept for a while."""
         if time.monotonic() - self._listed[0] > _PARTITIONS_KEPT:
             command = asking.partitions(min(self._clusters, default=""), hidden=True)
             self._listed = time.monotonic(), partitions.parse(self._commands.run(command).stdout)

@@ -153,12 +153,14 @@ def test_wrong_requests_name_their_key(slurm, submit):
     )
     too_long = provider.submit(2).handle
     wide = Remote(slurm, f'allocation.cores = 64\nslurm.submit = "{submit}"')
-    too_wide = wide.submit(3).handle
+    too_wide = wide.submit(3)
 
     assert isinstance(misspelt, Rejected) and misspelt.key == "slurm.partition"
     assert provider.reaches(too_long, Rejected).key == "allocation.walltime"
     assert '"short" allows 00:01:00' in provider.status(too_long).said
-    assert wide.reaches(too_wide, Rejected).key == "allocation.cores"
+    if isinstance(too_wide, Granted):  # 22.05 queues what 24.11 refuses at once.
+        too_wide = wide.reaches(too_wide.handle, Rejected)
+    assert too_wide.key == "allocation.cores"
 
 
 @slow

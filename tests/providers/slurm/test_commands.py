@@ -163,7 +163,7 @@ def test_the_variables_that_reach_the_controller_are_kept_and_those_of_a_job_are
 
 def test_a_node_limit_that_the_partition_does_not_explain_is_waited_out(fake, local):
     fake("squeue", "echo 'pilotage|7|PENDING||N/A|run-1|PartitionNodeLimit'")
-    fake("sinfo", "echo 'pilotage|main*|up|infinite|4|8|1000|NO|1-infinite|(null)'")
+    fake("sinfo", "echo 'pilotage|main*|up|infinite|4|8|1000|NO|1-infinite|n[1-4]|(null)'")
 
     def status(nodes):
         described = Site(provider="slurm", allocation=Allocation(nodes=nodes))
