@@ -153,3 +153,19 @@ def test_behind_a_firewall_workers_turn_to_files_and_outlive_a_killed_dispatcher
 
     assert {c.split()[0] for c in connections(slurm)} == {"files"}
     assert "files to the dispatcher of epoch 1" in connections(slurm)
+
+
+def test_an_unshared_node_gets_only_the_variables_that_a_step_names(local):
+    local.write("site.toml", UNSHARED + 'init = "unset NAMED SECRET; export BY_INIT=node"')
+    local.write(
+        "p.toml",
+        """
+        [steps.show]
+        run = 'echo "$NAMED $BY_INIT $OMP_NUM_THREADS $(env | grep -c ^SECRET= || :)" > seen'
+        cores = 2
+        outputs = ["seen"]
+        """,
+    )
+    login = {"NAMED": "login", "BY_INIT": "login", "SECRET": "token", "OMP_NUM_THREADS": "1"}
+    local.pilotage("run", "p.toml", "--site", "site.toml", env=login, check=True)
+    assert (local.folder / "seen").read_text() == "login node 1 0\n"
