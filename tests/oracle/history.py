@@ -1,0 +1,175 @@
+"""Makes a history from a seed, plays it, and shortens one that shows a fault."""
+
+import functools
+import textwrap
+from random import Random
+from typing import NamedTuple
+
+from tests.oracle import edits
+from tests.oracle.model import Fault
+from tests.oracle.pipelines import Pipeline
+from tests.oracle.scripts import Script
+from tests.oracle.world import World
+
+KINDS = {"pipeline": Pipeline, "script": Script}
+_ENDINGS = [
+    "let it finish",
+    "let it finish",
+    "kill -9 everything",
+    "kill -9 everything",
+    "kill -9 the command",
+    "kill -9 the command, and run again at once",
+    "Ctrl-C",
+]
+
+
+class Action(NamedTuple):
+    """An edit or a run. Its own seed chooses the details, so it survives the loss of others."""
+
+    act: object
+    seed: int
+    during: tuple["Action", ...] = ()
+
+    def play(self, world):
+        if self.act in edits.BETWEEN_RUNS:
+            if said := self.act(world, Random(self.seed)):
+                world.story.append(said)
+                world.save()
+        else:
+            self.act(world, Random(self.seed), *self.during)
+
+
+class History(NamedTuple):
+    kind: str
+    seed: int
+    actions: tuple[Action, ...]
+    without: frozenset[str] = frozenset()  # Steps that shortening has taken out.
+
+
+class Report(NamedTuple):
+    kind: str
+    text: str
+
+
+def run(world, random):
+    world.story.append("run")
+    world.run()
+
+
+def run_failing(world, random):
+    job = random.choice(list(world.model.fresh({}).jobs.values()))
+    once = "retries" in job.step.traits and random.random() < 0.7
+    if random.random() < 0.7:  # Or else it seldom runs.
+        job.step.remark += 1
+        world.story.append(f"edit step {job.step.name} to remark {job.step.remark}")
+        world.save()
+    world.story.append(f"run, and {job.name} fails{' once' * once} with its output half written")
+    world.run(broken=job.name, once=once)
+
+
+def run_disturbed(world, random, *during):
+    step = random.choice(["any", *(step.name for step in world.study.live)])
+    at = random.choice(["early", "late"])
+    pipeline = isinstance(world.study, Pipeline)
+    ending = random.choice(_ENDINGS + ["leave it, and run again at once"] * pipeline)
+    world.story.append(f"run, holding jobs of {step} step {at} in their work")
+
+    def edit():
+        start = len(world.story)
+        for action in during:
+            action.play(world)
+        world.story[start:] = [f"    {line}" for line in world.story[start:]]
+
+    world.run_disturbed(step, at, edit, ending)
+    if pipeline and not during and random.random() < 0.5:
+        world.story.append("resubmit --failed")
+        world.run(["pilotage", "resubmit", "run", "--failed"])
+
+
+def run_with_a_row_twice(world, random):
+    study = world.study
+    roots = [step for step in study.live if step.items == "sheet" and not step.source]
+    if isinstance(study, Pipeline) and any(step.output == "file" for step in roots):
+        study.rows.append([*random.choice(study.rows)[:2], "9"])
+        world.save()
+        world.story.append(f"run with one more row, {','.join(study.rows[-1])}, and drop it again")
+        world.run_refused()
+        study.rows.pop()
+        world.save()
+
+
+def generate(kind, seed):
+    random = Random(f"history {seed}")
+
+    def some(choices, counts):
+        chosen = random.choices(choices, k=random.choice(counts))
+        return tuple(Action(act, random.getrandbits(32)) for act in chosen)
+
+    actions = ()
+    for number in range(random.randint(2, 4)):
+        actions += some(edits.BETWEEN_RUNS, [1, 1, 2, 2, 3, 4]) if number else ()
+        runs = [run] * (4 if number else 16) + [run_disturbed] * 4 + [run_failing] * 2
+        [action] = some([*runs, run_with_a_row_twice], [1])
+        if action.act is run_disturbed:
+            action = action._replace(during=some(edits.DURING_A_RUN, [0, 1, 1, 2]))
+        actions += (action,)
+        if action.during and random.random() < 0.4:
+            actions += (Action(undo, 0),)
+    if actions[-1].act is not run:
+        actions += (*some(edits.BETWEEN_RUNS, [0, 1, 2]), Action(run, 0))
+    return History(kind, seed, actions)
+
+
+def undo(world, random):
+    if world.undo():
+        world.story.append("undo the edits of code and inputs that were made during that run")
+
+
+def play(history, machine, root):
+    """Play the history in the new folder `root`. Returns a `Report` if it shows a fault."""
+    study = KINDS[history.kind](Random(f"study {history.seed}"))
+    study.steps = [step for step in study.steps if step.name not in history.without]
+    first = study.texts()
+    world = World(machine, root, study)
+    try:
+        for action in history.actions:
+            action.play(world)
+    except Fault as fault:
+        indent = functools.partial(textwrap.indent, prefix="    ")
+        shown = [name for name in first if name not in ("job.py", "tool.sh", "tool.py")]
+        parts = [f"{history.kind} {history.seed}: {fault}"]
+        parts += [f"{name} at first:\n{indent(first[name])}" for name in shown]
+        parts += ["The history:", indent("\n".join(world.story))]
+        parts += ["The last command said:", indent(world.said()[-1500:])]
+        return Report(fault.kind, "\n".join(parts))
+    finally:
+        machine.kill_all()
+    return None
+
+
+def shorten(history, report, attempt):
+    """The report of a history from which nothing more can go. `attempt` plays one."""
+    while True:
+        for shorter in _shorter(history):
+            if (found := attempt(shorter)) and found.kind == report.kind:
+                history, report = shorter, found
+                break
+        else:
+            return report
+
+
+def _shorter(history):
+    actions = history.actions
+    for at, action in reversed(list(enumerate(actions))):
+        instead = [()]
+        instead += [(Action(run, 0),)] * (action.act in (run_failing, run_disturbed))
+        instead += [
+            (action._replace(during=action.during[:n] + action.during[n + 1 :]),)
+            for n in range(len(action.during))
+        ]
+        for each in instead:
+            yield history._replace(actions=actions[:at] + each + actions[at + 1 :])
+    study = KINDS[history.kind](Random(f"study {history.seed}"))
+    study.steps = [step for step in study.steps if step.name not in history.without]
+    for step in study.leaves * (len(study.steps) > 1):
+        yield history._replace(without=history.without | {step.name})
