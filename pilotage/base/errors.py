@@ -1,5 +1,7 @@
 """The exceptions that users catch. They live here so that job processes can import them too."""
 
+import errno
+
 
 class PilotageError(Exception):
     """The root of Pilotage's own exceptions. The message says what happened and what to do."""
@@ -35,3 +37,13 @@ class SetupError(JobError):
 
 class DependencyError(JobError):
     """A job never ran, because one that it depends on failed or was cancelled."""
+
+
+def limit_reached(error: BaseException) -> str:
+    """A clause that names the user's limit behind this error, or "" if it is not about one."""
+    number = getattr(error, "errno", None)
+    if number in (errno.EMFILE, errno.ENFILE):
+        return "the limit on open files has been reached (see `ulimit -n`)"
+    if number == errno.EAGAIN or (type(error) is RuntimeError and "new thread" in str(error)):
+        return "the limit on processes and threads has been reached (see `ulimit -u`)"
+    return ""

@@ -4,6 +4,7 @@ import select
 import time
 from collections.abc import Callable
 
+from pilotage.base.errors import limit_reached
 from pilotage.connection.starter import DispatcherProcess, log_tail, no_fork
 from pilotage.rundir import holder
 from pilotage.rundir.layout import Layout
@@ -86,7 +87,8 @@ class Link:
             try:
                 self.candidate = DispatcherProcess(self._layout, self._hello.sites)
             except OSError as error:
-                raise NoDispatcher(75, f"A dispatcher cannot be started: {error}") from error
+                why = limit_reached(error) or error
+                raise NoDispatcher(75, f"A dispatcher cannot be started: {why}.") from error
         candidate = self.candidate
         if not candidate.answered.wait(wait):
             return None
@@ -107,6 +109,8 @@ class Link:
                 self.channel = self._open(found, alive)
             return None if self.channel is None else self._greet(self.channel)
         except (Closed, OSError) as error:
+            if limit_reached(error):
+                raise
             self._trouble = f"it does not answer on {found.host}: {error}"
             self.drop()
             return None

@@ -16,12 +16,12 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail
+from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail, limit_reached
 from pilotage.connection.definitions import script_folder
 from pilotage.connection.link import Link, NoDispatcher
 from pilotage.connection.outbox import Outbox
 from pilotage.connection.starter import DispatcherProcess
-from pilotage.ledger.directory import Run
+from pilotage.ledger.directory import Run, was_deleted
 from pilotage.wire import messages as m
 from pilotage.wire.channel import Channel, Closed
 
@@ -217,15 +217,22 @@ class Session:
     def _main(self) -> None:
         try:
             while not (self._stopped or self.halt or self.left):
+                # Another run may be at the same path by now, and its jobs have the same numbers.
+                if was_deleted(self.run):
+                    raise NoDispatcher(DataError.exit_code, "")
                 with contextlib.suppress(Closed):
                     self._exchange(self._link.connect())
                 self._link.drop()
         except NoDispatcher as error:
             self._halt(error.halt)
-        except OSError as error:
-            self._halt(m.Halt(75, f"The run {self.run.layout.root} cannot be used: {error}"))
-        except Exception:
-            self._halt(m.Halt(1, f"Pilotage's client failed:\n{traceback.format_exc()}"))
+        except PilotageError as error:
+            self._halt(m.Halt(error.exit_code, str(error)))
+        except Exception as error:
+            if isinstance(error, OSError) or limit_reached(error):
+                why = limit_reached(error) or error
+                self._halt(m.Halt(75, f"The run {self.run.layout.root} cannot be used: {why}."))
+            else:
+                self._halt(m.Halt(1, f"Pilotage's client failed:\n{traceback.format_exc()}"))
         finally:
             self._link.drop()
             self._outbox.close()
@@ -336,16 +343,21 @@ class Session:
 
     def _halt(self, halt: m.Halt) -> None:
         if self.halt is None:
+            if was_deleted(self.run):
+                halt = m.Halt(
+                    DataError.exit_code,
+                    f"The run {self.run.layout.root} was deleted or moved while it was in use. "
+                    "Jobs that were running may still finish, and nothing will record them.",
+                )
             self.halt = halt
             self._outbox.close()
             self._on_message(halt)
 
     def _record_facts(self) -> None:
         if self._facts is None and not self.run.temporary:
-            self._facts = threading.Thread(
-                target=self._send_facts, name="pilotage-facts", daemon=True
-            )
-            self._facts.start()
+            thread = threading.Thread(target=self._send_facts, name="pilotage-facts", daemon=True)
+            thread.start()
+            self._facts = thread  # Only now, since a thread that could not start cannot be joined.
 
     def _send_facts(self) -> None:
         from pilotage.connection.provenance import facts

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from pilotage.base.errors import DataError
 from pilotage.base.syncing import sync
 from pilotage.ledger import files
+from pilotage.ledger.errors import damaged
 from pilotage.rundir import holder
 from pilotage.rundir.layout import Layout
 
 WAL = "-wal"
 _BLOCK = 2**20
+_FIRST_PAGE = 4096  # All that SQLite writes to a new database before its first checkpoint.
 
 
 class Seal(NamedTuple):
@@ -33,6 +35,40 @@ def _seal_path(layout: Layout, epoch: int) -> str:
 
 
 def newest_seal(layout: Layout) -> Seal | None:
+    """None for a run that never had a ledger. Raises DataError for one that has lost it."""
+    seal = _read_seal(layout)
+    if (seal and not _is_blank(path(layout, seal.home))) or not _had_ledger(layout):
+        return seal
+    # Look again, since a first dispatcher may have come meanwhile. Listing defeats NFS's cache.
+    for epoch in holder.epochs(layout):
+        os.listdir(holder.folder(layout, epoch))
+    if (seal := _read_seal(layout)) is None:
+        raise damaged(layout.hold, "has lost the ledger, or the file `sealed` beside it")
+    if _is_blank(path(layout, seal.home)):
+        raise damaged(path(layout, seal.home), f"was emptied, or has lost its {WAL} file")
+    return seal
+
+
+def _had_ledger(layout: Layout) -> bool:
+    """An allocation's folder is made only after a commit."""
+    with suppress(FileNotFoundError):
+        return any(name.isdecimal() for name in os.listdir(layout.allocations))
+    return False
+
+
+def _is_blank(ledger: str) -> bool:
+    """Whether it has no tables. The WAL is read first, since a checkpoint empties it last."""
+    wal, size = _size(ledger + WAL), _size(ledger)
+    return size == 0 or (size is not None and size <= _FIRST_PAGE and not wal)
+
+
+def _size(name: str) -> int | None:
+    with suppress(FileNotFoundError), open(name, "rb", buffering=0) as file:
+        return os.fstat(file.fileno()).st_size
+    return None
+
+
+def _read_seal(layout: Layout) -> Seal | None:
     for epoch in holder.epochs(layout):
         try:
             with open(_seal_path(layout, epoch), "rb") as file:
@@ -48,7 +84,7 @@ def newest_seal(layout: Layout) -> Seal | None:
 
 
 def missing(ledger: str) -> DataError:
-    return DataError(f"The ledger {ledger} is missing. Restore it, or use a new run directory.")
+    return damaged(ledger, "is missing")
 
 
 def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from pilotage.base.errors import DataError
@@ -47,7 +48,19 @@ def create(path: str | os.PathLike[str], *, temporary: bool = False) -> Run:
             _build(layout, temporary)
         except OSError as error:
             raise storage_error("create the run", layout.root, error) from error
-    return find(layout.root)
+    run = find(layout.root)
+    # The run holds private keys and the user's environment. A read-only one is left as it is.
+    with suppress(OSError), open(os.path.join(layout.root, ".gitignore"), "x") as file:
+        file.write("*\n")
+    return run
+
+
+def was_deleted(run: Run) -> bool:
+    """Whether the run is gone from its path, even if another has been made there since."""
+    try:
+        return find(run.layout.root).id != run.id
+    except DataError as error:
+        return isinstance(error.__cause__, FileNotFoundError | NotADirectoryError)
 
 
 def _build(layout: Layout, temporary: bool) -> None:

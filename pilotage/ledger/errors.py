@@ -2,7 +2,7 @@
 
 import errno
 
-from pilotage.base.errors import DataError, PilotageError, Tempfail
+from pilotage.base.errors import DataError, PilotageError, Tempfail, limit_reached
 
 
 class LedgerError(Tempfail):
@@ -26,7 +26,13 @@ def storage_error(doing: str, root: str, error: Exception) -> PilotageError:
         return DataError(f"{said} Choose another path for the run.")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return DataError(f"{said} The ledger is damaged: restore it, or use a new run directory.")
+    if limit := limit_reached(error):
+        return LedgerError(f"Cannot {doing} {root}: {limit}. Raise it, or end other work.")
     return write_error(doing, root, error)
+
+
+def damaged(path: str, what: str) -> DataError:
+    return DataError(f"The run is damaged: {path} {what}. Restore it, or use a new run directory.")
 
 
 def write_error(doing: str, root: str, error: Exception) -> LedgerError:

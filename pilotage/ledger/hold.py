@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from pilotage.base.syncing import sync
 from pilotage.ledger import copies, files, timing
-from pilotage.ledger.errors import LedgerError, storage_error
+from pilotage.ledger.errors import LedgerError, damaged, storage_error
 from pilotage.ledger.store import Ledger
 from pilotage.rundir import holder
 from pilotage.rundir.holder import Holder
@@ -99,6 +99,8 @@ class Hold:
 
 def acquire(layout: Layout, period: float) -> Hold | None:
     """Take the hold, or return None on evidence of a live holder. May wait for a period."""
+    if os.path.exists(layout.identity) and not os.path.exists(layout.hold):
+        raise damaged(layout.hold, "is missing")
     try:
         while (epoch := _next_free_epoch(layout)) is not None:
             if hold := _take(layout, epoch, period):

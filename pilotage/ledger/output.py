@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from pilotage.base.errors import DataError
 from pilotage.base.syncing import sync
 from pilotage.ledger import files
 from pilotage.rundir import holder
@@ -84,9 +85,17 @@ def read(
         if count <= 0:
             continue
         if data is None:
-            with open(_pack_path(layout, epoch), "rb", buffering=0) as pack:
-                found += os.pread(pack.fileno(), count, position + skip)
+            found += _read_piece(_pack_path(layout, epoch), count, position + skip)
         else:
             found += data[skip : skip + count]
         offset = start + skip + count
     return bytes(found), offset
+
+
+def _read_piece(path: str, count: int, position: int) -> bytes:
+    what = "is missing"
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as pack:
+        data, what = os.pread(pack.fileno(), count, position), "was emptied or cut short"
+        if len(data) == count:
+            return data
+    raise DataError(f"The run is damaged: {path}, which held what jobs printed, {what}.")

@@ -83,7 +83,8 @@ class BlobWriter:
         self._store = store
         self._hash = hashlib.sha256()
         self._draft = os.path.join(store.folder, f".draft-{os.urandom(8).hex()}")
-        os.makedirs(store.folder, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(store.folder)  # Never its parent, or a deleted run would come back in part.
         self._file = open(self._draft, "xb")  # noqa: SIM115
 
     def write(self, data: Bytes) -> None:

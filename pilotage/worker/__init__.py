@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from pilotage.base.errors import limit_reached
+
 
 def main(ticket_path: str) -> int:
     """Be a worker until told to stop, and return the exit code. It forks, so start no threads."""
     from pilotage.worker.guard import supervisor
 
-    return supervisor.main(ticket_path, _run_agent)
+    try:
+        return supervisor.main(ticket_path, _run_agent)
+    except OSError as error:
+        if not limit_reached(error):
+            raise
+        raise SystemExit(f"The worker cannot start: {limit_reached(error)}.") from None
 
 
 def _run_agent(guard: Any) -> int:

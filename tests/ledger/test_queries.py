@@ -12,7 +12,7 @@ from tests.ledger.helpers import hello, jobs, key
 @pytest.fixture
 def ask(ledger, monkeypatch):
     monkeypatch.setattr(paging, "WINDOW", 7)
-    monkeypatch.setattr(history, "_SETBACKS", 4)
+    monkeypatch.setattr(history, "_UNSUCCESSFUL", 4)
     ledger.write(jobs(range(1, 21), "done", "align", detail={"outputs": ["a.bam"]}))
     ledger.write(jobs(range(21, 27), "failed", "align", detail={"cause": "exit", "summary": "1"}))
     ledger.write(jobs([27], "leased", "align", extra={"name": "100%_Done", "stamp": "s"}))

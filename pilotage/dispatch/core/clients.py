@@ -25,6 +25,7 @@ def on_hello(state: State, hello: ClientHello, configs: list[Site]) -> None:
         state.clients.observed = True
     else:
         state.clients.last_seen = state.now
+        state.clients.found_disk_full.clear()  # Its user may have made room.
         state.pools.review = True
 
 

@@ -10,7 +10,8 @@ from pilotage.wire.messages import Message
 
 def append(folder: str, worker: str, messages: Iterable[Message]) -> None:
     """Add all the messages durably, or raise OSError and leave no torn frame behind."""
-    os.makedirs(folder, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder)  # Never its parent, or a deleted run would come back in part.
     descriptor = os.open(os.path.join(folder, worker), os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         whole = os.lseek(descriptor, 0, os.SEEK_END)

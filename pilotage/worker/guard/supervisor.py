@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn, Optional
 
 from pilotage.base import proc, system
+from pilotage.base.errors import limit_reached
 from pilotage.rundir.ticket import Ticket
 from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
 from pilotage.worker.guard_link import END_SIGNALS, MAX_PROCESSES, RENEWAL, UNREACHABLE, GuardLink
@@ -77,10 +78,10 @@ def _become_agent(run_agent: Callable[[GuardLink], int], link: GuardLink) -> NoR
     code = _CRASHED
     try:
         code = run_agent(link)
-    except BaseException:
+    except BaseException as error:
         import traceback
 
-        system.log("the agent crashed.\n" + traceback.format_exc())
+        system.log(f"the agent crashed: {limit_reached(error) or traceback.format_exc()}")
     finally:
         os._exit(code)
 

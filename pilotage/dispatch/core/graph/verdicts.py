@@ -4,7 +4,6 @@ A job's history holds these facts. The ledger stores them under the same names.
 
     failures   how often it failed by its own fault, which `retries` limits
     tempfails  how often it exited with 75
-    roomless   how many of its results found the disk full
     memory     its memory limit, after a doubling
     kills      how many workers died while it ran alone; present once it is a suspect
     at_least   the seconds that it seems to need, after the walltime cut it off
@@ -130,9 +129,10 @@ def _found_disk_full(worker: Worker, outcome: Outcome) -> bool:
 
 
 def _await_disk_space(state: State, job: Job, outcome: Outcome) -> None:
-    # Halt only at the second report, since the first may date from before room was made.
-    if _count(job, "roomless") > 1:
-        job.note(roomless=None)
+    # Halt only at a job's second report, since the first may date from before room was made.
+    if job.id not in state.clients.found_disk_full:
+        state.clients.found_disk_full.add(job.id)
+    else:
         state.clients.disk_full = f"{job.label}: {(outcome.detail or {}).get('summary')}"
     jobs.retry(state, job, outcome)
 

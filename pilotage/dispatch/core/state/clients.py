@@ -30,3 +30,4 @@ class Clients:
     expected_until: float = 0.0  # Until then, an earlier dispatcher's clients may reconnect.
     leaving: list[Client] = field(default_factory=list)  # Their goodbyes are still unanswered.
     disk_full: str = ""  # The error with which the clients will be halted in this turn.
+    found_disk_full: set[int] = field(default_factory=set)  # Jobs, since a client last came.
