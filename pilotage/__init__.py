@@ -26,6 +26,9 @@ _HOMES = {
     "report": "pilotage.worker.current",
 }
 
+# This cannot wait for first use: it records the user's modules before the script changes them.
+__import__("pilotage.client.identity.imports", fromlist=["imports"]).imports.install()
+
 TYPE_CHECKING = False  # Importing `typing` for this would take longer than all the rest.
 if TYPE_CHECKING:
     from pilotage.base.errors import (

@@ -6,7 +6,6 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from pilotage.wire.frames import encode
@@ -21,9 +20,7 @@ def script_folder() -> str:
     return os.getcwd()
 
 
-def make_context(
-    directory: str | None = None, setup: bytes = b"", blobs: Sequence[str] = ()
-) -> Context:
+def make_context(directory: str | None = None) -> Context:
     """This process's directory, environment and import path, as they are now."""
     context = Context(
         id="",
@@ -32,8 +29,6 @@ def make_context(
         path=[os.path.abspath(entry) for entry in sys.path],
         home=script_folder(),
         python=platform.python_version(),
-        setup=setup,
-        blobs=list(blobs),
     )
     if directory is None:  # A script's calls get these. A pipeline has only commands.
         levels, formats = _logging()
@@ -69,11 +64,6 @@ def _format(formatter: logging.Formatter | None) -> str:
     fields = set(re.findall(r"%\((\w+)\)", text))
     standard = {*vars(logging.makeLogRecord({})), "message", "asctime"}
     return text if fields and fields <= standard else ""
-
-
-def with_new_id(context: Context) -> Context:
-    """A copy whose jobs get new processes, which import the modules afresh."""
-    return context._replace(id=os.urandom(8).hex())
 
 
 def make_spec(context: str, step: str, **fields: Any) -> Spec:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from pilotage.inspection import pipeline_steps
+from pilotage.inspection import differences, pipeline_steps
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, JobDetails, Status
 
@@ -236,6 +236,8 @@ def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[s
     verb = "has" if job["state"] == "failed" else "is"
     lines = [f"J{label(job)[1:]} {verb} {job['state']}."]
     lines += [f"  $ {line}" for line in (job["command"] or "").strip().splitlines()[:10]]
+    if job["command"] is None:
+        lines += differences.from_nearest(query, number, job["step"])
     for attempt in job["attempts"]:
         verdict = _VERDICTS.get(attempt["verdict"], attempt["verdict"])
         verdict = "succeeded" if verdict == "done" else verdict

@@ -37,6 +37,7 @@ _RECENT_KEPT = 1024
 _FEW = 32  # Longer containers are not searched for large parts.
 _DEPTH = 5  # Nor are containers that are nested more deeply.
 _SERIES = b"S"  # The first byte of a series. That of a single pickle is 0x80.
+_MakePickler = Callable[..., pickle.Pickler]
 
 
 class _Current(threading.local):
@@ -181,7 +182,7 @@ def _recurs(data: bytes) -> bool:
 class Packer:
     """Packs one value, and lists the blobs and the jobs that it refers to."""
 
-    def __init__(self, store: BlobStore, pickler: Optional[type[pickle.Pickler]] = None) -> None:
+    def __init__(self, store: BlobStore, pickler: Optional[_MakePickler] = None) -> None:
         import cloudpickle
 
         self._pickler = pickler or cloudpickle.Pickler

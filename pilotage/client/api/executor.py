@@ -104,7 +104,7 @@ class Submitter(concurrent.futures.Executor):
 
     def share(self, value: T) -> T:
         """A stand-in for `value` in jobs' arguments. It is stored, sent and loaded only once."""
-        from pilotage.client.api.shared import Shared
+        from pilotage.client.submit.shared import Shared
         from pilotage.inspection import failures
 
         self._builder.check_open()
@@ -165,17 +165,17 @@ class Executor(Submitter):
             from pilotage.client.api import sites
             from pilotage.client.futures.monitor import ExecutorMonitor
             from pilotage.client.submit.options import Settings, checked, whole
-            from pilotage.client.submit.packing import JobBuilder, context_for
+            from pilotage.client.submit.packing import JobBuilder, calls_for
             from pilotage.ledger import directory
             from pilotage.site import encode
 
             cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
             self._sites = sites.choose(site, run, cap)
             opened = directory.create(layout.root, temporary=run is None)
-            context = context_for(opened, setup)
+            calls = calls_for(opened, setup)
         monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap)
         self._owner = None
-        self._builder = JobBuilder(monitor, context, setup)
+        self._builder = JobBuilder(monitor, calls)
         self._settings = Settings({})
         self._max_workers = cap or sites.capacity(self._sites)
         weakref.finalize(self, monitor.release).atexit = False

@@ -10,7 +10,7 @@ import contextlib
 import queue
 import threading
 from _thread import RLock
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
 from concurrent.futures._base import FINISHED, PENDING, RUNNING
 from typing import Any, Protocol, Self, TypeVar
@@ -59,6 +59,7 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     _callbacks: Sequence[Callable[[Self], object]] = ()
     _listeners: Sequence[Callable[[Self, Any], object]] = ()
     _progress = b""
+    _roots: Mapping[int, Any] = {}  # The user's classes that its result may hold.
     _condition: Any
     _waiters: list[Any]
 
@@ -121,10 +122,11 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
             self._load()
         return self._exception
 
-    def set_result(self, result: object) -> None:
+    def set_result(self, result: T) -> None:
         raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
 
-    set_exception = set_result  # type: ignore[assignment]
+    def set_exception(self, exception: BaseException | None) -> None:
+        raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
 
     def __repr__(self) -> str:
         return f"<pilotage.Future {self._label()}: {self._status()}>"

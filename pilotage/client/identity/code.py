@@ -13,8 +13,16 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, CodeType, MethodType
 from typing import Any, NamedTuple
 
-_STANDARD = os.path.dirname(os.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+from pilotage.client.identity.imports import is_users_file
+
+_BY_CONSTANT = {"import_module", "__import__"}
+_IMPORTERS = {
+    *_BY_CONSTANT,
+    "spec_from_file_location",
+    "SourceFileLoader",
+    "run_path",
+    "run_module",
+}
 
 
 class Reading(NamedTuple):
@@ -23,23 +31,10 @@ class Reading(NamedTuple):
     globals: tuple[tuple[str, ...], ...]
     cells: tuple[tuple[str, ...], ...]
     imports: tuple[str, ...]  # Imported names, which may be modules. Relative ones start with dots.
-
-
-def is_users(namespace: dict[str, Any]) -> bool:
-    """Whether a module, given by its globals, is the user's own and not an installed library."""
-    name, file = namespace.get("__name__"), namespace.get("__file__")
-    if name == "__main__":
-        return True
-    if isinstance(file, str):
-        return _is_users_file(file)
-    if "__path__" in namespace:
-        return any(map(_is_users_file, namespace["__path__"]))
-    return name not in sys.stdlib_module_names and namespace.get("__spec__") is None
-
-
-def _is_users_file(path: str) -> bool:
-    installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
-    return not installed and not path.startswith((_STANDARD, _OURS))
+    computed_imports: frozenset[str] = frozenset()  # Through importlib: a name, or "" for any.
+    names: frozenset[str] = frozenset()
+    strings: frozenset[str] = frozenset()
+    assigned: frozenset[str] = frozenset()  # Globals, and with a dot before them attributes.
 
 
 def random_function(value: Any) -> str | None:
@@ -60,9 +55,8 @@ def read(code: CodeType) -> Reading:
     imports: list[str] = []
     chain: list[str] = []
     recent: list[Any] = [0, None]
-    for step in dis.get_instructions(code):
-        if step.opname == "EXTENDED_ARG":
-            continue
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for step in steps:
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             chain.append(step.argval)
             continue
@@ -78,14 +72,45 @@ def read(code: CodeType) -> Reading:
             imports += [module, *(f"{module}{dot}{name}" for name in names or ())]
         recent = [recent[1], step.argval]
     return Reading(
-        _digest(code),
+        digest(code),
         tuple(sorted(set(map(tuple, outer)).union(*(part.globals for part in inner)))),
         tuple(sorted(set(map(tuple, cells)).union(*(part.cells for part in inner)))),
         tuple(sorted(set(imports).union(*(part.imports for part in inner)))),
+        frozenset(_computed_imports(steps)).union(*(part.computed_imports for part in inner)),
+        frozenset(code.co_names).union(*(part.names for part in inner)),
+        frozenset(_strings(code.co_consts)).union(*(part.strings for part in inner)),
+        frozenset(_assigned(steps)).union(*(part.assigned for part in inner)),
     )
 
 
-def _digest(code: CodeType) -> bytes:
+def _computed_imports(steps: list[dis.Instruction]) -> Iterator[str]:
+    for at, step in enumerate(steps):
+        if step.opcode in dis.hasname and "LOAD" in step.opname and step.argval in _IMPORTERS:
+            name, then, *_ = *(s for s in steps[at + 1 : at + 5] if s.opname != "PUSH_NULL"), step
+            constant = name.opname == "LOAD_CONST" and then.opname in ("PRECALL", "CALL")
+            yield str(name.argval) if constant and step.argval in _BY_CONSTANT else ""
+
+
+def _strings(constants: Iterable[Any]) -> Iterator[str]:
+    for item in constants:
+        if isinstance(item, tuple | frozenset):
+            yield from _strings(item)
+        elif isinstance(item, str):
+            yield item
+
+
+def _assigned(steps: list[dis.Instruction]) -> Iterator[str]:
+    for at, step in enumerate(steps):
+        if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            yield "." * (step.opname == "STORE_ATTR") + step.argval
+        elif step.opname == "STORE_SUBSCR" or step.argval == "setdefault":
+            holder = steps[at - (2 if step.opname == "STORE_SUBSCR" else 1)]
+            if holder.opname in ("LOAD_GLOBAL", "LOAD_ATTR"):
+                yield "." * (holder.opname == "LOAD_ATTR") + holder.argval
+
+
+@functools.lru_cache(maxsize=4096)
+def digest(code: CodeType) -> bytes:
     constants = code.co_consts
     if "__firstlineno__" in code.co_names:  # Since Python 3.13 a class's body stores its line.
         constants = tuple(None if item == code.co_firstlineno else item for item in constants)
@@ -99,7 +124,7 @@ def _digest(code: CodeType) -> bytes:
 
 def _constant(value: Any) -> Any:
     if isinstance(value, CodeType):
-        return [read(value).digest]
+        return [digest(value)]
     if isinstance(value, frozenset):
         return {"set": sorted(marshal.dumps(_constant(item), 2) for item in value)}
     if isinstance(value, slice):
@@ -108,17 +133,26 @@ def _constant(value: Any) -> Any:
 
 
 def sources(names: Iterable[str], package: str | None) -> list[tuple[str, bytes]]:
-    """A digest of each of the user's modules that importing these would run. Imports nothing."""
-    found: dict[str, bytes] = {}
-    pending = [(name, package) for name in names]
+    """A digest of each of the user's modules that importing these would run."""
+    specs = reachable(names, package)
+    return sorted((spec.name, read_file(spec.origin).digest) for spec in specs if spec.origin)
+
+
+def reachable(names: Iterable[str], package: str | None) -> list[importlib.machinery.ModuleSpec]:
+    """The user's modules that importing these would run. Imports nothing."""
+    found: dict[str, importlib.machinery.ModuleSpec] = {}
+    pending = [(name, package) for name in names if name]
     while pending:
         for spec in _find(*pending.pop()):
-            if spec.name not in found and spec.origin and os.path.isfile(spec.origin):
-                status = os.stat(spec.origin)
-                reading = _read_file(spec.origin, status.st_size, status.st_mtime_ns)
-                found[spec.name] = reading.digest
-                pending += [(name, spec.parent) for name in reading.imports]
-    return sorted(found.items())
+            if spec.name not in found and (not spec.origin or os.path.isfile(spec.origin)):
+                found[spec.name] = spec
+                if spec.origin:
+                    pending += [(name, spec.parent) for name in read_file(spec.origin).imports]
+    return list(found.values())
+
+
+def finds_users(name: str) -> bool:
+    return any(_find(name, None))
 
 
 def _find(name: str, package: str | None) -> Iterator[importlib.machinery.ModuleSpec]:
@@ -131,7 +165,7 @@ def _find(name: str, package: str | None) -> Iterator[importlib.machinery.Module
     while spec is not None:
         folders = list(spec.submodule_search_locations or ())
         places = [spec.origin or ""] if spec.has_location else folders
-        if not any(map(_is_users_file, places)):
+        if not any(map(is_users_file, places)):
             return
         yield spec
         if not rest or not folders:
@@ -142,12 +176,21 @@ def _find(name: str, package: str | None) -> Iterator[importlib.machinery.Module
             return
 
 
+def read_file(path: str) -> Reading:
+    status = os.stat(path)
+    return _read_file(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 @functools.lru_cache(maxsize=4096)
-def _read_file(path: str, size: int, time: int) -> Reading:
+def _read_file(path: str, *version: int) -> Reading:
     with open(path, "rb") as file:
-        content = file.read()
+        return read_text(file.read())
+
+
+@functools.lru_cache(maxsize=256)
+def read_text(content: bytes) -> Reading:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return read(compile(content, path, "exec", dont_inherit=True))
+            return read(compile(content, "", "exec", dont_inherit=True))
     except (SyntaxError, ValueError):  # An extension module, perhaps.
         return Reading(hashlib.sha256(content).digest(), (), (), ())

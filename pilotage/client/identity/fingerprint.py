@@ -6,6 +6,7 @@ it says nothing about the code of a function that it names.
 
 import enum
 import hashlib
+import itertools
 import marshal
 import pickle
 import sys
@@ -16,14 +17,17 @@ from typing import Any
 import cloudpickle
 
 from pilotage.client.identity import code
+from pilotage.client.identity.imports import is_users
+from pilotage.client.identity.states import unseeded_generator
 from pilotage.pickling.released import RELEASED_NAME
 from pilotage.pickling.values import ATOMS, INLINE
 
 # The other special names in a class are bookkeeping, and some hold addresses or line numbers.
 _CLASS_DATA = {"__annotations__", "__slots__", "__dataclass_fields__", "__pydantic_fields__"}
 _CLASS_CACHES = {"_abc_impl", "_value2member_map_", "_unhashable_values_", "_hashable_values_"}
-_BY_NAME = {"globals", "eval", "exec"}  # With these, a function may reach all of its module.
+BY_NAME = {"globals", "eval", "exec"}  # With these, a function may reach all of its module.
 _ABSENT = "<absent>"
+_PARTS = 100
 
 
 class Marked:
@@ -37,6 +41,26 @@ def fingerprint(value: Any, known: Iterable[tuple[Any, bytes]] = ()) -> bytes:
     return _Walk(known).visit(value)
 
 
+def fingerprint_parts(function: Any) -> tuple[bytes, dict[str, str]]:
+    """The fingerprint, and a short one of each function, class and variable that it covers."""
+    walk = _Walk(())
+    walk.parts = {}
+    return walk.visit(function), _short(walk.parts.items())
+
+
+def fingerprint_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any], known: Iterable[tuple[Any, bytes]]
+) -> tuple[bytes, dict[str, str]]:
+    """The fingerprint of the arguments, and a short one of each."""
+    walk = _Walk(known)
+    mark, given = walk.visit((args, kwargs)), (*enumerate(args, 1), *kwargs.items())
+    return mark, _short((f"argument {name}", walk.visit(value)) for name, value in given)
+
+
+def _short(parts: Iterable[tuple[str, bytes]]) -> dict[str, str]:
+    return {label: mark[:4].hex() for label, mark in itertools.islice(parts, _PARTS)}
+
+
 def _hash(*facts: Any) -> bytes:
     # Later versions of marshal's format depend on which objects are shared.
     return hashlib.sha256(marshal.dumps(facts, 2)).digest()
@@ -47,6 +71,7 @@ class _Walk:
         # Holding each object keeps its id from being reused.
         self._seen = {id(value): (value, mark) for value, mark in known}
         self._depth = 0
+        self.parts: dict[str, bytes] | None = None
 
     def visit(self, value: Any) -> bytes:
         kind = type(value)
@@ -87,21 +112,21 @@ class _Walk:
         if isinstance(value, enum.Enum):  # It reduces to its name alone.
             return "member", self._each([type(value), value.name, value.value])
         if isinstance(value, ModuleType):
-            own = [value.__name__] if code.is_users(vars(value)) else []
+            own = [value.__name__] if is_users(vars(value)) else []
             return "module", value.__name__, code.sources(own, None)
         if isinstance(value, CodeType):
             return "code", code.read(value).digest
         if type(value) in (bytearray, pickle.PickleBuffer):
             return "buffer", hashlib.sha256(pickle.PickleBuffer(value).raw()).digest()
-        if name := code.random_function(value):
+        if name := code.random_function(value) or unseeded_generator(value):
             return "library", name
         return self._object(value)
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
         namespace = function.__globals__
         name = _name_of(function)
-        cells = _closure_of(function)
-        if not code.is_users(namespace):
+        cells = closure_of(function)
+        if not is_users(namespace):
             # A library's decorator holds the user's function in its closure.
             held = [function.__defaults__, *cells.values()] if cells else []
             return "library", name, self._each(held)
@@ -110,17 +135,29 @@ class _Walk:
         used += [_follow(cells, chain) for chain in reading.cells if chain[0] in cells]
         used += [function.__defaults__, function.__kwdefaults__, vars(function)]
         modules = list(reading.imports)
-        if name[0] != "__main__" and any(chain[0] in _BY_NAME for chain in reading.globals):
+        if name[0] != "__main__" and any(chain[0] in BY_NAME for chain in reading.globals):
             modules.append(name[0])
         imported = code.sources(modules, namespace.get("__package__"))
-        return "function", name, reading.digest, imported, self._each(used)
+        marks = self._each(used)
+        if self.parts is not None:
+            defaults = self._each([function.__defaults__, function.__kwdefaults__])
+            self.parts[f"the code of {name[1]}"] = _hash(reading.digest, defaults)
+            self.parts |= {f"the module {module}": digest for module, digest in imported}
+            chains = [*reading.globals, *(chain for chain in reading.cells if chain[0] in cells)]
+            for chain, value in zip(chains, used, strict=False):
+                if value is not _ABSENT and type(value) is not FunctionType:
+                    depth = len(chain) if isinstance(namespace.get(chain[0]), ModuleType) else 1
+                    what = "class" if isinstance(value, type) else "value of"
+                    if not isinstance(value, ModuleType) or is_users(vars(value)):
+                        self.parts[f"the {what} {'.'.join(chain[:depth])}"] = self.visit(value)
+        return "function", name, reading.digest, imported, marks
 
     def _class(self, kind: type) -> tuple[Any, ...]:
         name = _name_of(kind)
         module = sys.modules.get(kind.__module__)
         # `make_dataclass` and `type` may credit a class to the module that did the making.
         made = kind.__module__ in ("types", "abc") and not hasattr(module, kind.__name__)
-        if module is not None and not made and not code.is_users(vars(module)):
+        if module is not None and not made and not is_users(vars(module)):
             return "library", name
         members = {
             key: member
@@ -161,7 +198,7 @@ def _name_of(value: FunctionType | type) -> tuple[str, str]:
     return RELEASED_NAME.get(module, module), value.__qualname__
 
 
-def _closure_of(function: FunctionType) -> dict[str, Any]:
+def closure_of(function: FunctionType) -> dict[str, Any]:
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -177,7 +214,7 @@ def _follow(namespace: dict[str, Any], chain: tuple[str, ...]) -> Any:
         return _ABSENT  # The same script may be reached by many paths.
     value = namespace.get(chain[0], _ABSENT)
     for name in chain[1:]:
-        if not (isinstance(value, ModuleType) and code.is_users(vars(value))):
+        if not (isinstance(value, ModuleType) and is_users(vars(value))):
             break
         value = vars(value).get(name, value)
     return value

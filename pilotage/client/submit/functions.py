@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from pilotage.client.identity import code
-from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.client.identity.fingerprint import fingerprint, fingerprint_parts
 from pilotage.client.identity.keys import keep
 from pilotage.client.submit import picklers
 from pilotage.pickling import values
@@ -30,6 +30,8 @@ class Function:
     packed: bytes
     blobs: list[str]
     mark: bytes  # Its fingerprint.
+    parts: dict[str, str]  # For `Spec.parts`.
+    roots: picklers.Roots
     carried: bool = False  # The real function travels as each call's first argument.
 
 
@@ -132,20 +134,21 @@ class Functions:
         return prepared
 
     def _pack(self, function: Callable[..., Any], step: str) -> Function:
-        packer = picklers.packer(self._store, self._lasting)
+        packer = picklers.Packer(self._store, self._lasting)
         packed = packer.pack(function, split=True)
         if known := self._packed.get((step, packed)):
             if not packer.needs:
                 return known
         elif not packer.needs and self._versions[step] < _VERSIONS:
             self._versions[step] += 1
-            prepared = Function(step, packed, packer.blobs, self.mark(function))
+            mark, parts = fingerprint_parts(function) if self._lasting else (b"", {})
+            prepared = Function(step, packed, packer.blobs, mark, parts, packer.roots)
             return keep(self._packed, (step, packed), prepared)
         return self._carried(step)
 
     def _carried(self, step: str) -> Function:
         return self._packed.get((step, b"")) or keep(
-            self._packed, (step, b""), Function(step, self._call, [], b"", carried=True)
+            self._packed, (step, b""), Function(step, self._call, [], b"", {}, {}, carried=True)
         )
 
     def mark(self, function: Any) -> bytes:

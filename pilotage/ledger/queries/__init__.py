@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger.errors import QueryError
-from pilotage.ledger.queries import history, jobs, overview
+from pilotage.ledger.queries import calls, history, jobs, overview
 from pilotage.ledger.queries.paging import Source
 
 __all__ = ["Source", "run"]
@@ -24,6 +24,8 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "jobs": jobs.jobs,
     "job": jobs.job,
     "result": jobs.result,
+    "calls": calls.calls,
+    "spec": calls.spec,
     "output": jobs.output,
     "attempts": history.attempts,
     "failures": history.failures,

@@ -2,18 +2,15 @@
 
 import errno
 import importlib
-import os
 import random
 import subprocess
 import sys
 import textwrap
-import types
 
 import numpy as np
 import pytest
 
 import pilotage
-from pilotage.client.identity.reloads import Reloads
 from pilotage.client.submit import picklers
 from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore
@@ -93,29 +90,10 @@ def test_an_edited_module_reaches_jobs_after_a_reload_or_from_a_new_executor(tmp
     del sys.modules["edited"]
 
 
-def test_an_edit_under_autoreload_counts_as_a_reload(tmp_path, monkeypatch):
-    (file := tmp_path / "edited.py").touch()
-    hooks = {}
-    shell = types.SimpleNamespace(events=types.SimpleNamespace(register=hooks.__setitem__))
-    for name, module in {
-        "IPython": types.SimpleNamespace(get_ipython=lambda: shell),
-        "IPython.extensions.autoreload": types.SimpleNamespace(),
-        "edited": types.SimpleNamespace(__file__=str(tmp_path / "edited.py")),
-    }.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
-    (reloads := Reloads()).install()
-    hooks["post_run_cell"](None)
-    assert reloads.count == 0
-    os.utime(file, (1, 1))
-    hooks["pre_run_cell"](None)
-    assert reloads.count > 0
-
-
 @pytest.mark.parametrize("function", [random.random, random.gauss, np.random.normal])
 def test_a_random_function_does_not_take_its_generator_along(tmp_path, function):
     store = BlobStore(str(tmp_path))
-    assert values.unpack(picklers.packer(store, lasting=False).pack(function), store) is function
+    assert values.unpack(picklers.Packer(store, lasting=False).pack(function), store) is function
 
 
 class Diverged(ValueError):

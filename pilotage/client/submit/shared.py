@@ -12,7 +12,8 @@ class Shared(values.Share, Marked):
     """What `Executor.share` returns."""
 
     def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
-        super().__init__(value, picklers.packer(store, lasting))
+        super().__init__(value, packer := picklers.Packer(store, lasting))
+        self._roots = packer.roots
         self._kind = type(value).__name__
         self._mark = fingerprint(value) if lasting else b""
 

@@ -1,0 +1,110 @@
+"""Tells whether a value has changed within this process, much faster than a fingerprint could."""
+
+import functools
+import hashlib
+import os
+import pickle
+import sys
+from types import FunctionType, ModuleType
+from typing import Any
+
+LARGEST = 2**26
+"""Of a value with more bytes than this, a change in place is not noticed."""
+
+_MOST_OBJECTS = 20_000  # The same for objects other than built-in containers, which take longer.
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_CODE = (FunctionType, type, ModuleType, type(functools.cache(abs)))
+
+
+def global_generator(value: Any) -> str | None:
+    """The name of the generator behind `random.random` or `numpy.random.rand`, if this is one."""
+    for module, function in (("random", "random"), ("numpy.random", "rand")):
+        method = getattr(sys.modules.get(module), function, None)
+        if value is getattr(method, "__self__", method) and value is not None:
+            return f"{module}:{function}.__self__"
+    return None
+
+
+def unseeded_generator(value: Any) -> str | None:
+    """The same, unless the script is known to have seeded it. NumPy keeps no seed sequence then."""
+    if (name := global_generator(value)) and name.startswith("numpy"):
+        bits = sys.modules["numpy.random"].get_bit_generator()
+        return None if bits.seed_seq is None else name
+    return name
+
+
+class State:
+    """A value as it is now. `held` are the code and the unpicklable objects in it."""
+
+    __slots__ = ("_digest", "held", "mutable", "size")
+
+    def __init__(self, value: Any) -> None:
+        self._digest: object
+        self.held: list[Any] = []  # Keeping these keeps their ids, in the digest, from reuse.
+        self.size = 0
+        self.mutable = type(value) not in _ATOMS and not issubclass(type(value), _CODE)
+        if type(value) in _ATOMS:
+            self._digest = type(value), value if value == value else "nan"
+            self.size = sys.getsizeof(value)
+        elif not self.mutable:
+            self._digest, self.held = id(value), [value]
+        else:
+            self._read(value)
+
+    def _read(self, value: Any) -> None:
+        sink = _Sink()
+        pickler = _Pickler(sink, 5)
+        pickler.held = self.held
+        try:
+            pickler.dump(value)
+            self._digest = sink.hash.digest()
+        except Exception:  # It is too large, too deep, or being changed by another thread.
+            self._digest, self.mutable = id(value), False
+            self.held.append(value)
+        self.size = sink.size if self.mutable else LARGEST
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and self._digest == other._digest
+
+
+class _Sink:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha1(usedforsecurity=False)
+        self.size = 0
+
+    def write(self, data: Any) -> None:
+        piece = pickle.PickleBuffer(data).raw()
+        self.size += len(piece)
+        if self.size > LARGEST:
+            raise OverflowError
+        self.hash.update(piece)
+
+
+class _Pickler(pickle.Pickler):
+    """Writes the id of whatever it does not look into."""
+
+    held: list[Any]
+    _objects = 0
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is int:
+            return NotImplemented
+        self._objects += 1
+        if self._objects > _MOST_OBJECTS:
+            raise OverflowError
+        try:
+            if not _is_opaque(value) and not isinstance(reduced := value.__reduce_ex__(5), str):
+                return reduced
+        except Exception:
+            pass
+        self.held.append(value)
+        return int, (id(value),)
+
+
+def _is_opaque(value: Any) -> bool:
+    kind = type(value)
+    # Drawing from one of these is no setting. If jobs got a copy, they would all draw alike.
+    generator = kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator"
+    if issubclass(kind, _CODE) or value is os.environ or generator or global_generator(value):
+        return True
+    return hasattr(kind, "nbytes") and bool(value.nbytes > LARGEST)  # Reducing may copy it.
