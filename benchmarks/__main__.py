@@ -53,11 +53,12 @@ class Bench:
         say(f"{group} took {time.monotonic() - began:.0f} s")
 
     def _command(self, peer: str, *works: str) -> list[str] | None:
-        if peer == "solo":
-            if works[0] in SLEEPING and (os.geteuid() or not shutil.which("sbatch")):
+        if peer in ("solo", "busy"):
+            on_slurm = peer == "busy" or works[0] in SLEEPING
+            if on_slurm and (os.geteuid() or not shutil.which("sbatch")):
                 say(f"{works[0]}: not run. It needs root, and SLURM's programs.")
                 return None
-            return [sys.executable, "-m", "benchmarks.solo", *works]
+            return [sys.executable, "-m", f"benchmarks.{peer}", *works]
         module = MODULES.get(peer)
         python = python_with(module, self.options.peers) if module else sys.executable
         if python is None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Group(NamedTuple):
     seconds: int  # For one round, on two idle cores, with every peer installed.
-    # A peer and its workloads for `compare.py`, or "solo" and one for `solo.py`.
+    # A peer and its workloads for `compare.py`, or "solo" or "busy" and one for that module.
     starts: list[str]
     once: bool = False  # It passes or fails, mostly sleeps, or takes its own median.
 
@@ -47,6 +47,7 @@ GROUPS = {
     "mixed": Group(15, ["solo mixed"]),
     "crowd": Group(40, ["solo crowd"], once=True),
     "large": Group(60, ["solo large"], once=True),
+    "busy": Group(450, ["busy short", "busy wide", "busy mixed"], once=True),
     "walltime": Group(350, ["solo walltime"], once=True),
     "polls": Group(330, ["solo polls"], once=True),
 }

@@ -21,6 +21,7 @@ COLUMNS = {
 _COMPARISONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
 _COPY_MIB = 4_012_000 / 2**20
 _FLAT = 4  # KiB a job: a thousandth of the argument, and room for the job's future.
+_NOISE = 1.1  # Which scheduling pass a request meets moves a time by about this much.
 _NAN = float("nan")
 
 
@@ -120,13 +121,33 @@ def _alone(of: Medians) -> Iterator[Row]:
     yield "polls", "scheduler calls a minute", of("polls", "calls_per_minute"), "≤", 2
 
 
+def _busy(of: Medians) -> Iterator[Row]:
+    for workload in ("short", "wide", "mixed"):
+        work = f"busy-{workload}"
+        ours, fixed, each = (of(work, "finish_s", way) for way in ("ranged", "fixed", "sbatch"))
+        figure = (
+            f"time ({number(ours)} s) ÷ the better of a fixed site's ({number(fixed)} s) "
+            f"and one `sbatch` a job ({number(each)} s)"
+        )
+        yield work, figure, ours / min(fixed, each), "≤", _NOISE
+        figure = (
+            f"share of the bill that is used (a fixed site: {number(of(work, 'use', 'fixed'))})"
+        )
+        yield work, figure, of(work, "use", "ranged"), "≥", 0.85
+
+
 def _markdown(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
 def render(records: list[Record]) -> str:
     of, rows = Medians(records), []
-    for work, figure, value, sign, target in (*_against_peers(of), *_data(of), *_alone(of)):
+    for work, figure, value, sign, target in (
+        *_against_peers(of),
+        *_data(of),
+        *_alone(of),
+        *_busy(of),
+    ):
         met = "met" if _COMPARISONS[sign](value, target) else "**missed**"
         verdict = met if value == value else "not run"
         rows.append([work, figure, number(value), f"{sign} {target}", verdict])

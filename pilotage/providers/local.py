@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pilotage import launcher
+from pilotage.base.errors import limit_reached
 from pilotage.launcher import container
 from pilotage.providers import processes
 from pilotage.providers.base import Provider, Request
@@ -56,7 +57,7 @@ class LocalProvider(Provider):
         except (FileNotFoundError, PermissionError) as error:
             return Rejected(f"A worker could not be started: {error}", "provider")
         except OSError as error:
-            return Busy(f"A worker could not be started: {error}")
+            return Busy(f"A worker could not be started: {limit_reached(error) or error}")
         self._children[request.name] = child
         return Granted(Handle(request.name, str(child.pid)))
 

@@ -34,3 +34,14 @@ def test_the_plot_s_bars_are_in_proportion():
     bars = ElementTree.fromstring(plot.draw(RECORDS)).findall("{*}g/{*}rect")
 
     assert [float(bar.get("width")) for bar in bars] == [220, 110, 9.2, 3.7]
+
+
+def test_a_ranged_site_is_judged_against_the_quicker_of_the_other_ways():
+    records = [
+        {"peer": way, "work": "busy-wide", "tasks": 18, "finish_s": seconds, "use": 0.9}
+        for way, seconds in (("ranged", 100), ("fixed", 200), ("sbatch", 80))
+    ]
+    time, use = [line for line in table.render(records).splitlines() if "busy-wide" in line]
+
+    assert time.endswith("| 1.25 | ≤ 1.1 | **missed** |")
+    assert use.endswith("| 0.9 | ≥ 0.85 | met |")
