@@ -43,7 +43,7 @@ GROUPS = {
     ),
     "backlog": Group(30, ["solo backlog"]),
     "swarm": Group(60, ["solo swarm"], once=True),
-    "growth": Group(12, ["solo growth"]),
+    "growth": Group(50, ["solo growth"]),
     "mixed": Group(15, ["solo mixed"]),
     "crowd": Group(40, ["solo crowd"], once=True),
     "large": Group(60, ["solo large"], once=True),

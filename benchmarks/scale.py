@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import pilotage
-from benchmarks.compare import Result, results
+from benchmarks.compare import Result
 
 CLI = [sys.executable, "-m", "pilotage"]
 
@@ -117,29 +117,3 @@ def backlog(n: int) -> Result:
     figures["resume_s"] = timed(wait_until, Path("resumed").exists)
     resubmit.kill()
     return {**figures, "future_bytes": _standard_future_bytes()}
-
-
-def growth(n: int) -> Result:
-    """The time of ten times the work, over the time of the work."""
-    pool = executor()
-
-    def jobs(count: int) -> None:
-        values = results([pool.submit(increment, i) for i in range(count)])
-        check(values == list(range(1, count + 1)))
-
-    def chain(count: int) -> None:
-        last = pool.submit(increment, 0)
-        for _ in range(count - 1):
-            last = pool.submit(increment, last)
-        check(last.result() == count)
-
-    def fan_in(count: int) -> None:
-        parts = [pool.submit(increment, i) for i in range(count)]
-        check(pool.submit(sum, parts).result() == count * (count + 1) // 2)
-
-    figures = {}
-    for work, count in ((jobs, 2 * n), (chain, n // 25), (fan_in, n)):
-        work(count // 10)
-        once = statistics.mean(timed(work, count) for _ in range(2))
-        figures[work.__name__] = timed(work, 10 * count) / once
-    return figures

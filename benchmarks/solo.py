@@ -14,13 +14,13 @@ from pathlib import Path
 
 import cloudpickle
 
-from benchmarks import allocations, compare, data, scale, swarm
+from benchmarks import allocations, compare, data, growth, scale, swarm
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKS = {
     "sync": (scale.sync, 300),
     "backlog": (scale.backlog, 1_000_000),
-    "growth": (scale.growth, 5000),
+    "growth": (growth.growth, 5000),
     "swarm": (swarm.swarm, 10_000),
     "crowd": (data.crowd, 10_000),
     "large": (data.large, 3 * 10**9),

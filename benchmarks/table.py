@@ -20,6 +20,7 @@ COLUMNS = {
 }
 _COMPARISONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
 _COPY_MIB = 4_012_000 / 2**20
+_OWN = "times", "memories", "names", "functions", "outputs", "globs"
 _FLAT = 4  # KiB a job: a thousandth of the argument, and room for the job's future.
 _NOISE = 1.1  # Which scheduling pass a request meets moves a time by about this much.
 _NAN = float("nan")
@@ -114,8 +115,14 @@ def _alone(of: Medians) -> Iterator[Row]:
     few, many = of("swarm", "few_per_s"), of("swarm", "many_per_s")
     yield "swarm", f"rate on 10,000 workers ({number(many)}/s) ÷ on 10", many / few, "≥", 0.5
     yield "swarm", "false expiries", of("swarm", "expired"), "≤", 0
-    for name, label in (("jobs", "jobs"), ("chain", "dependencies"), ("fan_in", "fan-in")):
+    for name, label in (
+        *(("jobs", "jobs"), ("chain", "dependencies"), ("fan_in", "fan-in")),
+        *((name, f"jobs with {name} of their own") for name in _OWN),
+        ("directory", "jobs that read one directory, and its files"),
+    ):
         yield "growth", f"time of ten times the {label} ÷ time", of("growth", name), "≤", 12
+    yield "growth", "time of failing calls ÷ of good ones", of("growth", "failing"), "<", 10
+    yield "growth", "time with `max_workers=1` ÷ without", of("growth", "capped"), "<", 4
     yield "mixed", "core use while work remains", of("mixed", "use"), "≥", 0.95
     yield "walltime", "share of core time cut off", of("walltime", "lost"), "<", 0.02
     yield "polls", "scheduler calls a minute", of("polls", "calls_per_minute"), "≤", 2

@@ -44,6 +44,7 @@ class Extra(TypedDict, total=False):
     parts: dict[str, str]  # Like `Spec.parts`, for the arguments.
     # The dispatcher adds these to a lease:
     memory: int  # Replaces the spec's, after a doubling.
+    slots: int  # Start it only while fewer than this many jobs run on the worker.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.
     environment: dict[str, str]  # For a node that shares no files: the variables that it names.
 

@@ -50,7 +50,7 @@ def _check_worker(state, worker):
     ]
     cores = memory = gpus = 0
     for job in (*worker.leases.values(), *borrowers):
-        shape = job.queue.shape
+        shape = job.shape
         if fit.takes_whole_workers(shape):
             cores += worker.hello.cores
             alone = len(worker.leases) + len(borrowers) == 1
@@ -62,7 +62,7 @@ def _check_worker(state, worker):
     taken = worker.cores, worker.memory, worker.gpus
     require(taken == (cores, memory, gpus), "what", worker.id, "has taken is miscounted")
     require(gpus <= worker.hello.gpus, "the GPUs of", worker.id, "are overbooked")
-    free = fit.is_open(state, worker) and cores < worker.hello.cores
+    free = fit.is_open(state, worker) and cores < worker.hello.cores and not worker.slots
     require(
         free == (worker in state.workers.free), worker.id, "is wrongly taken for free, or for busy"
     )

@@ -8,7 +8,7 @@ from math import inf
 
 from pilotage.dispatch.core.graph import cancelling, verdicts
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
-from pilotage.dispatch.core.placement import fit, leases
+from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.pools import allocations
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import LEASED, RUNNING, WAITING, Job
@@ -33,6 +33,8 @@ def register(state: State, hello: m.WorkerHello) -> Worker:
         worker.span = hello.time_left
     if allocation:
         allocations.on_worker(state, allocation, worker)
+    else:
+        queues.add_limit(state, hello.memory)
     renew(state, worker)
     return worker
 

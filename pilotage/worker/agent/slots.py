@@ -77,6 +77,7 @@ class Slots:
         self._cores = list(range(cores))
         self._memory = memory
         self._gpus = list(range(gpus))
+        self._busy = 0
         self._durations: dict[str, float] = {}
 
     def take(self) -> Optional[tuple[Slot, list[Job]]]:
@@ -84,6 +85,8 @@ class Slots:
         if not self.queue or not self._cores:
             return None
         first = self.queue[0]
+        if first.extra and self._busy >= first.extra.get("slots", self._busy + 1):
+            return None
         # A job that is larger than the node gets all of it, rather than block the queue for ever.
         asked = first.spec.cores, first.memory, first.spec.gpus
         cores, memory, gpus = map(min, asked, self._whole)
@@ -92,6 +95,7 @@ class Slots:
         slot = Slot(tuple(self._cores[:cores]), tuple(self._gpus[:gpus]), memory)
         del self._cores[:cores], self._gpus[:gpus]
         self._memory -= memory
+        self._busy += 1
         return slot, [self.queue.popleft(), *self.follow(first, slot)]
 
     def follow(self, first: Job, slot: Slot) -> list[Job]:
@@ -102,10 +106,14 @@ class Slots:
         if duration is not None:
             limit = min(_BATCH_JOBS, int(_BATCH_MICROSECONDS / (duration + 1)))
             slots = max(1, self._whole[0] // max(len(slot.cores), 1))
+            if queue and queue[0].extra:
+                slots = min(slots, queue[0].extra.get("slots", slots))
             for _ in range(min(limit - 1, len(queue) // slots)):
                 job = queue[0]
                 plain = job.spec is spec and not (job.extra or first.extra)
                 if not plain and not (_alike(job.spec, spec) and job.memory <= slot.memory):
+                    break
+                if job.extra and self._busy > job.extra.get("slots", self._busy):
                     break
                 jobs.append(queue.popleft())
         return jobs
@@ -114,6 +122,7 @@ class Slots:
         self._cores = sorted((*self._cores, *slot.cores))
         self._gpus = sorted((*self._gpus, *slot.gpus))
         self._memory += slot.memory
+        self._busy -= 1
 
     def observe(self, step: str, microseconds: float) -> None:
         """Learn how long a step's jobs take. One long job ends batching at once."""

@@ -43,6 +43,27 @@ def test_max_workers_allows_prefetching_until_more_cores_than_that_have_come():
     assert (story.most_at_once(), len(story.grants())) == (3, 2)
 
 
+@pytest.mark.parametrize("cap", [1, 3])
+def test_short_jobs_are_prefetched_under_max_workers_and_still_keep_to_it(cap):
+    story = Story(cores=8, max_workers=cap)
+    story.submit(*many(500, "tiny", 0.001), job("long", 2, step="tiny"), *many(99, "more", 0.001))
+
+    story.wait_for(lambda: story.holder and story.holder.core.state.workers.leases > 50)
+    story.finish()
+
+    assert story.most_at_once() == cap
+
+
+def test_prefetching_under_max_workers_does_not_keep_spare_cores_from_another_client():
+    story, other = Story(cores=8, max_workers=1), job("other")
+    story.submit(*many(1000, "tiny", 0.005))
+    story.run(1)
+
+    story.finish(other, client=Script(story))
+
+    assert story.began(other) < 1.3
+
+
 def test_one_client_s_exit_stops_its_jobs_and_leaves_the_other_s_alone():
     story, mine, theirs, shared = Story(cores=4), job("mine", 9), job("theirs", 9), job("both", 9)
     other = Script(story)

@@ -101,8 +101,7 @@ def _may_be_bad(state: State, job: Job, node: str) -> bool:
 
 def has_other_node(state: State, job: Job, tried: frozenset[str], waited: float) -> bool:
     """Whether a node that the job has not been on could try it, now or soon."""
-    assert job.queue is not None
-    shape = job.queue.shape
+    shape = job.shape
     others = (
         worker
         for worker in state.workers.by_id.values()

@@ -64,6 +64,8 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     elif verdict == m.UNSTARTED:
         jobs.requeue(state, job)
     elif verdict == m.FAILED:
+        seconds = outcome.duration / 1e6
+        state.queues.failures.setdefault(job.spec.step, Timing(seconds, seconds)).add(seconds)
         _fail(state, job, outcome)
     elif verdict == m.OUT_OF_MEMORY:
         _double_memory(state, job, worker)
@@ -101,9 +103,9 @@ def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     timing = state.queues.timings.get(job.spec.step)
     if timing is None:
         state.queues.timings[job.spec.step] = Timing(seconds, seconds)
+        state.queues.first_jobs.add(seconds)
     else:
-        timing.mean += (seconds - timing.mean) / 8
-        timing.high = max(seconds, timing.high * 0.98)
+        timing.add(seconds)
     nodes.on_success(state, job, worker.hello.node)
     jobs.finish(state, job, m.DONE, outcome)
 
@@ -117,9 +119,8 @@ def _fail(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _double_memory(state: State, job: Job, worker: Worker) -> None:
-    assert job.queue is not None
     sizes = [fit.capacity(pool).memory or 0 for pool in state.pools.by_name.values() if pool.active]
-    job.note(memory=min(2 * job.queue.shape.memory, max([worker.hello.memory, *sizes])))
+    job.note(memory=min(2 * job.shape.memory, max([worker.hello.memory, *sizes])))
 
 
 def _found_disk_full(worker: Worker, outcome: Outcome) -> bool:
@@ -149,8 +150,7 @@ def _back_off(state: State, job: Job, outcome: Outcome) -> None:
 
 
 def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    assert job.queue is not None
-    if not job.queue.shape.alone:
+    if not job.shape.alone:
         job.note(kills=0)
     elif _count(job, "kills") >= _MAX_KILLS:
         state.changes.outcomes.append(outcome)
@@ -166,8 +166,7 @@ def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
 
 
 def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    assert job.queue is not None
-    verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.queue.shape.alone
+    verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.shape.alone
     jobs.retry(state, job, outcome)
     if verdict == m.INCOMPATIBLE:
         summary = (outcome.detail or {}).get("summary", "the node's Python cannot load it")

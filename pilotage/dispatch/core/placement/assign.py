@@ -5,12 +5,14 @@ that has proved short are prefetched, since for longer ones a round trip costs n
 that waits here can still go to whichever slot frees first.
 """
 
+from collections import Counter
 from heapq import heapify, heappop, heappush
 from itertools import count
 
 from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.placement.queues import ID_BITS
 from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import LEASED
 from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
 from pilotage.dispatch.core.state.workers import Worker
@@ -30,14 +32,20 @@ _STALL = 0.25  # Prefetched jobs are recalled from a worker that finishes nothin
 _PASSES = 8
 
 
-def _depth(state: State, queue: ReadyQueue) -> int:
-    """How many of the queue's jobs a core may have waiting."""
-    timing, shape = state.queues.timings.get(queue.shape.step), queue.shape
-    if timing is None or timing.mean > _SHORT or fit.is_capped(state, queue.owner):
+def _seconds(state: State, step: str) -> float:
+    """How long a job of the step is expected to take. A wrong guess only costs a recall."""
+    known = state.queues
+    return max((known.timings.get(step) or known.failures.get(step) or known.first_jobs).mean, 1e-6)
+
+
+def _depth(state: State, shape: Shape) -> int:
+    """How many such jobs a core may have waiting."""
+    seconds = _seconds(state, shape.step)
+    if seconds > _SHORT:
         return 0
     if shape.gpus or shape.avoid or fit.takes_whole_workers(shape):
         return 0
-    return min(_MAX_DEPTH, int(_AHEAD / max(timing.mean, 1e-6)))
+    return min(_MAX_DEPTH, int(_AHEAD / seconds))
 
 
 class _Pass:
@@ -46,8 +54,16 @@ class _Pass:
     def __init__(self, state: State) -> None:
         self.state = state
         self.tiebreak = count()
+        self.one_client = len({queue.owner for queue in state.queues.ready.values()}) == 1
         self.heap = [self._entry(queue) for queue in state.queues.ready.values()]
         heapify(self.heap)
+        self.capped: dict[Client, bool] = {}
+        # For each client, its leases that wait for one of their worker's `slots`.
+        self.queued: Counter[Client] = Counter()
+        for worker in state.workers.limited:
+            queue = next(iter(worker.leases.values())).queue
+            if queue and _runs_only(worker, queue.owner):
+                self.queued[queue.owner] += len(worker.leases) - worker.slots
         self.blocked: list[Shape] = []
         self.many = len(self.heap) == 1 and self.heap[0][2].count > _MANY
         # Workers kept for a queue that does not fit yet: the queue, its level and its patience.
@@ -57,25 +73,37 @@ class _Pass:
         """Ranked by urgency, then by the client that has least, then by order of submission."""
         queues.first(self.state, queue)
         order, owner = queue.heap[0], queue.owner
-        return (order >> ID_BITS, owner.cores, owner.served, order), next(self.tiebreak), queue
+        share = (0, 0) if self.one_client else (owner.cores, owner.served)
+        return (order >> ID_BITS, *share, order), next(self.tiebreak), queue
+
+    def _is_capped(self, client: Client) -> bool:
+        if client not in self.capped:
+            self.capped[client] = fit.is_capped(self.state, client)
+        return self.capped[client]
+
+    def _running(self, client: Client) -> int:
+        """The most of the client's leased jobs that can run at once."""
+        return client.leases - self.queued[client]
 
     def run(self) -> None:
         state = self.state
         (level, *_), _, urgent = self.heap[0]
         if state.workers.prefetch_level is not None and level < state.workers.prefetch_level:
             _make_way(state, urgent, level)
-        while self.heap and (state.workers.free or state.workers.can_prefetch):
+        workers = state.workers
+        while self.heap and (workers.free or workers.can_prefetch or workers.limited):
             (level, *_), _, queue = heappop(self.heap)
             owner = queue.owner
-            if owner.leases >= owner.max_workers and fit.is_capped(state, owner):
-                continue
-            if not (self._start(queue, level) or self._prefetch(queue, level)):
+            if self._is_capped(owner) and self._running(owner) >= owner.max_workers:
+                if not self._prefetch_in_slots(queue, level):
+                    continue
+            elif not (self._start(queue, level) or self._prefetch(queue, level)):
                 self._block(queue, level)
                 continue
             queue.overtaken = 0
             state.queues.served = owner.served = state.queues.served + 1
             # The client's other queues rank by its share too, and that has just changed.
-            if any(entry[2].owner is owner for entry in self.heap):
+            if not self.one_client and any(entry[2].owner is owner for entry in self.heap):
                 self.heap = [self._entry(entry[2]) for entry in self.heap]
                 heapify(self.heap)
             if queue.count:
@@ -114,14 +142,16 @@ class _Pass:
 
     def _top_up(self, queue: ReadyQueue, worker: Worker) -> None:
         state = self.state
-        depth = _depth(state, queue)
+        level = queues.level(queues.first(state, queue))
+        depth = 0 if self._is_capped(queue.owner) else _depth(state, queue.shape)
         if not depth or worker in state.workers.free or worker not in state.workers.can_prefetch:
             return
-        level = queues.level(queues.first(state, queue))
-        seconds = max(state.queues.timings[queue.shape.step].mean, 1e-6)
+        if not fit.suits(state, worker, queue.shape):
+            return
+        seconds = _seconds(state, queue.shape.step)
         slots = worker.hello.cores // queue.shape.cores
         if room := min(queue.count, slots * min(depth, int(_WORK_PER_MESSAGE / seconds))):
-            self._lease_ahead(queue, level, worker, room, (level + 1) << ID_BITS)
+            self._lease_ahead(queue, level, worker, room)
 
     def _may_pass(self, worker: Worker, shape: Shape, level: int) -> bool:
         wide, wide_level, patience = self.kept[worker]
@@ -140,30 +170,61 @@ class _Pass:
 
     def _prefetch(self, queue: ReadyQueue, level: int) -> bool:
         state, shape = self.state, queue.shape
-        depth = _depth(state, queue)
+        depth = 0 if self._is_capped(queue.owner) else _depth(state, shape)
         found = self._find_room(shape, depth) if depth else None
         if found is None:
             return False
         worker, room = found
         room = min(room, -(-queue.count // len(state.workers.can_prefetch)))
+        self._lease_ahead(queue, level, worker, room)
+        return True
+
+    def _prefetch_in_slots(self, queue: ReadyQueue, level: int) -> bool:
+        """Queue short jobs behind those that fill a client's `max_workers`.
+
+        Their worker is told to run no more at once than it does now, and gets nothing else
+        meanwhile. So this is done only while no other client waits.
+        """
+        state, depth = self.state, _depth(self.state, queue.shape)
+        if not (
+            depth and self.one_client and self._running(queue.owner) == queue.owner.max_workers
+        ):
+            return False
+        for worker in (*state.workers.limited, *state.workers.can_prefetch):
+            slots = worker.slots or len(worker.leases)
+            room = min(slots * (1 + depth) - len(worker.leases), queue.count)
+            # Where files are not shared, jobs start in the order in which their files arrive.
+            usable = room > 0 and worker.hello.shared and not worker.stalled
+            usable = usable and slots * queue.shape.cores <= worker.hello.cores
+            if (
+                usable
+                and fit.is_open(state, worker)
+                and fit.suits(state, worker, queue.shape)
+                and _runs_only(worker, queue.owner)
+            ):
+                worker.slots, state.workers.limited[worker] = slots, None
+                before = len(worker.leases)
+                self._lease_ahead(queue, level, worker, room)
+                self.queued[queue.owner] += len(worker.leases) - before
+                return True
+        return False
+
+    def _lease_ahead(self, queue: ReadyQueue, level: int, worker: Worker, room: int) -> None:
+        """Prefetch the queue's first job, and more until it is another queue's turn."""
+        state, shape, until = self.state, queue.shape, (level + 1) << ID_BITS
         rival = self.heap[0] if self.heap and self.heap[0][0][0] == level else None
-        until = (level + 1) << ID_BITS
         if rival and rival[2].owner is queue.owner:
             until = rival[0][3]
         elif rival:
             room = min(room, _TURN)
-        self._lease_ahead(queue, level, worker, room, until)
-        return True
-
-    def _lease_ahead(
-        self, queue: ReadyQueue, level: int, worker: Worker, room: int, until: int
-    ) -> None:
-        """Prefetch the queue's first job, and more while their order is below `until`."""
-        state = self.state
         leases.lease(state, queues.first(state, queue), worker)
         for _ in range(room - 1):
             job = queues.first(state, queue)
             if queue.heap[0] >= until:
+                break
+            if job.shape is not shape and not (
+                _depth(state, job.shape) and fit.suits(state, worker, job.shape)
+            ):
                 break
             leases.lease(state, job, worker)
         if worker.prefetch_level is None:
@@ -171,7 +232,7 @@ class _Pass:
         worker.prefetch_level = _less_urgent(worker.prefetch_level, level)
         state.workers.prefetch_level = _less_urgent(state.workers.prefetch_level, level)
         state.workers.prefetching[worker] = None
-        del state.workers.can_prefetch[worker]  # `reindex` puts it back, at the end.
+        state.workers.can_prefetch.pop(worker, None)  # `reindex` puts it back, at the end.
         fit.reindex(state, worker)
 
     def _find_room(self, shape: Shape, depth: int) -> tuple[Worker, int] | None:
@@ -220,6 +281,10 @@ class _Pass:
         return []
 
 
+def _runs_only(worker: Worker, client: Client) -> bool:
+    return all(job.queue and job.queue.owner is client for job in worker.leases.values())
+
+
 def _less_urgent(known: int | None, level: int) -> int:
     return level if known is None else max(known, level)
 
@@ -233,7 +298,7 @@ def _make_way(state: State, urgent: ReadyQueue, level: int) -> None:
     """Take back the prefetched jobs that would start ahead of a more urgent one."""
     # A short job that only continues finished work may queue behind them instead. In a run made
     # of short chains, every result would otherwise recall everything.
-    bar = level | 1 if _depth(state, urgent) else level
+    bar = level | 1 if _depth(state, urgent.shape) else level
     if state.workers.prefetch_level is None or state.workers.prefetch_level <= bar:
         return
     for worker in list(state.workers.prefetching):
@@ -260,9 +325,11 @@ def on_tick(state: State) -> None:
     """Take back prefetched jobs that turn out to wait long, so that an idle worker gets them."""
     state.workers.prefetch_level = None
     for worker in list(state.workers.prefetching):
-        queue = next(reversed(worker.leases.values())).queue if worker.leases else None
-        timing = state.queues.timings.get(queue.shape.step) if queue else None
-        wait = timing.mean * (worker.cores / worker.hello.cores - 1) if timing else 0.0
+        last = next(reversed(worker.leases.values()), None)
+        load = (
+            len(worker.leases) / worker.slots if worker.slots else worker.cores / worker.hello.cores
+        )
+        wait = _seconds(state, last.spec.step) * (load - 1) if last else 0.0
         if state.now - worker.reported > _STALL or wait > 2 * _STALL:
             _recall(state, worker)
         elif worker.prefetch_level is not None:

@@ -104,7 +104,10 @@ def occupy(worker: Worker, shape: Shape, sign: int) -> None:
 
 def reindex(state: State, worker: Worker) -> None:
     """Put the worker into the sets that placement draws on, or take it out."""
-    available = is_open(state, worker)
+    if worker.slots and len(worker.leases) <= worker.slots:
+        worker.slots = 0
+        del state.workers.limited[worker]
+    available = is_open(state, worker) and not worker.slots
     if available and worker.cores < worker.hello.cores:
         state.workers.free[worker] = None
     else:
@@ -113,7 +116,8 @@ def reindex(state: State, worker: Worker) -> None:
         state.workers.can_prefetch[worker] = None
     else:
         state.workers.can_prefetch.pop(worker, None)
-    if worker.cores <= worker.hello.cores and worker.memory <= worker.hello.memory:
+    fits = worker.cores <= worker.hello.cores and worker.memory <= worker.hello.memory
+    if fits and not worker.slots:
         worker.prefetch_level = None
         state.workers.prefetching.pop(worker, None)
 

@@ -22,7 +22,8 @@ def lease(state: State, job: Job, worker: Worker, others: Sequence[Worker] = ())
     grant.fences.append(job.fence)
     grant.attempts.append(job.attempt)
     grant.specs.append(job.spec.id)
-    grant.additions.append(_prepare(state, job, worker, others) if job.history or others else None)
+    unusual = job.history or others or worker.slots
+    grant.additions.append(_prepare(state, job, worker, others) if unusual else None)
     transitions.move_job(state, job, LEASED)
 
 
@@ -32,9 +33,12 @@ def _prepare(state: State, job: Job, worker: Worker, others: Sequence[Worker]) -
         additions["memory"] = max(history["memory"], job.spec.memory)
     if "stale" in history:
         state.out.asides.append(MoveAside(job.id, *history["stale"]))
+    if worker.slots:
+        additions["slots"] = worker.slots
     if others:
         additions["nodes"] = [node.hello.node for node in (worker, *others)]
-    job.note(stale=None, lent=[other.id for other in others] or None)
+    if history or others:
+        job.note(stale=None, lent=[other.id for other in others] or None)
     return additions
 
 
@@ -44,13 +48,13 @@ def take_lease(state: State, job: Job, worker: Worker, others: Sequence[Worker])
     assert queue is not None
     job.worker = worker
     worker.leases[job.id] = job
-    fit.occupy(worker, queue.shape, 1)
+    fit.occupy(worker, job.shape, 1)
     if others:
         state.workers.lent[job.id] = list(others)
         for other in others:
-            fit.occupy(other, queue.shape, 1)
+            fit.occupy(other, job.shape, 1)
     queue.owner.leases += 1
-    queue.owner.cores += queue.shape.cores
+    queue.owner.cores += job.shape.cores
     state.workers.leases += 1
 
 
@@ -67,12 +71,12 @@ def end_lease(state: State, job: Job) -> None:
     assert worker is not None and queue is not None
     del worker.leases[job.id]
     job.worker = None
-    fit.occupy(worker, queue.shape, -1)
+    fit.occupy(worker, job.shape, -1)
     for other in state.workers.lent.pop(job.id, ()):
-        fit.occupy(other, queue.shape, -1)
+        fit.occupy(other, job.shape, -1)
         fit.reindex(state, other)
     queue.owner.leases -= 1
-    queue.owner.cores -= queue.shape.cores
+    queue.owner.cores -= job.shape.cores
     state.workers.leases -= 1
 
 

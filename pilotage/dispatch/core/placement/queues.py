@@ -1,9 +1,15 @@
-"""The queue of runnable jobs.
+"""The queues of runnable jobs.
+
+Each shape has a queue of its own, so that a job that cannot start holds up no job that can. But
+placing costs time for each queue, and every job may have its own `time`, `memory` or name. So once
+there are many queues, new shapes share one for each size class. A job is always placed, and
+limited, by its own exact shape.
 
 A job's order is one integer, to keep a long queue small: its level, then its id. Lower goes
 first. The level puts higher priorities first, and then jobs that continue finished work.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import Any
@@ -14,6 +20,7 @@ from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
 
 ID_BITS = 40
 _ID_MASK = (1 << ID_BITS) - 1
+_EXACT_QUEUES = 32
 
 
 def level(job: Job) -> int:
@@ -42,11 +49,35 @@ def enqueue(state: State, job: Job) -> None:
         fault.nodes if fault else None,
     )
     queue = state.queues.ready.get(key)
-    if queue is None:
-        queue = state.queues.ready[key] = ReadyQueue(key[0], Shape(*key[1:]))
+    if queue is not None:
+        job.shape = queue.shape
+    else:
+        job.shape = Shape(*key[1:])
+        if len(state.queues.ready) >= _EXACT_QUEUES:
+            key = key[0], _size_class(state, job.shape)
+        if (queue := state.queues.ready.get(key)) is None:
+            queue = state.queues.ready[key] = ReadyQueue(key[0], job.shape, key)
     job.queue, job.order = queue, (level(job) << ID_BITS) + job.id
     heappush(queue.heap, job.order)
     queue.count += 1
+
+
+def _size_class(state: State, shape: Shape) -> Shape:
+    """Equal for sizes between the same two powers of two, unless a node's size lies between."""
+
+    def rank(size: float) -> int:
+        return int(size).bit_length() + bisect_left(state.queues.limits, size)
+
+    return shape._replace(step="", memory=rank(shape.memory), time=rank(shape.time))
+
+
+def add_limit(state: State, size: float | None) -> None:
+    """Keep the jobs that fit in this memory or walltime apart from those that do not."""
+    if size and size not in state.queues.limits:
+        insort(state.queues.limits, size)
+        shared = [queue for queue in state.queues.ready.values() if queue.is_shared]
+        for job in [job for queue in shared for job in drain(state, queue)]:
+            enqueue(state, job)
 
 
 def dequeue(state: State, job: Job) -> None:
@@ -57,15 +88,16 @@ def dequeue(state: State, job: Job) -> None:
     job.order = None
     queue.count -= 1
     if not queue.count:
-        del state.queues.ready[(queue.owner, *queue.shape)]
+        del state.queues.ready[queue.key]
 
 
 def first(state: State, queue: ReadyQueue) -> Job:
-    """The next job of a queue that is not empty. Afterwards `queue.heap[0]` is its order."""
+    """The next job of a queue that is not empty. It gives `queue.heap[0]` and `queue.shape`."""
     while True:
         order = queue.heap[0]
         job = state.graph.jobs.get(order & _ID_MASK)
         if job is not None and job.order == order and job.queue is queue:
+            queue.shape = job.shape
             return job
         heappop(queue.heap)
 

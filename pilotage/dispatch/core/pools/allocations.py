@@ -9,7 +9,7 @@ from math import inf
 from pilotage.dispatch.core import events, transitions
 from pilotage.dispatch.core.graph import verdicts
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
-from pilotage.dispatch.core.placement import fit
+from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.pools import bad_nodes, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity
@@ -94,6 +94,7 @@ def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
             max(seen.memory or 0, hello.memory),
             max(seen.gpus, hello.gpus),
         )
+        queues.add_limit(state, pool.seen.memory)
         pool.pythons.add(hello.python)
     _run(state, allocation)
 

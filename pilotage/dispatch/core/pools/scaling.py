@@ -1,5 +1,6 @@
 """How many allocations each site should have, and when to stop hoping for any."""
 
+from functools import cache, partial
 from math import ceil, inf
 
 from pilotage.dispatch.core.graph import jobs, watching
@@ -7,7 +8,7 @@ from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.pools import allocations, bad_nodes, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
-from pilotage.dispatch.core.state.queues import ReadyQueue
+from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
 
 _STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
 _MAX_UNFIT = 3
@@ -29,6 +30,9 @@ def _pools_for_queues(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
     active = [pool for pool in state.pools.by_name.values() if pool.active]
     pools = {}
     for queue in list(state.queues.ready.values()):
+        if not queue.count:
+            continue  # Its jobs depend on ones that were just stranded.
+        queues.first(state, queue)
         misfits = [fit.misfit(state, pool, queue.shape) for pool in active]
         able = [pool for pool, misfit in zip(active, misfits, strict=True) if not misfit]
         # GPU hours are dear, so work that needs none asks for them only as a last resort.
@@ -37,12 +41,16 @@ def _pools_for_queues(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
         ]
         pools[queue] = plain if plain and not queue.shape.gpus else able
         if active and not able and not _has_worker(state, queue):
-            why = f"No allocation can run this job of {queue.shape.step}: {'; '.join(misfits)}"
-            why = why.rstrip(".") + "."
-            state.changes.notices.append(("stranded", why))
+            explain = cache(partial(_why_stranded, state, active))
+            state.changes.notices.append(("stranded", explain(queue.shape)))
             for job in list(queues.drain(state, queue)):
-                jobs.strand(state, job, why)
+                jobs.strand(state, job, explain(job.shape))
     return pools
+
+
+def _why_stranded(state: State, pools: list[AllocationPool], shape: Shape) -> str:
+    misfits = "; ".join(fit.misfit(state, pool, shape) for pool in pools)
+    return f"No allocation can run this job of {shape.step}: {misfits.rstrip('.')}."
 
 
 def _has_worker(state: State, queue: ReadyQueue) -> bool:

@@ -4,6 +4,7 @@ from hashlib import sha256
 from math import inf
 
 from pilotage import site as site_files
+from pilotage.dispatch.core.placement import queues
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
 from pilotage.ledger.records import SiteRow
@@ -44,6 +45,8 @@ def configure(state: State, configs: list[Site]) -> None:
         if pool.config != config:
             pool.config, pool.seen, pool.pythons = config, None, set()
             clear_trouble(pool)
+        queues.add_limit(state, config.allocation.memory)
+        queues.add_limit(state, config.allocation.walltime)
         chosen.append(pool)
     for pool in state.pools.by_name.values():
         pool.active = pool in chosen

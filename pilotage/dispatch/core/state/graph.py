@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from pilotage.dispatch.core.state.clients import Client
-from pilotage.dispatch.core.state.queues import ReadyQueue
+from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
 from pilotage.dispatch.core.state.workers import Worker
 from pilotage.wire.messages import Spec
 
 WAITING: Final = "waiting"
 LEASED: Final = "leased"
 RUNNING: Final = "running"
+
+_NO_SHAPE = Shape("", None, 0, 0, 0, 0, 0.0, False)
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +32,7 @@ class Job:
     blockers: set[int] | None = None  # Its unfinished dependencies, or None if it never had any.
     dependants: list["Job"] | None = None
     queue: ReadyQueue | None = None  # Where it is queued, or was when it was leased.
+    shape: Shape = _NO_SHAPE  # What it needed when it was last queued.
     order: int | None = None  # Its place in the queue, while it is queued.
 
     @property

@@ -26,15 +26,20 @@ class Shape(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ReadyQueue:
-    """One client's runnable jobs of one shape, as a heap of `Job.order` values, some stale."""
+    """One client's runnable jobs of one shape or size class, as a heap of orders, some stale."""
 
     owner: Client
-    shape: Shape
+    shape: Shape  # In a shared queue, that of the job that `queues.first` last gave.
+    key: tuple[Any, ...] = ()  # Its owner, and either the fields of its shape or a size class.
     heap: list[int] = field(default_factory=list)
     count: int = 0
     overtaken: int = 0  # Cores that went to later jobs while its first was too wide to start.
     # The same count for each worker that its jobs cannot fill, since one last started there.
     overtaken_on: dict[Worker, int] = field(default_factory=dict)
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.key) == 2
 
 
 @dataclass(slots=True)
@@ -43,6 +48,10 @@ class Timing:
 
     mean: float
     high: float
+
+    def add(self, seconds: float) -> None:
+        self.mean += (seconds - self.mean) / 8
+        self.high = max(seconds, self.high * 0.98)
 
 
 class Fault(NamedTuple):
@@ -55,8 +64,12 @@ class Fault(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Queues:
-    ready: dict[tuple[Any, ...], ReadyQueue] = field(default_factory=dict)  # By owner and shape.
+    ready: dict[tuple[Any, ...], ReadyQueue] = field(default_factory=dict)  # By `key`.
+    limits: list[float] = field(default_factory=list)  # Nodes' memory sizes and walltimes, sorted.
     delayed: dict[int, float] = field(default_factory=dict)  # When a job that exited 75 may run.
     faults: dict[int, Fault] = field(default_factory=dict)  # By job.
     timings: dict[str, Timing] = field(default_factory=dict)  # By step.
+    failures: dict[str, Timing] = field(default_factory=dict)  # How long its failures take.
+    # How long the first job of a step takes, for runs in which each job is a step of its own.
+    first_jobs: Timing = field(default_factory=lambda: Timing(1.0, 1.0))
     served: int = 0  # Counts the times that a client was given leases, so that clients take turns.

@@ -30,6 +30,7 @@ class Worker:
     memory: int = 0
     gpus: int = 0
     reserved: bool = False  # One job takes it whole, though its agent may see room for more.
+    slots: int = 0  # While it prefetches for a client with `max_workers`, how many it may run.
     reported: float = 0.0  # When it last finished a job, or began to prefetch.
     stalled: bool = False  # Its prefetched jobs were recalled, and none has finished since.
     prefetch_level: int | None = None  # The level of its least urgent prefetched job.
@@ -47,6 +48,7 @@ class Workers:
     free: dict[Worker, None] = field(default_factory=dict)
     can_prefetch: dict[Worker, None] = field(default_factory=dict)
     prefetching: dict[Worker, None] = field(default_factory=dict)
+    limited: dict[Worker, None] = field(default_factory=dict)  # Those that have `slots`.
     prefetch_level: int | None = None  # No prefetched job is less urgent than this.
     lent: dict[int, list[Worker]] = field(default_factory=dict)  # A multi-node job's other nodes.
     # Why a version of Python cannot load a context's functions, by context and version.
