@@ -16,7 +16,7 @@ import time
 from functools import partial
 
 from pilotage import site
-from pilotage.base.errors import PilotageError
+from pilotage.base.errors import PilotageError, Tempfail, limit_reached
 from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.net import network
 from pilotage.dispatch.server import Server
@@ -128,6 +128,12 @@ def main(arguments: list[str]) -> int:
         _log(str(error))
         _answer(f"error {error.exit_code} {json.dumps(str(error))}")
         return error.exit_code
+    except (OSError, RuntimeError) as error:
+        if not (limit := limit_reached(error)):
+            raise
+        _log(text := f"The dispatcher cannot go on: {limit}.")
+        _answer(f"error {Tempfail.exit_code} {json.dumps(text)}")
+        return Tempfail.exit_code
     return 0
 
 

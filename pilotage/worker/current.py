@@ -14,7 +14,7 @@ class JobContext(NamedTuple):
     attempt: int
     cores: int
     memory: int  # Bytes, or 0 for no limit.
-    gpus: int
+    gpus: float  # A whole number, or a share of one.
 
 
 # A job process sets these.

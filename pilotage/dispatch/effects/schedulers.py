@@ -82,7 +82,7 @@ class Schedulers:
     def _fill_folder(self, request: Request, config: Site) -> None:
         """Put the worker, its key and its ticket in the allocation's folder."""
         folder = request.folder
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)  # Not its parents: a deleted run must stay deleted.
         with self._lock:
             if self._bundle is None:
                 self._bundle = Path(bundle.install(self._run.layout.bundles))

@@ -30,7 +30,7 @@ class ProcessConfigBuilder:
 
         BLAS and CUDA read their variables once, so cores and GPUs are part of the kind.
         """
-        return slot.gpus, job.context.id, job.spec.shell, len(slot.cores)
+        return slot.gpus, job.context.id, job.spec.shell, slot.share, len(slot.cores)
 
     def build(self, job: Job, slot: Slot, cell: int) -> ProcessConfig:
         guard, grant, cores = self._guard, self._grant, len(slot.cores)
@@ -48,7 +48,7 @@ class ProcessConfigBuilder:
             modules=job.place.modules if job.place else "",
             blobs=self._blobs,
             cores=cores,
-            gpus=len(gpus),
+            gpus=min(len(gpus), job.spec.gpus),
             open_files=self._open_files,
             jobs=guard.jobs,
             groups=guard.groups,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Optional
 
 from pilotage.base import proc, system
+from pilotage.base.errors import limit_reached
 from pilotage.base.loop import Loop
 from pilotage.wire import messages as m
 from pilotage.worker.agent import endings
@@ -65,7 +66,9 @@ class JobProcesses:
             try:
                 process = self._process_for(first, slot, now)
             except OSError as error:
-                summary = f"the node cannot start a process: {error.strerror}"
+                summary = (
+                    f"the node cannot start a process: {limit_reached(error) or error.strerror}"
+                )
                 detail = m.Detail(cause="exit", summary=summary)
                 self._refuse(slot, jobs, Outcome(m.TEMPFAIL, detail=detail))
                 continue

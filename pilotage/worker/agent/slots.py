@@ -10,6 +10,7 @@ Key = tuple[int, int]  # A job and its fence.
 _BATCH_MICROSECONDS = 24_000  # Short jobs go to a process this much work at a time.
 _BATCH_JOBS = 256  # The claims of this many fit in one atomic write to a pipe.
 _STEPS_KEPT = 1024
+_WHOLE_GPU = 1000
 
 
 class Outcome(NamedTuple):
@@ -63,6 +64,7 @@ class Slot(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
     memory: int
+    share: int = _WHOLE_GPU  # The thousandths that it has of each of its GPUs.
 
 
 def _alike(one: Spec, other: Spec) -> bool:
@@ -76,7 +78,7 @@ class Slots:
         self._whole = cores, memory, gpus
         self._cores = list(range(cores))
         self._memory = memory
-        self._gpus = list(range(gpus))
+        self._gpus = [_WHOLE_GPU] * gpus  # The free thousandths of each.
         self._busy = 0
         self._durations: dict[str, float] = {}
 
@@ -88,15 +90,24 @@ class Slots:
         if first.extra and self._busy >= first.extra.get("slots", self._busy + 1):
             return None
         # A job that is larger than the node gets all of it, rather than block the queue for ever.
-        asked = first.spec.cores, first.memory, first.spec.gpus
-        cores, memory, gpus = map(min, asked, self._whole)
-        if cores > len(self._cores) or memory > self._memory or gpus > len(self._gpus):
+        cores, memory = min(first.spec.cores, self._whole[0]), min(first.memory, self._whole[1])
+        gpus, share = self._free_gpus(first.spec.gpus) if first.spec.gpus else ((), _WHOLE_GPU)
+        if cores > len(self._cores) or memory > self._memory or gpus is None:
             return None
-        slot = Slot(tuple(self._cores[:cores]), tuple(self._gpus[:gpus]), memory)
-        del self._cores[:cores], self._gpus[:gpus]
+        slot = Slot(tuple(self._cores[:cores]), gpus, memory, share)
+        del self._cores[:cores]
+        for gpu in gpus:
+            self._gpus[gpu] -= share
         self._memory -= memory
         self._busy += 1
         return slot, [self.queue.popleft(), *self.follow(first, slot)]
+
+    def _free_gpus(self, amount: float) -> tuple[Optional[tuple[int, ...]], int]:
+        """The GPUs for a job, or None, and its share of each. A share goes to the fullest."""
+        share = round(min(amount, 1) * _WHOLE_GPU)
+        count = min(max(1, int(amount)), len(self._gpus))
+        roomy = sorted((free, gpu) for gpu, free in enumerate(self._gpus) if free >= share)
+        return tuple(gpu for _, gpu in roomy[:count]) if len(roomy) >= count else None, share
 
     def follow(self, first: Job, slot: Slot) -> list[Job]:
         """Short jobs like `first` to run behind it, leaving an equal share for the other slots."""
@@ -120,7 +131,8 @@ class Slots:
 
     def release(self, slot: Slot) -> None:
         self._cores = sorted((*self._cores, *slot.cores))
-        self._gpus = sorted((*self._gpus, *slot.gpus))
+        for gpu in slot.gpus:
+            self._gpus[gpu] += slot.share
         self._memory += slot.memory
         self._busy -= 1
 

@@ -38,7 +38,7 @@ class ProcessConfig(NamedTuple):
     modules: str  # The folder to which the user's modules were copied, or "".
     blobs: str
     cores: int
-    gpus: int
+    gpus: float
     open_files: tuple[int, int]  # The limit that the worker was started with.
     jobs: memoryview  # Cells that the guard reads if the agent dies.
     groups: memoryview

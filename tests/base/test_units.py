@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pilotage.text import units
+from pilotage.base import units
 
 
 @pytest.mark.parametrize(
