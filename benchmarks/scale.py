@@ -1,4 +1,4 @@
-"""Many jobs: what they cost to hold, and how the time grows with their number."""
+"""Many jobs: what they cost to hold and to commit."""
 
 import concurrent.futures
 import json

@@ -14,13 +14,16 @@ from pathlib import Path
 
 import cloudpickle
 
-from benchmarks import allocations, compare, data, growth, scale, swarm
+from benchmarks import allocations, compare, data, growth, pipelines, scale, shapes, swarm
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKS = {
     "sync": (scale.sync, 300),
     "backlog": (scale.backlog, 1_000_000),
     "growth": (growth.growth, 5000),
+    "shapes": (shapes.shapes, 1000),
+    "pipeline": (pipelines.pipeline, 100_000),
+    "snakemake": (pipelines.snakemake, 300),
     "swarm": (swarm.swarm, 10_000),
     "crowd": (data.crowd, 10_000),
     "large": (data.large, 3 * 10**9),

@@ -18,6 +18,11 @@ COLUMNS = {
     "short, use": ("short", "utilisation"),
     "cold, s": ("cold", "cold_s"),
 }
+_SHAPES = {
+    "input_globs": "items with a glob in `inputs`",
+    "output_globs": "items with a glob in `outputs`",
+    "steps": "steps over one sheet",
+}
 _COMPARISONS = {"≥": operator.ge, ">": operator.gt, "≤": operator.le, "<": operator.lt}
 _COPY_MIB = 4_012_000 / 2**20
 _OWN = "times", "memories", "names", "functions", "outputs", "globs"
@@ -121,6 +126,8 @@ def _alone(of: Medians) -> Iterator[Row]:
         ("directory", "jobs that read one directory, and its files"),
     ):
         yield "growth", f"time of ten times the {label} ÷ time", of("growth", name), "≤", 12
+    for name, label in _SHAPES.items():
+        yield "growth", f"time of ten times the {label} ÷ time", of("shapes", name), "≤", 12
     yield "growth", "time of failing calls ÷ of good ones", of("growth", "failing"), "<", 10
     yield "growth", "time with `max_workers=1` ÷ without", of("growth", "capped"), "<", 4
     yield "mixed", "core use while work remains", of("mixed", "use"), "≥", 0.95
@@ -143,18 +150,38 @@ def _busy(of: Medians) -> Iterator[Row]:
         yield work, figure, of(work, "use", "ranged"), "≥", 0.85
 
 
+def _pipelines(of: Medians) -> Iterator[Row]:
+    def row(work: str, figure: str, ours: str, theirs: str, sign: str, target: float) -> Row:
+        top, bottom = of(work, ours), of(work, theirs)
+        return work, figure.format(number(top), number(bottom)), top / bottom, sign, target
+
+    runs = {
+        "first_s": "first run",
+        "nothing_s": "rerun with nothing to do",
+        "one_s": "rerun with one changed input",
+    }
+    rates = "first run's rate ({}/s) ÷ ninja's ({}/s)"
+    yield row("pipeline", rates, "full_per_s", "ninja_per_s", "≥", 0.7)
+    for name in ("nothing_s", "one_s"):
+        figure = runs[name] + " ({} s) ÷ make's ({} s)"
+        yield row("pipeline", figure, f"full_{name}", f"make_{name}", "≤", 4)
+    yield "pipeline", "bytes of memory a job", of("pipeline", "job_bytes"), "<", 1000
+    for name, label in runs.items():
+        figure = label + " ({} s) ÷ that of a tenth of the items ({} s)"
+        yield row("pipeline", figure, f"full_{name}", f"tenth_{name}", "≤", 12)
+    for name, label in runs.items():
+        figure = label + " ({} s) ÷ Snakemake's ({} s)"
+        yield row("snakemake", figure, f"ours_{name}", f"theirs_{name}", "<", 1)
+
+
 def _markdown(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
 def render(records: list[Record]) -> str:
     of, rows = Medians(records), []
-    for work, figure, value, sign, target in (
-        *_against_peers(of),
-        *_data(of),
-        *_alone(of),
-        *_busy(of),
-    ):
+    parts = _against_peers, _data, _alone, _busy, _pipelines
+    for work, figure, value, sign, target in (row for part in parts for row in part(of)):
         met = "met" if _COMPARISONS[sign](value, target) else "**missed**"
         verdict = met if value == value else "not run"
         rows.append([work, figure, number(value), f"{sign} {target}", verdict])
