@@ -2,19 +2,19 @@
 
 import re
 import time
-from base64 import b64decode
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from pilotage.inspection import differences, pipeline_steps
+from pilotage.inspection.causes import by_cause, last_words
+from pilotage.inspection.wording import clock, count, label, size, some, span
 from pilotage.ledger.pages import Query, every
-from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, Job, JobDetails, Status
+from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, JobDetails, Status
+
+__all__ = ["count", "failures", "gist", "job_details", "label", "size", "span", "waiting", "why"]
 
 _GROUPS = 5
-_TAIL_LINES = 5
-# What differs between failures of one cause: quoted text, paths, and words with digits.
-_VARYING_PARTS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[\d/]\S*""")
 
 # What to do about the reasons that schedulers give, by a part of the reason in lower case.
 _ADVICE = {
@@ -58,7 +58,7 @@ def why(query: Query, *, dispatched: bool = True) -> list[str]:
 
 
 def not_started(steps: list[str]) -> list[str]:
-    return [f"Steps that have not started: {_some(steps)}."] if steps else []
+    return [f"Steps that have not started: {some(steps)}."] if steps else []
 
 
 def waiting(query: Query, *, dispatched: bool = True, only_if_stalled: bool = False) -> list[str]:
@@ -98,13 +98,13 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     lines += _allocations(status["allocations"], {worker["allocation"] for worker in workers})
     if silent := sorted({worker["node"] for worker in workers if worker["state"] == "silent"}):
         lines.append(
-            f"No word from {_some(silent)}. Jobs there run again only once they are surely "
+            f"No word from {some(silent)}. Jobs there run again only once they are surely "
             "dead: at the latest a little after worker.lease has passed."
         )
     lines += _latest(query, "benched")
     if status["jobs"]["waiting"]:
         for text, moment in _latest(query, "stranded").items():
-            lines.append(text if moment >= asked else f"Earlier, at {_clock(moment)}: {text}")
+            lines.append(text if moment >= asked else f"Earlier, at {clock(moment)}: {text}")
     if not dispatched:
         lines += [halt] if halt else []
         lines.append("The run has no dispatcher, so no job will start until it is resubmitted.")
@@ -132,10 +132,14 @@ def _latest(query: Query, kind: str) -> dict[str, float]:
 def _pausing(query: Query) -> str | None:
     for job in islice(every(query, "jobs", state="waiting", limit=_GROUPS), _GROUPS):
         attempts = query("job", id=job["id"])["attempts"]
-        if attempts and attempts[-1]["verdict"] == "tempfail":
+        if attempts and (last := attempts[-1])["verdict"] == "tempfail":
+            own = last["exit"] == 75 or last["cause"] == "exception"
+            what = (
+                "exited 75, which asks for another try" if own else f"must wait: {last['summary']}"
+            )
             return (
-                f"J{label(job)[1:]} exited 75, which asks for another try. It runs again after a "
-                "pause of up to a minute, and fails after ten such tries."
+                f"J{label(job)[1:]} {what}. It runs again after a pause of up to a minute, and "
+                "fails after ten such tries."
             )
     return None
 
@@ -147,7 +151,7 @@ def _allocations(allocations: list[Allocation], with_workers: set[str]) -> list[
             groups.setdefault((each["site"], each["state"], each["said"]), []).append(each)
     lines = []
     for (site, state, said), group in list(groups.items())[:_GROUPS]:
-        ids = _some([each["id"] or each["name"] for each in group])
+        ids = some([each["id"] or each["name"] for each in group])
         subject = f'Allocation{"s" if len(group) > 1 else ""} {ids} on "{site}"'
         quote = f' The scheduler says: "{said}".' if said else ""
         since = span(time.time() - min(each["started"] or each["asked"] for each in group))
@@ -186,10 +190,10 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
         how = "failed like this" if varied else "failed"
         lines.append(f"{count(group['count'], 'job')} of {group['step']} {how}: {group['summary']}")
         lines.append(f"  {'For example' if group['count'] > 1 else 'It is'} {label(example)}.")
-        lines += _tail(query, example["attempts"][-1], "  | ") if example["attempts"] else []
+        lines += _tail(query, example["attempts"][-1]) if example["attempts"] else []
     if unshared := _unshared(query, exited_on):
         lines.append(
-            f"The run's files are not shared with {_some(unshared)}, so a command there finds "
+            f"The run's files are not shared with {some(unshared)}, so a command there finds "
             "only its declared `inputs`."
         )
     if rest := ranked[_GROUPS:]:
@@ -197,7 +201,7 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
         lines.append(f"{jobs} failed, in {count(len(rest), 'other way')}.")
     if skipped:
         lines.append(
-            f"{count(skipped.total(), 'job')} of {_some(list(skipped))} never ran, "
+            f"{count(skipped.total(), 'job')} of {some(list(skipped))} never ran, "
             "since a job before them failed or was cancelled."
         )
     return lines
@@ -206,24 +210,6 @@ def failures(query: Query, among: Mapping[str, Sequence[int]] | None = None) -> 
 def _unshared(query: Query, ids: set[str | None]) -> list[str]:
     workers = every(query, "workers") if ids else ()
     return sorted({each["node"] for each in workers if each["id"] in ids and not each["shared"]})
-
-
-def by_cause(found: Iterable[Failure]) -> list[tuple[Failure, bool]]:
-    """Groups of one step and cause, largest first, each with whether its summaries differ."""
-    groups: dict[tuple[str, str], tuple[Failure, bool]] = {}
-    for each in found:
-        key = each["step"], _cause_key(each)
-        group, varied = groups.get(key, (each, False))
-        group["count"] += each["count"] if group is not each else 0
-        groups[key] = group, varied or group["summary"] != each["summary"]
-    return sorted(groups.values(), key=lambda pair: -pair[0]["count"])
-
-
-def _cause_key(failure: Failure) -> str:
-    summary = failure["summary"]
-    # An exit status or a signal's number is itself the cause.
-    exact = failure["cause"] in ("exit", "signal")
-    return summary if exact else _VARYING_PARTS.sub("_", summary)
 
 
 def gist(lines: Sequence[str]) -> str:
@@ -243,13 +229,13 @@ def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[s
         verdict = "succeeded" if verdict == "done" else verdict
         reason = f": {attempt['summary']}" if attempt["summary"] else "."
         if attempt["worker"] is None:
-            lines.append(f"At {_clock(attempt['start'])} the job {verdict}{reason}")
+            lines.append(f"At {clock(attempt['start'])} the job {verdict}{reason}")
             continue
         lines.append(
-            f"Attempt {attempt['attempt']}, on {attempt['node']} at {_clock(attempt['start'])}, "
+            f"Attempt {attempt['attempt']}, on {attempt['node']} at {clock(attempt['start'])}, "
             f"{verdict} after {span(attempt['duration'])}{reason}"
         )
-        lines += _tail(query, attempt, "  | ") if attempt["verdict"] != "done" else []
+        lines += _tail(query, attempt) if attempt["verdict"] != "done" else []
     if job["state"] == "running":
         since = span(time.time() - job["changed"])
         lines.append(f"Attempt {job['attempt']} has run on {job['node']} for {since}.")
@@ -267,47 +253,5 @@ def _dependencies(job: JobDetails) -> str:
     )
 
 
-def _tail(query: Query, attempt: Attempt, margin: str) -> list[str]:
-    text = attempt["traceback"] or ""
-    for stream in (2, 1):
-        if not text.strip():
-            where = {"job": attempt["job"], "attempt": attempt["attempt"], "stream": stream}
-            text = b64decode(query("output", offset=-4000, **where)["data"]).decode(
-                errors="replace"
-            )
-    lines = [line for line in text.splitlines() if line.strip()]
-    return [margin + line[-300:] for line in lines[-_TAIL_LINES:]]
-
-
-def label(job: Job) -> str:
-    name = " ".join((job["name"] or "").split())
-    name = name if len(name) <= 80 else f"{name[:79]}…"
-    return f"job {job['id']} ({job['step']}{f': {name}' if name else ''})"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def span(seconds: float) -> str:
-    if seconds < 10:
-        return f"{max(seconds, 0):.1f} s"
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def size(amount: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB"):
-        if amount < 1024:
-            return f"{amount:.4g} {unit}"
-        amount /= 1024
-    return f"{amount:.4g} TiB"
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+def _tail(query: Query, attempt: Attempt) -> list[str]:
+    return [f"  | {line}" for line in last_words(query, attempt)]

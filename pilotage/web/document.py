@@ -13,6 +13,11 @@ def _asset(name: str) -> tuple[str, str]:
     return text, f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
+def name_of(root: str) -> str:
+    """A run's name with its project's, since many runs are called `run` or `pipeline`."""
+    return "/".join([part for part in root.split("/") if part != ".pilotage"][-2:])
+
+
 def document(title: str, *content: Element | None, live: bool = False) -> str:
     style, style_hash = _asset("page.css")
     policy, script = f"default-src 'none'; img-src data:; style-src {style_hash}", None

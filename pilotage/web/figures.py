@@ -9,6 +9,13 @@ from pilotage.ledger.queries.shapes import Allocation, Usage, Worker
 _MIB = 2**20
 _MEMORY_ROOM = 1.25
 _TIME_ROOM = 1.5
+_BEYOND_LIMIT = 2  # Nobody knows how much more a job needed than the limit that stopped it.
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    cores: float
 
 
 class Suggestion(NamedTuple):
@@ -29,38 +36,44 @@ def by_step(pages: Iterable[Usage]) -> list[Usage]:
             total[count] += part[count]
         for summed in ("seconds", "core_seconds", "lost_core_seconds"):
             total[summed] += part[summed]
-        for whole in ("peak", "cores", "memory"):
+        for whole in ("peak", "too_small", "cores", "memory"):
             total[whole] = max(total[whole], part[whole])
-        for real in ("longest", "busy", "time"):
+        for real in ("longest", "too_short", "busy", "time"):
             total[real] = max(total[real], part[real])
     return list(steps.values())
 
 
 def suggest(usage: Usage) -> Suggestion:
-    megabytes = math.ceil(usage["peak"] * _MEMORY_ROOM / _MIB / 50) * 50
-    minutes = max(1, math.ceil(usage["longest"] * _TIME_ROOM / 60))
+    needed = max(usage["peak"] * _MEMORY_ROOM, usage["too_small"] * _BEYOND_LIMIT)
+    longest = max(usage["longest"] * _TIME_ROOM, usage["too_short"] * _BEYOND_LIMIT)
+    megabytes, minutes = math.ceil(needed / _MIB / 50) * 50, max(1, math.ceil(longest / 60))
     memory = f"{megabytes}MB" if megabytes < 2048 else f"{math.ceil(megabytes / 512) / 2:g}GB"
     return Suggestion(
         # Starting up and helper threads take a little more than the cores that a job works on.
         cores=max(1, math.ceil(usage["busy"] - 0.2)) if usage["busy"] else None,
-        memory=memory if usage["peak"] else None,
-        time=f"{minutes}m" if usage["done"] else None,
+        memory=memory if needed else None,
+        time=f"{minutes}m" if usage["done"] or longest else None,
     )
 
 
 def granted(allocations: list[Allocation], workers: list[Worker], end: float) -> float:
-    """The core-seconds granted. A node counts once, for the whole of its allocation."""
+    """The core-seconds of all nodes."""
+    return sum(span.cores * (span.end - span.start) for span in billed(allocations, workers, end))
+
+
+def billed(allocations: list[Allocation], workers: list[Worker], end: float) -> list[Span]:
+    """When each node was held. A node counts once, for the whole of its allocation."""
     by_name = {allocation["name"]: allocation for allocation in allocations}
-    nodes: dict[tuple[str, str], float] = {}
+    nodes: dict[tuple[str, str], Span] = {}
     for worker in workers:
         allocation = by_name.get(worker["allocation"])
         if allocation:
             since, until = allocation["started"] or worker["joined"], allocation["ended"]
         else:
             since, until = worker["joined"], worker["ended"]
-        seconds = max(0.0, (until or end) - since)
-        nodes[worker["allocation"] or worker["id"], worker["node"]] = worker["cores"] * seconds
-    return sum(nodes.values())
+        held = Span(since, max(since, until or end), worker["cores"])
+        nodes[worker["allocation"] or worker["id"], worker["node"]] = held
+    return list(nodes.values())
 
 
 def queue_wait(allocation: Allocation, now: float) -> float:
@@ -80,4 +93,4 @@ def seconds(value: float | None) -> str:
 def size(value: int | None) -> str:
     if not value:
         return ""
-    return f"{value / _MIB:,.0f} MiB" if value < 2**30 else f"{value / 2**30:,.1f} GiB"
+    return f"{math.ceil(value / _MIB):,} MiB" if value < 2**30 else f"{value / 2**30:,.1f} GiB"

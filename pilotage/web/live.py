@@ -1,11 +1,9 @@
 """The live page. Login nodes are shared, so every request needs the token."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from secrets import compare_digest
-from xml.etree.ElementTree import Element
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -13,12 +11,12 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from pilotage.base.errors import PilotageError
-from pilotage.inspection import pipeline_steps, reasons
+from pilotage.inspection import progress
 from pilotage.ledger.queries.shapes import Job
 from pilotage.ledger.reader import Reader
-from pilotage.web import timeline, views
-from pilotage.web.document import document
-from pilotage.web.markup import render, section, tag
+from pilotage.web import failures, jobs, steps, timeline, views
+from pilotage.web.document import document, name_of
+from pilotage.web.markup import render, tag
 
 _PAGE = 100
 _SEARCH_TIME = 0.1  # Seconds that one request searches, so that few trips cross the tunnel.
@@ -33,6 +31,7 @@ _HEADERS = {
 class _Pages:
     def __init__(self, reader: Reader, root: str, token: str) -> None:
         self._reader, self._root, self._token = reader, root, token
+        self._timeline = timeline.Timeline(reader)
         self._lock = threading.Lock()  # A reader serves one thread at a time.
 
     def route(self, path: str, view: Callable[[Request], Response]) -> Route:
@@ -54,43 +53,48 @@ class _Pages:
         return Route(path, guarded)
 
     def index(self, _: Request) -> Response:
-        title = f"Pilotage: {os.path.basename(self._root)}"
-        parts = (tag("div", id="overview"), section("Timeline", tag("div", id="timeline")))
-        trouble = tag("p", id="trouble", role="alert")
-        return HTMLResponse(document(title, trouble, *parts, _search(), tag("dialog"), live=True))
+        trouble = tag("p", id="trouble", role="alert", hidden="")
+        main = tag(
+            "main",
+            tag("div", id="overview"),
+            timeline.view(tag("div")),
+            jobs.search(),
+            tag("div", id="nodes"),
+        )
+        panel = tag(
+            "dialog", tag("button", "Close", id="close"), tag("div", id="job"), aria_label="A job"
+        )
+        return HTMLResponse(document(name_of(self._root), trouble, main, panel, live=True))
 
     def overview(self, _: Request) -> Response:
-        reader = self._reader
-        status, holder = reader.query("status"), reader.dispatcher()
+        query, root, holder = self._reader.query, self._root, self._reader.dispatcher()
+        status, found, live = query("status"), progress.of_steps(query), holder is not None
         where = f"The dispatcher runs on {holder['host']}." if holder else "No dispatcher runs."
-        needs_explaining = status["jobs"]["failed"] or (
-            status["jobs"]["waiting"] and not status["cores"]
-        )
-        lines = (
-            reasons.why(reader.query, dispatched=holder is not None)
-            if needs_explaining
-            else reasons.not_started(list(pipeline_steps.unstarted(reader.query)))
-        )
-        why = [tag("pre", "\n".join(lines))] if lines else []
+        tiles = views.job_tiles(status["jobs"], dispatched=live)
+        title = f"{_headline(found)} · {name_of(root)} · {root}"
         return HTMLResponse(
             render(
-                tag("p", f"{self._root}. {where}", css="quiet"),
-                views.tiles([*views.job_tiles(status["jobs"]), ("cores", f"{status['cores']:,}")]),
-                *why,
-                views.steps(reader.query("steps")),
-                views.allocations(reader.query("allocations", backwards=True, limit=20)["items"]),
-                views.workers(list(reader.items("workers", live=True))),
+                tag("p", f"{root}. {where}", css="quiet", data_title=title),
+                views.tiles(tiles + [("cores", f"{status['cores']:,}")] * live),
+                views.notice(query, root, found, dispatched=live),
+                steps.view(found, dispatched=live, links=True),
+                failures.view(query, root, links=True) if status["jobs"]["failed"] else None,
             )
         )
 
-    def timeline(self, _: Request) -> Response:
+    def nodes(self, _: Request) -> Response:
         reader = self._reader
-        steps = [step["step"] for step in reader.query("steps")]
-        return HTMLResponse(render(timeline.read(reader, steps, live=bool(reader.dispatcher()))))
+        allocations = reader.query("allocations", backwards=True, limit=20)["items"]
+        # Only a dispatcher knows which workers are still there.
+        workers = list(reader.items("workers", live=True)) if reader.dispatcher() else []
+        return HTMLResponse(render(views.allocations(allocations), views.workers(workers)))
+
+    def timeline(self, _: Request) -> Response:
+        return HTMLResponse(render(self._timeline.draw(live=bool(self._reader.dispatcher()))))
 
     def jobs(self, request: Request) -> Response:
         """A part of the search. The page asks for the next until it has enough."""
-        asked = request.query_params
+        asked, live = request.query_params, bool(self._reader.dispatcher())
         filters = {name: asked.get(name) or None for name in ("search", "state")}
         found: list[Job] = []
         after, deadline = int(asked.get("after", 0)), time.monotonic() + _SEARCH_TIME
@@ -99,31 +103,23 @@ class _Pages:
             found, after = found + page["items"], page["next"]
             if not after or len(found) == _PAGE or time.monotonic() > deadline:
                 break
-        return HTMLResponse(render(*views.jobs(found)), headers={"X-Next": str(after or "")})
+        rows = render(*(jobs.row(job, live) for job in found))
+        return HTMLResponse(rows, headers={"X-Next": str(after or "")})
 
     def job(self, request: Request) -> Response:
-        job = self._reader.query("job", id=int(request.query_params.get("id", 0)))
+        asked, query = request.query_params, self._reader.query
+        job = query("job", id=int(asked.get("id", 0)))
         if job is None:
             return PlainTextResponse("The run has no such job.", 404)
-        return HTMLResponse(render(views.job_details(self._reader, job)))
+        attempt, live = int(asked.get("attempt") or 0), bool(self._reader.dispatcher())
+        return HTMLResponse(render(jobs.details(query, job, attempt, live)))
 
 
-def _search() -> Element:
-    states = (tag("option", state) for state in views.STATES)
-    heads = [tag("th", head) for head in ("Job", "Step", "Name", "State", "Node")]
-    heads += [tag("th", "Time", css="number"), tag("th", "Why")]
-    rows = tag("table", tag("thead", tag("tr", *heads)), tag("tbody", id="jobs"))
-    return section(
-        "Jobs",
-        tag(
-            "input", id="search", type="search", placeholder="Name, step or id", aria_label="Search"
-        ),
-        tag(
-            "select", tag("option", "any state", value=""), *states, id="state", aria_label="State"
-        ),
-        tag("div", rows, css="scroll"),
-        tag("p", tag("span", id="found", css="quiet"), tag("button", "More", id="more", hidden="")),
-    )
+def _headline(found: list[progress.StepProgress]) -> str:
+    done, failed = sum(s.jobs["done"] for s in found), sum(s.jobs["failed"] for s in found)
+    unknown = "+" if any(not (step.total or step.finished) for step in found) else ""
+    said = f"{done:,} of {sum(step.total for step in found):,}{unknown}"
+    return f"{said}, {failed:,} failed" if failed else said
 
 
 def application(reader: Reader, root: str, token: str) -> Starlette:
@@ -131,6 +127,7 @@ def application(reader: Reader, root: str, token: str) -> Starlette:
     views_by_path = {
         "/": pages.index,
         "/part/overview": pages.overview,
+        "/part/nodes": pages.nodes,
         "/part/timeline": pages.timeline,
         "/part/jobs": pages.jobs,
         "/part/job": pages.job,

@@ -2,18 +2,19 @@
 
 import csv
 import json
-import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
 from pilotage import site
-from pilotage.inspection.reasons import count
+from pilotage.inspection import progress
+from pilotage.inspection.wording import count
 from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
-from pilotage.web import figures, timeline, views
-from pilotage.web.document import document
+from pilotage.web import failures, figures, timeline, views
+from pilotage.web import steps as step_views
+from pilotage.web.document import document, name_of
 from pilotage.web.markup import Content, section, table, tag
 
 _COLUMNS = (
@@ -33,11 +34,11 @@ _COLUMNS = (
 
 
 def html(reader: Reader, root: str) -> str:
-    steps, usage = reader.query("steps"), figures.by_step(reader.items("usage"))
+    steps, usage = progress.of_steps(reader.query), figures.by_step(reader.items("usage"))
     allocations, workers = list(reader.items("allocations")), list(reader.items("workers"))
     # A step's own mean covers only the run's latest attempts.
     means = {each["step"]: each["seconds"] / each["done"] for each in usage if each["done"]}
-    steps = [step | {"duration": means.get(step["step"])} for step in steps]
+    steps = [step._replace(duration=means.get(step.name)) for step in steps]
     live = reader.dispatcher() is not None
     latest = reader.query("attempts", backwards=True, limit=1)["items"]
     end = latest[0]["start"] + latest[0]["duration"] if latest and not live else time.time()
@@ -51,19 +52,20 @@ def html(reader: Reader, root: str) -> str:
         ),
         ("of them used by jobs", f"{min(1.0, used / granted):.0%}" if granted else "none"),
         (
-            "on attempts in vain",
+            "on attempts that did not succeed",
             f"{sum(s['lost_core_seconds'] for s in usage) / (granted or 1):.0%}",
         ),
         ("longest queue wait", figures.seconds(max(waits, default=None)) or "none"),
     ]
     return document(
-        f"Report on {os.path.basename(root)}",
+        f"Report on {name_of(root)}",
         tag("p", f"{root}, {time.strftime('%Y-%m-%d %H:%M %Z')}", css="quiet"),
-        views.tiles([*views.job_tiles(reader.query("status")["jobs"]), *hours]),
-        section("Timeline", timeline.read(reader, [step["step"] for step in steps], live=live)),
-        views.steps(steps),
+        views.tiles([*views.job_tiles(reader.query("status")["jobs"], dispatched=live), *hours]),
+        views.notice(reader.query, root, steps, dispatched=live),
+        step_views.view(steps, dispatched=live, links=False),
+        failures.view(reader.query, root, links=False),
+        timeline.view(timeline.Timeline(reader).draw(live=live)),
         _resources(usage),
-        views.failures(reader),
         views.allocations(allocations),
         _provenance(reader, workers),
     )
@@ -102,8 +104,8 @@ def _resources(usage: list[Usage]) -> Element:
         [
             step["step"],
             figures.seconds(step["seconds"] / step["done"] if step["done"] else None),
-            figures.seconds(step["longest"] or None),
-            figures.size(step["peak"]),
+            _most(step["longest"], step["too_short"], figures.seconds),
+            _most(step["peak"], step["too_small"], figures.size),
             f"{step['busy']:.1f}" if step["busy"] else "",
             ", ".join(filter(None, _asked(step))),
             tag("code", _as_toml(figures.suggest(step))),
@@ -112,9 +114,14 @@ def _resources(usage: list[Usage]) -> Element:
     )
     note = (
         "Suggestions leave a quarter more memory than the peak, and half more time than the "
-        "longest job. What was over too soon to measure is left out."
+        "longest job, or twice a limit that stopped one. What was over too soon to measure "
+        "is left out."
     )
     return section("Resources", table(heads, lines, "No job has run."), tag("p", note, css="quiet"))
+
+
+def _most(measured: float, limit: float, spell: Callable[[Any], str]) -> str:
+    return f"over {spell(limit)}" if limit > measured else spell(measured or None)
 
 
 def _asked(step: Usage) -> tuple[str, str, str]:

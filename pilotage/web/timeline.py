@@ -1,4 +1,4 @@
-"""Attempts on nodes over time, as SVG."""
+"""Attempts on nodes over time, as SVG. Its positions are percentages, so CSS alone zooms it."""
 
 import time
 from collections import defaultdict
@@ -8,12 +8,15 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from pilotage.ledger.reader import Reader
-from pilotage.web import figures
-from pilotage.web.markup import tag
+from pilotage.web import cores, figures
+from pilotage.web.axis import Axis
+from pilotage.web.figures import Span
+from pilotage.web.markup import section, tag
 
 _MOST_BARS = 3000
-_WIDTH, _LEFT, _TOP = 1100, 110, 22
 _COLOURS = 8
+_ZOOMS = (1, 4, 16, 64)  # page.css has a rule for each.
+_TICKS = 3  # In view at once. More would overlap on a telephone.
 
 
 class Bar(NamedTuple):
@@ -26,29 +29,149 @@ class Bar(NamedTuple):
     verdict: str
 
 
-def read(reader: Reader, steps: list[str], *, live: bool) -> Element:
-    every = -(-reader.query("status")["last_attempt"] // _MOST_BARS) or 1
-    bars = [
-        Bar(
-            a["start"],
-            a["start"] + a["duration"],
-            a["job"],
-            a["step"],
-            a["name"],
-            a["node"],
-            a["verdict"],
-        )
-        for a in reader.items("attempts", every=every)
-        if a["node"]
-    ]
-    if live:
-        now = time.time()
-        bars += [
-            Bar(job["changed"], now, job["id"], job["step"], job["name"], job["node"], "running")
-            for job in islice(reader.items("jobs", state="running"), _MOST_BARS)
+def view(picture: Element) -> Element:
+    zooms = []
+    for zoom in _ZOOMS:
+        chosen = "" if zoom == 1 else None
+        zooms.append(tag("input", type="radio", name="zoom", id=f"zoom{zoom}", checked=chosen))
+        zooms.append(tag("label", f"{zoom}\N{MULTIPLICATION SIGN}", **{"for": f"zoom{zoom}"}))
+    return section(
+        "Timeline", tag("span", "Zoom", css="quiet"), *zooms, tag("div", picture, id="timeline")
+    )
+
+
+class Timeline:
+    """It remembers the attempts that it has summed, so each drawing reads only the new ones."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._used: list[Span] = []
+        self._last = 0
+
+    def draw(self, *, live: bool) -> Element:
+        reader, now = self._reader, time.time()
+        for load in reader.items("load", after=self._last):
+            seconds = load["end"] - load["start"]
+            self._used.append(
+                Span(load["start"], load["end"], load["core_seconds"] / (seconds or 1))
+            )
+            self._last = max(self._last, load["last"])
+        every = -(-self._last // _MOST_BARS) or 1
+        bars = [
+            Bar(
+                a["start"],
+                a["start"] + a["duration"],
+                a["job"],
+                a["step"],
+                a["name"],
+                a["node"],
+                a["verdict"],
+            )
+            for a in reader.items("attempts", every=every)
+            if a["node"]
         ]
-    note = f"One in every {every:,} attempts is shown." if every > 1 else None
-    return tag("div", draw(bars, steps), tag("p", note, css="quiet"))
+        used = self._used.copy()
+        for number, job in enumerate(reader.items("jobs", state="running") if live else ()):
+            used.append(Span(job["changed"], now, job["all_cores"]))
+            if number < _MOST_BARS:
+                bars.append(
+                    Bar(
+                        job["changed"],
+                        now,
+                        job["id"],
+                        job["step"],
+                        job["name"],
+                        job["node"],
+                        "running",
+                    )
+                )
+        if not used:
+            return tag("p", "No job has started yet.", css="quiet")
+        end = now if live else max(span.end for span in used)
+        billed = figures.billed(
+            list(reader.items("allocations")), list(reader.items("workers")), end
+        )
+        moments = [moment for span in (*used, *billed) for moment in span[:2]]
+        axis = Axis((span[:2] for span in used), min(moments), max(moments))
+        steps = [step["step"] for step in reader.query("steps")]
+        colours = {step: f"c{index % _COLOURS}" for index, step in enumerate(steps)}
+        parts = [_ticks(axis), *cores.plot(billed, used, axis), *_lanes(bars, colours, axis)]
+        others = sorted({_style(bar.verdict) for bar in bars if bar.verdict != "done"})
+        keys = [*islice(colours.items(), 24), *((style, style) for style in others)]
+        notes = [f"One in every {every:,} attempts is drawn."] * (every > 1)
+        if axis.folds:
+            idle = ", ".join(figures.seconds(fold.seconds) for fold in axis.folds[:10])
+            notes.append(f"Shaded stretches, in which no job ran, are folded up: {idle}.")
+        return tag(
+            "div",
+            tag("div", tag("div", _folds(axis), *parts, css="zoomed"), css="scroll", tabindex=0),
+            tag("p", *(tag("span", tag("i", css=css), name) for name, css in keys), css="legend"),
+            tag("p", " ".join(notes), css="quiet"),
+        )
+
+
+def _ticks(axis: Axis) -> Element:
+    levels = []
+    for zoom in _ZOOMS:
+        marks, spacing = [], 100 / _TICKS / zoom
+        for at in (number * spacing for number in range(_TICKS * zoom)):
+            marks.append(tag("line", x1=f"{at:.3f}%", x2=f"{at:.3f}%", y1=2, y2=20))
+            marks.append(tag("text", axis.label(at, spacing), x=f"{at:.3f}%", dx=4, y=14))
+        levels.append(tag("g", *marks, css=f"ticks{zoom}"))
+    return tag("svg", *levels, height=20, css="axis")
+
+
+def _folds(axis: Axis) -> Element:
+    bands = (
+        tag(
+            "rect",
+            tag("title", f"No job ran for {figures.seconds(seconds)}"),
+            x=f"{left:.3f}%",
+            width=f"{right - left:.3f}%",
+            height="100%",
+        )
+        for left, right, seconds in axis.folds
+    )
+    return tag("svg", *bands, css="folds")
+
+
+def _lanes(bars: list[Bar], colours: dict[str, str], axis: Axis) -> list[Element]:
+    nodes = defaultdict(list)
+    for bar in bars:
+        nodes[bar.node].append(bar)
+    stacks = {node: _stack(nodes[node]) for node in sorted(nodes)}
+    depths = {node: 1 + max(row for row, _ in stack) for node, stack in stacks.items()}
+    height = max(2, min(14, 400 // (sum(depths.values()) or 1)))
+    lanes = []
+    for node, stack in stacks.items():
+        shapes = []
+        for row, bar in stack:
+            told = f"job {bar.job}, {bar.step} {bar.name or ''}: {bar.verdict}"
+            left, right = axis.position(bar.start), axis.position(bar.end)
+            shapes.append(
+                tag(
+                    "rect",
+                    tag("title", f"{told}, {figures.seconds(bar.end - bar.start)}"),
+                    x=f"{left:.3f}%",
+                    y=row * height,
+                    width=f"{max(0.002, right - left):.3f}%",
+                    height=height - 1,
+                    css=colours.get(bar.step, "c0")
+                    if bar.verdict == "done"
+                    else _style(bar.verdict),
+                    data_job=bar.job,
+                )
+            )
+        picture = tag(
+            "svg",
+            *shapes,
+            height=depths[node] * height,
+            css="bars",
+            role="img",
+            aria_label=f"Attempts on {node}",
+        )
+        lanes += [tag("p", node, css="lane"), picture]
+    return lanes
 
 
 def _stack(bars: list[Bar]) -> list[tuple[int, Bar]]:
@@ -65,57 +188,7 @@ def _stack(bars: list[Bar]) -> list[tuple[int, Bar]]:
     return placed
 
 
-def draw(bars: list[Bar], steps: list[str]) -> Element:
-    if not bars:
-        return tag("p", "No job has started yet.", css="quiet")
-    first = min(bar.start for bar in bars)
-    span = max(max(bar.end for bar in bars) - first, 1e-3)
-    scale = (_WIDTH - _LEFT - 10) / span
-    colours = {step: f"c{index % _COLOURS}" for index, step in enumerate(steps)}
-    nodes = defaultdict(list)
-    for bar in bars:
-        nodes[bar.node].append(bar)
-    stacks = {node: _stack(nodes[node]) for node in sorted(nodes)}
-    depths = {node: 1 + max(row for row, _ in stack) for node, stack in stacks.items()}
-    height = max(2, min(14, 400 // sum(depths.values())))
-    shapes, top = [], _TOP
-    for node, stack in stacks.items():
-        shapes.append(tag("text", node[:16], x=0, y=top + 11))
-        for row, bar in stack:
-            told = f"job {bar.job}, {bar.step} {bar.name or ''}: {bar.verdict}"
-            style = colours.get(bar.step, "c0") if bar.verdict == "done" else _style(bar.verdict)
-            shapes.append(
-                tag(
-                    "rect",
-                    tag("title", f"{told}, {figures.seconds(bar.end - bar.start)}"),
-                    x=f"{_LEFT + (bar.start - first) * scale:.1f}",
-                    y=top + row * height,
-                    width=f"{max(1.0, (bar.end - bar.start) * scale - 0.5):.1f}",
-                    height=height - 1,
-                    css=style,
-                    data_job=bar.job,
-                )
-            )
-        top += max(14, depths[node] * height) + 8
-    picture = tag("svg", *_axis(span, scale, top), *shapes, viewBox=f"0 0 {_WIDTH} {top}")
-    picture.attrib |= {"role": "img", "aria-label": "Attempts on nodes over time"}
-    others = sorted({_style(bar.verdict) for bar in bars if bar.verdict != "done"})
-    keys = [*list(colours.items())[:24], *((style, style) for style in others)]
-    legend = (tag("span", tag("i", css=style), name) for name, style in keys)
-    return tag("div", picture, tag("p", *legend, css="legend"), css="timeline")
-
-
 def _style(verdict: str) -> str:
     if verdict in ("failed", "out-of-memory", "node-fault", "tempfail"):
         return "failed"
     return "running" if verdict == "running" else "interrupted"
-
-
-def _axis(span: float, scale: float, bottom: int) -> list[Element]:
-    marks = []
-    for fifth in range(6):
-        x = f"{_LEFT + span * fifth / 5 * scale:.1f}"
-        label = figures.seconds(span * fifth / 5) if fifth else "0"
-        marks.append(tag("line", x1=x, x2=x, y1=_TOP - 4, y2=bottom))
-        marks.append(tag("text", label, x=x, y=12, text_anchor="end" if fifth else "start"))
-    return marks

@@ -46,7 +46,7 @@ def test_the_timeline_shows_a_running_job_after_many_finished_ones(query):
     def items(name, **arguments):
         return (row | {"node": "n1"} for row in every(query, name, **arguments))
 
-    picture = timeline.read(SimpleNamespace(query=query, items=items), ["align"], live=True)
+    picture = timeline.Timeline(SimpleNamespace(query=query, items=items)).draw(live=True)
     assert 'class="running" data-job="22"' in markup.render(picture)
 
 

@@ -3,11 +3,12 @@ import io
 import json
 import platform
 
-from pilotage.web import figures
+from pilotage.web import cores, figures
 
 
 def usage(**measured):
     zeros = "attempts done seconds core_seconds lost_core_seconds longest peak busy memory time"
+    zeros += " too_short too_small"
     return {"step": "align", "cores": 8, **dict.fromkeys(zeros.split(), 0), **measured}
 
 
@@ -39,7 +40,7 @@ def test_the_report_and_the_exports_keep_users_text_as_text(finished):
     assert "<script" not in page
     assert page.count("data-job=") == 4
     assert "core-hours granted" in page
-    assert f"<td>Python on nodes</td><td>{platform.python_version()}</td>" in page
+    assert f'Python on nodes</td><td data-head="Version">{platform.python_version()}<' in page
 
     jobs = json.loads(finished.pilotage("report", "run", "--json", check=True).stdout)
     assert sorted(job["state"] for job in jobs) == ["done", "done", "done", "failed"]
@@ -58,3 +59,8 @@ def test_a_wrong_output_is_wrong_usage_and_a_dash_is_standard_output(finished):
 
 def test_almost_a_second_is_not_written_with_an_exponent():
     assert figures.seconds(0.9999) == "1 s"
+
+
+def test_cores_are_averaged_over_each_stretch_of_the_plot():
+    spans = [figures.Span(0, 10, 4), figures.Span(5, 6, 10), figures.Span(25, 30, 2)]
+    assert cores.means(spans, [0, 10, 20, 30]) == [5, 0, 1]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from pilotage.cli.commands.arguments import Json, RunPath
-from pilotage.cli.display.terminal import command, plain, show
+from pilotage.cli.display.terminal import plain, show
 
 _MOST_JOBS = 5
 _STATES_IN_ORDER_OF_INTEREST = ("failed", "waiting", "running", "cancelled", "done")
@@ -68,7 +68,7 @@ def why(
 ) -> None:
     """Say why jobs wait or why they failed, or show one job's attempts."""
     from pilotage.cli.commands import recorded
-    from pilotage.inspection import pipeline_steps
+    from pilotage.inspection import advice, pipeline_steps
     from pilotage.inspection import reasons as explain
 
     with recorded.reader(run) as reader:
@@ -77,14 +77,7 @@ def why(
         if job is None or (job in unstarted and recorded.is_step(query, job)):
             lines = [pipeline_steps.no_jobs_yet(unstarted[job])] if job else []
             lines += explain.why(query, dispatched=dispatched)
-            counts = recorded.counts(query)
-            if counts["failed"]:
-                lines.append(
-                    f"To run the failed jobs again: {command('resubmit', run, '--failed')}"
-                )
-            elif not dispatched and (counts["waiting"] or counts["running"] or unstarted):
-                cancelled = ["--failed"] if unstarted and counts["cancelled"] else []
-                lines.append(f"To carry on: {command('resubmit', run, *cancelled)}")
+            lines += advice.next_step(query, run, dispatched=dispatched)
         else:
             selected = recorded.select(query, job, _STATES_IN_ORDER_OF_INTEREST)
             found = list(itertools.islice(selected, _MOST_JOBS + 1))

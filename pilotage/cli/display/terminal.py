@@ -3,9 +3,10 @@
 import contextlib
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
+
+from pilotage.inspection.wording import command as command
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -29,20 +30,6 @@ def tell(text: str) -> None:
     except OSError:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-
-
-def command(*words: str) -> str:
-    """A `pilotage` command line that can be pasted into a shell."""
-    return " ".join(["pilotage", *map(_quote, words)])
-
-
-def _quote(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    spelt = (
-        chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word)
-    )
-    return f"$'{''.join(spelt)}'"
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:

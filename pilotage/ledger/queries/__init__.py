@@ -29,6 +29,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "output": jobs.output,
     "attempts": history.attempts,
     "failures": history.failures,
+    "load": history.load,
     "usage": history.usage,
 }
 

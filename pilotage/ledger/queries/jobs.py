@@ -1,7 +1,9 @@
 """Queries about jobs. One job is named by its `id`, its `key` in hex, or its `name`."""
 
 import json
+import unicodedata
 from base64 import b64encode
+from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger import named
@@ -22,7 +24,7 @@ _PRINTED = 2**20
 _JOBS = f"""
     SELECT jobs.id, lower(hex(key)) AS key, step, {SHOWN_STATE} AS state, jobs.attempt,
         coalesce(jobs.worker, outcomes.worker) AS worker, node, changed / 1e6 AS changed,
-        start / 1e6 AS start, duration / 1e6 AS duration, peak, detail,
+        start / 1e6 AS start, duration / 1e6 AS duration, peak, detail, cores * nodes AS all_cores,
         json_extract(extra, '$.name', '$.stamp') AS labels,
         EXISTS (SELECT 1 FROM output WHERE output.job = jobs.id) AS printed
     FROM jobs CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id
@@ -57,7 +59,7 @@ def jobs(
     limit: int = ROWS,
     backwards: bool = False,
 ) -> Page[Job]:
-    """Jobs in order of id. `search` is a part of the name or the step, in either case, or the id.
+    """Jobs in order of id. `search` is the id, or a part of STEP:NAME in any case.
 
     `printed` keeps those that have output or have failed, and `since` those that are running or
     have ended an attempt after the one with that id.
@@ -67,8 +69,7 @@ def jobs(
         "step = :step": step,
         f"{SHOWN_STATE} = :state": state,
         "jobs.id IN (SELECT id FROM definitions WHERE name = :name)": name,
-        "(instr(lower(name), lower(:search)) OR instr(lower(step), lower(:search)) "
-        "OR CAST(jobs.id AS TEXT) = :search)": search or None,
+        "(matches(step, name) OR CAST(jobs.id AS TEXT) = :search)": search or None,
         "(jobs.state = 'failed' OR EXISTS (SELECT 1 FROM output WHERE job = jobs.id))": (
             printed or None
         ),
@@ -79,6 +80,8 @@ def jobs(
     values = {key: text and storable(str(text)) for key, text in texts.items()}
     if not _any_jobs(source, values["step"], values["state"]):
         return {"items": [], "next": None}
+    if search:
+        source.db.create_function("matches", 2, _matcher(str(search)))
     wanted = "".join(f" AND {test}" for test, value in filters.items() if value is not None)
     rows = source.rows(
         f"{_JOBS} WHERE jobs.id BETWEEN :low AND :high {wanted} "
@@ -90,6 +93,24 @@ def jobs(
     )
     found = page(rows, limit, next)
     return {"items": list(map(_finish, found["items"])), "next": found["next"]}
+
+
+def _matcher(search: str) -> Callable[[str, str | None], bool]:
+    """SQLite's own `lower` knows only the English alphabet."""
+
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).casefold()
+
+    whole = folded(search)
+    of_step, colon, of_name = whole.partition(":")
+
+    def matches(step: str, name: str | None) -> bool:
+        step, name = folded(step), folded(name or "")
+        if colon and of_step in step and of_name.strip() in name:
+            return True
+        return whole in f"{step}:{name}"
+
+    return matches
 
 
 def _any_jobs(source: Source, step: str | None, state: str | None) -> bool:
@@ -136,6 +157,7 @@ def job(
     details: JobDetails = row | {
         "command": shell.get("command"),
         "variables": shell.get("variables", {}),
+        "inputs": (from_json(extra) or {}).get("inputs", []),
         **{field: getattr(spec, field) for field in ("cores", "memory", "gpus", "nodes", "time")},
         "attempts": [describe(attempt, traceback=True) for attempt in ended][::-1],
         "waits_on": [_one(source, other) for other in undone[:_SAMPLES]],

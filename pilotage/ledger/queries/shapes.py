@@ -96,6 +96,7 @@ class Job(TypedDict):
     worker: str | None  # Of its lease, or else of its last attempt.
     node: str | None
     changed: float
+    all_cores: int  # In all its nodes.
     stamp: str | None
     printed: bool  # Whether any attempt has output.
     # From its last attempt, if the job is finished:
@@ -138,6 +139,7 @@ class Stream(TypedDict):
 class JobDetails(Job):
     command: str | None
     variables: dict[str, str]
+    inputs: list[str]  # As it declared them.
     cores: int
     memory: int
     gpus: int
@@ -170,8 +172,18 @@ class Failure(TypedDict):
     state: str  # failed, or cancelled with the cause "dependency".
     cause: str
     summary: str
+    message: str  # A line of a command's stderr, with _ for the job's own name.
     count: int
     jobs: list[int]  # The first few.
+
+
+class Load(TypedDict):
+    """Attempts that ran at about the same time."""
+
+    last: int  # The highest of their ids.
+    start: float
+    end: float
+    core_seconds: float
 
 
 class Usage(TypedDict):
@@ -184,7 +196,9 @@ class Usage(TypedDict):
     core_seconds: float  # Of all.
     lost_core_seconds: float  # Of those that are not done.
     longest: float  # Of those that are done.
-    peak: int
+    peak: int  # Of those that are done.
+    too_short: float  # The longest time limit that stopped a job which is still not done,
+    too_small: int  # and the largest memory limit.
     busy: float  # The cores that an attempt kept busy on average, or 0 if none was measured.
     cores: int  # This and the rest are what was asked for.
     memory: int
