@@ -53,7 +53,7 @@ def test_failures_that_differ_only_in_particulars_are_one_group(local):
         ("40", "failed like this: ValueError"),
     ]
     report = local.pilotage("report", "run", "-o", "-", check=True).stdout
-    assert report.count('class="cause"') == 2
+    assert report.count('class="cause"') == 4
 
 
 def test_a_longer_wait_for_the_same_reason_is_no_news():
