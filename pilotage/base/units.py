@@ -2,6 +2,7 @@
 
 import math
 import re
+from numbers import Real
 
 _NUMBER = r"(?:[0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
 _SECONDS = {
@@ -74,3 +75,15 @@ def size(value: object) -> int:
 
 def _shown(value: object) -> str:
     return f'"{value[:60]}"' if isinstance(value, str) else str(value)[:60]
+
+
+def gpus(value: object) -> float:
+    """A whole number of GPUs, or a share of one, which is rounded down to thousandths."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError("it must be a whole number, or a share of one GPU such as 0.25")
+    amount = float(value)
+    if 0 <= amount < 2**31 and amount.is_integer():
+        return int(amount)
+    if not 0.001 <= amount < 1:
+        raise ValueError("it must be a whole number from 0, or a share of one GPU from 0.001 to 1")
+    return int(amount * 1000 + 1e-6) / 1000

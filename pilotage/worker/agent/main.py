@@ -54,7 +54,9 @@ class _Agent:
         cgroup = resources.Cgroup()
         grant = resources.detect(ticket, os.environ, cgroup, guard.born)
         self._began = now = system.clock()
-        self._grace = min(30.0, (ticket.walltime or grant.walltime or 0.0) / 12)
+        # The scheduler may have granted much less time than the ticket asked for.
+        walltime = min(filter(None, (ticket.walltime, grant.walltime)), default=0.0)
+        self._grace = min(30.0, walltime / 12)
         hello = self._hello(grant, shared)
         obituaries = tuple(m.Obituary(*dead) for dead in guard.dead)
         self._leases = leases = Leases(hello, now, ticket.idle, obituaries, staging=not shared)
