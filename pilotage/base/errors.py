@@ -30,13 +30,19 @@ class DataError(PilotageError):
 class JobError(PilotageError):
     """A job failed without an exception of its own: it crashed, or passed one of its limits."""
 
+    cause = ""  # Such as "time", "memory", "crash" or "pickle".
+
 
 class SetupError(JobError):
     """The executor's `setup` function failed wherever it was tried."""
 
+    cause = "setup"
+
 
 class DependencyError(JobError):
     """A job never ran, because one that it depends on failed or was cancelled."""
+
+    cause = "dependency"
 
 
 def limit_reached(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """The exception that stands for a job's failure."""
 
 import subprocess
+from collections.abc import Callable
 
 from pilotage.base.errors import DependencyError, JobError, SetupError, SiteError
 from pilotage.ledger.errors import write_error
@@ -8,7 +9,11 @@ from pilotage.pickling import values
 from pilotage.rundir.blobs import BlobStore, is_full
 from pilotage.wire import messages
 
+NOTE = "Pilotage: this comes from "
+"""The start of the note that names an exception's job and node."""
+
 _STDERR_LINES = 10
+_CRASHES = ("exit", "signal", "workers")
 
 
 class RemoteTraceback(Exception):
@@ -47,8 +52,12 @@ def exception_for(
         error = SetupError(f"{job} did not run, because `setup` failed: {summary}")
     else:
         error = _own_exception(job, summary, cause, result, store)
+    # Past the class's own `__setattr__`, since a frozen dataclass may be an exception.
     if text := detail.get("traceback"):
-        error.__cause__ = RemoteTraceback(text)
+        BaseException.__setattr__(error, "__cause__", RemoteTraceback(text))
+    node = f" on {detail['node']}" if detail.get("node") else ""
+    notes = [*getattr(error, "__notes__", ()), f"{NOTE}{job[0].lower()}{job[1:]}{node}."]
+    BaseException.__setattr__(error, "__notes__", notes)
     return error
 
 
@@ -58,25 +67,31 @@ def _own_exception(
     try:
         value = values.unpack(result, store)
     except Exception as error:
-        return JobError(f"{job} failed: {summary}\nIts exception cannot be unpickled: {error!r}")
+        text = f"{job} failed: {summary}\nIts exception cannot be unpickled: {error!r}"
+        return _job_error(text, cause)
     if isinstance(value, BaseException) and cause != "pickle":
         return value
     if isinstance(value, subprocess.CompletedProcess) and cause in ("exit", "signal"):
         return CommandError(value.returncode, value.args, value.stdout, value.stderr)
-    return JobError(f"{job} failed: {summary}")
+    return _job_error(f"{job} failed: {summary}", "crash" if cause in _CRASHES else cause)
+
+
+def _job_error(text: str, cause: str, origin: Exception | None = None) -> JobError:
+    failure = JobError(text)
+    failure.cause, failure.__cause__ = cause, origin
+    return failure
 
 
 def unloadable(job: str, error: Exception) -> JobError:
-    failure = JobError(f"{job} finished, but its result cannot be unpickled here: {error!r}")
-    failure.__cause__ = error
-    return failure
+    text = f"{job} finished, but its result cannot be unpickled here: {error!r}"
+    return _job_error(text, "pickle", error)
 
 
-def unpicklable(step: str, error: Exception) -> JobError:
+def unpicklable(step: str, error: Exception, culprit: Callable[[], str]) -> JobError:
     if isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError):
         why = "they are nested too deeply for Python's recursion limit"
     else:
-        why = f"{type(error).__name__}: {error}"
-    failure = JobError(f"The function {step} or its arguments cannot be pickled: {why}")
-    failure.__cause__ = error
-    return failure
+        why = f"{type(error).__name__}: {str(error).rstrip('.')}. {culprit()}".rstrip()
+    return _job_error(
+        f"The function {step} or its arguments cannot be pickled: {why}", "pickle", error
+    )

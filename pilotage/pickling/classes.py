@@ -53,6 +53,15 @@ def set_id(kind: type, name: str) -> None:
     cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID[name] = kind
 
 
+def with_annotations(reduced: Any, annotations: Callable[[], dict[str, Any]]) -> Any:
+    """Add what cloudpickle leaves out of a class since Python 3.14, if it sends the class."""
+    if reduced is not NotImplemented and len(reduced) > 2:
+        members, _ = reduced[2]
+        members.pop("__annotations_cache__", None)
+        members["__annotations__"] = annotations()
+    return reduced
+
+
 class Unpickler(pickle.Unpickler):
     """Leaves a known class as it is, unless `classes` is set to collect what is loaded."""
 

@@ -1,24 +1,15 @@
 """Pickles a job's exception so that it arrives as itself, whatever its `__init__` takes."""
 
 import copyreg
-import functools
-import pickle
 import types
 from typing import Any
 
 
-@functools.lru_cache(1)
-def pickler() -> type[pickle.Pickler]:
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, BaseException) and _has_only_own_init(type(value)):
-                kind, arguments, *state = tuple(value.__reduce__())
-                return (_exception, (kind, arguments), *state)
-            return super().reducer_override(value)
-
-    return Pickler
+def reduce(error: BaseException) -> Any:
+    if not _has_only_own_init(type(error)):
+        return NotImplemented
+    kind, arguments, *state = tuple(error.__reduce__())
+    return (_exception, (kind, arguments), *state)
 
 
 def _has_only_own_init(kind: type) -> bool:

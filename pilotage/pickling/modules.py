@@ -30,7 +30,7 @@ class Source(NamedTuple):
 def store_sources(sources: Sequence[Source], import_path: Sequence[str], store: BlobStore) -> str:
     """The digest of a blob that holds the sources. `import_path` is that of the jobs' context."""
     # Each is marshalled on its own, so that a job loads only those that it imports.
-    rows = {source.name: marshal.dumps(tuple(source), 2) for source in sources}
+    rows = {source.name: marshal.dumps(tuple(source)) for source in sources}
     return store.put(marshal.dumps((list(import_path), rows), 2))
 
 

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import json
+import os
 import pickle
 import threading
 import types
@@ -17,7 +18,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, Optional, Union
 
-from pilotage.pickling import exceptions
 from pilotage.pickling.classes import Classes, Unpickler, restore
 from pilotage.rundir.blobs import BlobStore, BlobWriter, digest_of
 
@@ -183,9 +183,9 @@ class Packer:
     """Packs one value, and lists the blobs and the jobs that it refers to."""
 
     def __init__(self, store: BlobStore, pickler: Optional[_MakePickler] = None) -> None:
-        import cloudpickle
+        from pilotage.pickling.pickler import Pickler
 
-        self._pickler = pickler or cloudpickle.Pickler
+        self._pickler = pickler or Pickler
         self.store = store
         self.blobs: list[str] = []
         self.needs: list[Any] = []
@@ -205,6 +205,17 @@ class Packer:
                 data = self._series(parts[:_FEW], companions[:_FEW], value)
             self.blobs = list(dict.fromkeys(self.blobs))
             return data
+        finally:
+            _current.packer = outer
+
+    def culprit(self, named: dict[str, Any]) -> str:
+        """After a failure, a sentence that says which part of these values is at fault, or ""."""
+        from pilotage.pickling import blame
+
+        outer, _current.packer = _current.packer, self
+        try:
+            with open(os.devnull, "wb") as nowhere:
+                return blame.culprit(named, lambda value: self._pickler(nowhere, 5).dump(value))
         finally:
             _current.packer = outer
 
@@ -264,7 +275,7 @@ def pack(value: Any, store: BlobStore) -> tuple[bytes, list[str]]:
     """The value as bytes, and the digests of the blobs that those refer to."""
     if is_plain((value,)) and len(data := pickle.dumps(value, 5)) <= INLINE:
         return data, []
-    packer = Packer(store, exceptions.pickler() if isinstance(value, BaseException) else None)
+    packer = Packer(store)
     data = packer.pack(value)
     if packer.needs:
         raise TypeError("a future can be pickled only as an argument of a job")
@@ -349,10 +360,6 @@ def _source() -> tuple[BlobStore, Sequence[bytes]]:
 
 def call_each(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> list[Any]:
     return [function(*arguments) for arguments in calls]
-
-
-def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
 
 
 def _need(index: int) -> Any:

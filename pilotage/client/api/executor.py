@@ -65,12 +65,11 @@ class Submitter(concurrent.futures.Executor):
         """Like the built-in `map`, with `chunksize` calls to a job."""
         from pilotage.client.api import mapping
         from pilotage.client.submit.functions import step_name
-        from pilotage.client.submit.options import checked, whole
+        from pilotage.client.submit.options import counted
         from pilotage.pickling import values
 
         self._check_many("map")
-        size = checked("chunksize", chunksize, whole(1))
-        ahead = None if buffersize is None else checked("buffersize", buffersize, whole(1))
+        size, ahead = counted("chunksize", chunksize) or 1, counted("buffersize", buffersize)
         deadline = None if timeout is None else time.monotonic() + timeout
         builder, settings, step = self._builder, self._settings, step_name(fn)
         calls = zip(*iterables, strict=False)
@@ -93,11 +92,10 @@ class Submitter(concurrent.futures.Executor):
     ) -> Iterator[T]:
         """Results as they come, reading no more than `buffersize` items ahead of them."""
         from pilotage.client.api import mapping
-        from pilotage.client.submit.options import checked, whole
+        from pilotage.client.submit.options import counted
 
         self._check_many("imap")
-        window = max(_WINDOW, 2 * self._max_workers) if buffersize is None else buffersize
-        window = checked("buffersize", window, whole(1))
+        window = counted("buffersize", buffersize) or max(_WINDOW, 2 * self._max_workers)
         stream = self._builder.stream(fn, _STREAM_KEYS)
         jobs = (self._builder.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
         return mapping.streamed(self._builder.monitor.tracker, jobs, window, ordered)
@@ -156,7 +154,7 @@ class Executor(Submitter):
     ) -> None:
         exiting.install()
         if setup is not None and not callable(setup):
-            raise TypeError(f"setup={setup!r:.80}: it must be a function without arguments.")
+            raise TypeError(f"setup must be a callable without arguments, not {setup!r:.80}")
         layout = folders.place(run)
         with (
             folders.removed_on_error(layout, run is None),
@@ -164,12 +162,12 @@ class Executor(Submitter):
         ):
             from pilotage.client.api import sites
             from pilotage.client.futures.monitor import ExecutorMonitor
-            from pilotage.client.submit.options import Settings, checked, whole
+            from pilotage.client.submit.options import Settings, counted
             from pilotage.client.submit.packing import JobBuilder, calls_for
             from pilotage.ledger import directory
             from pilotage.site import encode
 
-            cap = 0 if max_workers is None else checked("max_workers", max_workers, whole(1))
+            cap = counted("max_workers", max_workers) or 0
             self._sites = sites.choose(site, run, cap)
             opened = directory.create(layout.root, temporary=run is None)
             calls = calls_for(opened, setup)

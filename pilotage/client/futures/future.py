@@ -8,9 +8,10 @@ thread that asks for them, never by the session's. Only this file uses those pri
 import concurrent.futures
 import contextlib
 import queue
+import sys
 import threading
 from _thread import RLock
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
 from concurrent.futures._base import FINISHED, PENDING, RUNNING
 from typing import Any, Protocol, Self, TypeVar
@@ -27,6 +28,7 @@ from pilotage.wire import messages
 T = TypeVar("T")
 
 _OVER = (FINISHED, CANCELLED)
+_loaded = RLock()  # Nothing else is ever locked under it.
 _Failure = tuple[str, messages.Detail]  # The state in which the job ended, and why.
 
 
@@ -120,7 +122,41 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         # Callers such as asyncio take None as a promise that `result` will not raise.
         if self._packed is not None:
             self._load()
-        return self._exception
+        error = self._exception
+        if isinstance(error, StopIteration) and _caller() == "asyncio.futures":
+            return self._for_asyncio(error)
+        return error
+
+    # These take no lock, since `concurrent.futures.wait` may hold it while it asks another future.
+
+    def done(self) -> bool:
+        return self._state in _OVER
+
+    def cancelled(self) -> bool:
+        return self._state == CANCELLED
+
+    def running(self) -> bool:
+        return self._state == RUNNING
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
+
+    def _get_snapshot(self) -> tuple[bool, bool, Any, BaseException | None]:
+        """How asyncio reads a future since Python 3.15."""
+        if self._state != FINISHED:
+            return self.done(), self.cancelled(), None, None
+        error = self._for_asyncio(self.exception())
+        return True, False, self._result, error
+
+    def _for_asyncio(self, error: BaseException | None) -> BaseException | None:
+        """An `await` would hang on a StopIteration, or take it for a result."""
+        if not isinstance(error, StopIteration):
+            return error
+        replacement = RuntimeError(f"{self._subject()} raised StopIteration")
+        replacement.__cause__ = error
+        return replacement
 
     def set_result(self, result: T) -> None:
         raise concurrent.futures.InvalidStateError("Only its job can finish this future.")
@@ -177,17 +213,21 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
             raise TimeoutError
 
     def _load(self) -> None:
-        with self._condition:
-            if (packed := self._packed) is None:
-                return
-            if self._failure:
-                self._exception = self._explain(packed, *self._failure)
-            else:
-                try:
-                    self._result = values.unpack(packed, self._tracker.store)
-                except Exception as error:
-                    self._exception = failures.unloadable(self._subject(), error)
-            self._packed = None
+        """Unpickling runs the user's code, so no lock is held. Of two threads, the first counts."""
+        if (packed := self._packed) is None:
+            return
+        result, exception = None, None
+        if self._failure:
+            exception = self._explain(packed, *self._failure)
+        else:
+            try:
+                result = values.unpack(packed, self._tracker.store)
+            except Exception as error:
+                exception = failures.unloadable(self._subject(), error)
+        with _loaded:
+            if self._packed is not None:
+                self._result, self._exception = result, exception
+                self._packed = None
 
     def _subject(self) -> str:
         label = self._label()
@@ -204,7 +244,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         return failures.exception_for(self._subject(), state, packed, detail, self._tracker.store)
 
     def _unsuccessful(self) -> bool:
-        return self._state == CANCELLED or bool(self._failure or self._exception)
+        failed = self._failure is not None or self._exception is not None
+        return self._state == CANCELLED or (self._state == FINISHED and failed)
 
     def _first_failure(self) -> "Future[Any]":
         """The job whose failure began the chain that ends in this one."""
@@ -266,3 +307,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         if self._callbacks:
             self._tracker.callbacks.call(self._callbacks, self)
             self._callbacks = ()
+
+
+def _caller() -> object:
+    """The module that called the function that calls this."""
+    return sys._getframe(2).f_globals.get("__name__")

@@ -111,11 +111,14 @@ def _assigned(steps: list[dis.Instruction]) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=4096)
 def digest(code: CodeType) -> bytes:
-    constants = code.co_consts
+    constants, steps = code.co_consts, code.co_code
     if "__firstlineno__" in code.co_names:  # Since Python 3.13 a class's body stores its line.
         constants = tuple(None if item == code.co_firstlineno else item for item in constants)
+        if "LOAD_SMALL_INT" in dis.opmap and code.co_firstlineno < 256:  # Since Python 3.14.
+            load = dis.opmap["LOAD_SMALL_INT"]
+            steps = steps.replace(bytes([load, code.co_firstlineno]), bytes([load, 0]), 1)
     facts = (
-        *(code.co_code, code.co_exceptiontable, code.co_flags, code.co_name, code.co_names),
+        *(steps, code.co_exceptiontable, code.co_flags, code.co_name, code.co_names),
         *(code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
         *(code.co_varnames, code.co_freevars, code.co_cellvars, _constant(constants)),
     )

@@ -19,6 +19,8 @@ import cloudpickle
 from pilotage.client.identity import code
 from pilotage.client.identity.imports import is_users
 from pilotage.client.identity.states import unseeded_generator
+from pilotage.inspection.failures import NOTE
+from pilotage.pickling.pickler import annotations_of, resolved
 from pilotage.pickling.released import RELEASED_NAME
 from pilotage.pickling.values import ATOMS, INLINE
 
@@ -169,12 +171,16 @@ class _Walk:
                 or isinstance(member, FunctionType | classmethod | staticmethod | property)
             )
         }
+        if members.pop("__annotate_func__", None):  # Since Python 3.14. It sees the class's line.
+            members["__annotations__"] = annotations_of(kind)
         return "class", name, self._each([type(kind), kind.__bases__, members])
 
     def _object(self, value: Any) -> tuple[Any, ...]:
         kind = type(value)
         if kind.__name__ == "cached_property":  # It holds a lock, and so cannot be reduced.
             return "cached", self.visit(getattr(value, "func", None))
+        if kind.__name__ == "ForwardRef" and kind.__module__ == "annotationlib":
+            return "forward", value.__forward_arg__  # It also holds all of its module's globals.
         try:
             reducer = cloudpickle.Pickler.dispatch_table.get(kind)
             reduced = reducer(value) if reducer else value.__reduce_ex__(5)
@@ -190,7 +196,18 @@ class _Walk:
             list(part) if at in (3, 4) and isinstance(part, Iterator) else part
             for at, part in enumerate(reduced)
         ]
+        if isinstance(value, BaseException) and parts[2:] and type(parts[2]) is dict:
+            parts[2:3] = _without_our_note(parts[2])
         return "object", self._each(parts)
+
+
+def _without_our_note(state: dict[str, Any]) -> list[dict[str, Any]]:
+    """An exception is the same argument whichever job and node raised it."""
+    notes = [note for note in state.get("__notes__", ()) if not str(note).startswith(NOTE)]
+    state = {**state, "__notes__": notes}
+    if not notes:
+        del state["__notes__"]
+    return [state] if state else []
 
 
 def _name_of(value: FunctionType | type) -> tuple[str, str]:
@@ -212,9 +229,9 @@ def _follow(namespace: dict[str, Any], chain: tuple[str, ...]) -> Any:
     """The value of `module.name`, so that the rest of a user's module is no part of the key."""
     if chain[0] == "__file__":
         return _ABSENT  # The same script may be reached by many paths.
-    value = namespace.get(chain[0], _ABSENT)
+    value = resolved(namespace.get(chain[0], _ABSENT))
     for name in chain[1:]:
         if not (isinstance(value, ModuleType) and is_users(vars(value))):
             break
-        value = vars(value).get(name, value)
+        value = resolved(vars(value).get(name, value))
     return value

@@ -79,7 +79,9 @@ class Imports:
             if (known is None or known.namespace is not namespace) and is_users(namespace):
                 from pilotage.client.identity import originals
 
-                if original := originals.found_late(module, namespace):
+                if originals.is_loading_by_hand(namespace):
+                    self._checked = []
+                elif original := originals.found_late(module, namespace):
                     self.add(original)
 
     def add(self, original: Original) -> None:

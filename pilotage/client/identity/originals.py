@@ -6,10 +6,11 @@ import dis
 import enum
 import functools
 import sys
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from pilotage.client.identity.states import State
@@ -54,7 +55,10 @@ class Original:
         return (kind.__module__, kind.__qualname__) == (self.source.name, name)
 
     def has_changed(self, name: str, state: State) -> bool:
-        return self.states.get(name) != state
+        first = self.states.get(name)
+        if first and len(first.held) == 1 and type(first.held[0]).__name__ == "lazy_import":
+            first = State(first.held[0].resolve())
+        return first != state
 
     def is_doubtful(self, name: str, value: Any) -> bool:
         """Whether a job's own import may give another value, though the script's is as recorded."""
@@ -147,17 +151,29 @@ def found_late(module: ModuleType, namespace: dict[str, Any]) -> Original | None
     except (OSError, SyntaxError, ValueError):
         return None
     original = Original(module, namespace, source)
-    spec = namespace.get("__spec__")
-    if type(spec) is ModuleSpec and getattr(spec, "_initializing", False):
-        _record_at_end_of_import(spec, original)
+    if _is_importing(namespace):
+        _record_at_end_of_import(namespace["__spec__"], original)
         return original
     original.late = True
     original.record_values()
-    frame: Any = sys._getframe()
-    while frame := frame.f_back:
-        if frame.f_globals.get("__name__") == "__main__":
-            original._script.append((frame.f_code, frame.f_lasti))
+    scripts = (frame for frame in _frames() if frame.f_globals.get("__name__") == "__main__")
+    original._script = [(frame.f_code, frame.f_lasti) for frame in scripts]
     return original
+
+
+def is_loading_by_hand(namespace: dict[str, Any]) -> bool:
+    """Whether a module's code is running now, and not under an `import`. Its values are to come."""
+    running = any(f.f_globals is namespace and f.f_code.co_name == "<module>" for f in _frames())
+    return running and not _is_importing(namespace)
+
+
+def _is_importing(namespace: dict[str, Any]) -> bool:
+    spec = namespace.get("__spec__")
+    return type(spec) is ModuleSpec and getattr(spec, "_initializing", False)
+
+
+def _frames() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _record_at_end_of_import(spec: ModuleSpec, original: Original) -> None:

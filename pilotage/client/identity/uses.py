@@ -1,7 +1,6 @@
 """Finds what a call's code takes from the user's modules, and notices when any of that changes."""
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -14,12 +13,13 @@ from pilotage.client.identity.fingerprint import BY_NAME, closure_of
 from pilotage.client.identity.imports import imports, is_users
 from pilotage.client.identity.originals import Original, settable
 from pilotage.client.identity.states import State
+from pilotage.pickling.pickler import CACHED, resolved
 from pilotage.pickling.values import INLINE
 
 ABSENT = object()
 
 _FEW_FILES = 16
-_CALLABLE = (FunctionType, classmethod, staticmethod, type(functools.cache(abs)))
+_CALLABLE = (FunctionType, classmethod, staticmethod, CACHED)
 # Where descriptors and decorators keep a function.
 _WRAPPED = ("__wrapped__", "__func__", "fget", "fset", "fdel", "func", "dispatcher")
 
@@ -201,7 +201,7 @@ class Uses:
     def _follow(self, namespace: dict[str, Any], chain: tuple[str, ...], bare: bool = True) -> None:
         """Follow `module.name`. With `bare`, a chain that ends in a module uses all of it."""
         for name in chain:
-            value = namespace.get(name, ABSENT)
+            value = resolved(namespace.get(name, ABSENT))
             if (original := imports.of(namespace)) and not name.startswith("__"):
                 self._watch(original, original.module, name)
             elif value is not ABSENT and not isinstance(value, ModuleType):
@@ -219,8 +219,9 @@ class Uses:
         value = vars(owner).get(attribute, ABSENT)
         if (label := f"{original.source.name}.{name}") in self.values:
             return
-        self.values[label] = each = Value(original, owner, name, value, State(value))
         self._bindings.append((vars(owner), attribute, value))
+        value = resolved(value)
+        self.values[label] = each = Value(original, owner, name, value, State(value))
         if not isinstance(value, ModuleType):
             self._take(value, each.state)
 

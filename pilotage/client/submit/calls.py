@@ -14,6 +14,7 @@ from pilotage.client.identity.fingerprint import fingerprint, fingerprint_call
 from pilotage.client.submit import picklers
 from pilotage.client.submit.captures import Capture, Captures, Outdated, stamp
 from pilotage.client.submit.functions import Function, Functions
+from pilotage.client.submit.generators import CopiedGenerators
 from pilotage.client.submit.picklers import Roots
 from pilotage.connection.definitions import make_context
 from pilotage.pickling import modules, values
@@ -47,6 +48,7 @@ class Calls:
         self._salt = os.urandom(8)  # Two executors may have different versions of a module.
         self.context = context = make_context()
         self._captures = Captures(store, self.context, lasting)
+        self._generators = CopiedGenerators()
         self._setup_roots: Roots = {}
         self._setup_version: object = None
         self.setup_mark = b""
@@ -129,6 +131,8 @@ class Calls:
         if capture.changes:
             packer = picklers.Packer(self._store, self._lasting)
             payload = packer.pack(((capture.changes, fn, *args), kwargs), split=True)
+        if function.generators or packer.generators:
+            self._generators.check(function.step, function.generators, packer.generators)
         if packer.blobs:
             extra["blobs"] = packer.blobs
         return template, mark, payload, extra or None, packer.needs
@@ -149,6 +153,10 @@ class Calls:
         context = context._replace(id=keys.digest(version).hex()[:16])
         template = Template(function.step, context, self.setup_mark, fields, capture.classes)
         return keys.keep(self._templates, (function, capture, named), template)
+
+    def culprit(self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        given = {f"argument {name}": each for name, each in (*enumerate(args, 1), *kwargs.items())}
+        return picklers.Packer(self._store, False).culprit({"the function": fn, **given})
 
     def command(self, text: str, given: dict[str, str]) -> tuple[Template, Extra | None]:
         """The template of a command, and the stamp of the variables that it takes from outside."""

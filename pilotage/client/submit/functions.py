@@ -32,6 +32,7 @@ class Function:
     mark: bytes  # Its fingerprint.
     parts: dict[str, str]  # For `Spec.parts`.
     roots: picklers.Roots
+    generators: list[Any]
     carried: bool = False  # The real function travels as each call's first argument.
 
 
@@ -142,13 +143,15 @@ class Functions:
         elif not packer.needs and self._versions[step] < _VERSIONS:
             self._versions[step] += 1
             mark, parts = fingerprint_parts(function) if self._lasting else (b"", {})
-            prepared = Function(step, packed, packer.blobs, mark, parts, packer.roots)
+            prepared = Function(
+                step, packed, packer.blobs, mark, parts, packer.roots, packer.generators
+            )
             return keep(self._packed, (step, packed), prepared)
         return self._carried(step)
 
     def _carried(self, step: str) -> Function:
         return self._packed.get((step, b"")) or keep(
-            self._packed, (step, b""), Function(step, self._call, [], b"", {}, {}, carried=True)
+            self._packed, (step, b""), Function(step, self._call, [], b"", {}, {}, [], carried=True)
         )
 
     def mark(self, function: Any) -> bytes:

@@ -16,6 +16,7 @@ _FROM_SUBPROCESS = {
     "timeout": "For a time limit, use options(time=...).",
     "check": "A command that fails always raises. To allow that, end it with `|| true`.",
 }
+_AT_LEAST_ONE = {"max_workers": "greater than 0", "chunksize": ">= 1.", "buffersize": "None or > 0"}
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _LONGEST = 2**17 - 2**10  # Linux refuses one argument or variable of 128 KiB.
 
@@ -106,6 +107,17 @@ def checked(name: str, value: Any, check: Callable[[Any], Any]) -> Any:
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name}={value!r:.80}: {error}") from None
+
+
+def counted(name: str, value: Any) -> int | None:
+    """Checks an argument that the standard executors have too, and refuses it in their words."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer or None")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be {_AT_LEAST_ONE[name]}")
+    return int(checked(name, value, whole(1)))
 
 
 class Settings:

@@ -1,5 +1,6 @@
 """Turns calls and commands into jobs: packed, keyed, and handed to the session."""
 
+import functools
 import itertools
 import json
 import marshal
@@ -14,6 +15,7 @@ from pilotage.client.identity import keys
 from pilotage.client.submit.calls import Calls, Template
 from pilotage.client.submit.functions import step_name
 from pilotage.client.submit.options import Settings, command_text, variable_texts
+from pilotage.client.submit.picklers import Packer
 from pilotage.connection.definitions import make_spec
 from pilotage.inspection import failures
 from pilotage.ledger.directory import Run
@@ -32,7 +34,9 @@ def calls_for(opened: Run, setup: Callable[[], object] | None) -> Calls:
         raise
     except Exception as error:
         failures.check_room(error, opened.layout.root)
-        raise TypeError(f"The function given as `setup` cannot be pickled: {error}") from error
+        culprit = Packer(BlobStore(opened.layout.blobs), False).culprit({"setup": setup})
+        text = f"The function given as `setup` cannot be pickled: {error}. {culprit}"
+        raise TypeError(text.rstrip()) from error
 
 
 class JobBuilder:
@@ -76,8 +80,10 @@ class JobBuilder:
         except Exception as error:
             failures.check_room(error, self.monitor.run.layout.root)
             failed: Future[Any] = Future(self._tracker, step or step_name(fn))
-            refused = isinstance(error, JobError)
-            failed._fail(error if refused else failures.unpicklable(failed._step, error))
+            if not isinstance(refusal := error, JobError):
+                culprit = functools.partial(self._calls.culprit, fn, args, kwargs)
+                refusal = failures.unpicklable(failed._step, error, culprit)
+            failed._fail(refusal)
             return failed
         return self._submit(settings, template, mark, payload, extra, needs, occurrences)
 

@@ -7,21 +7,25 @@ import weakref
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from pilotage.client.identity.code import random_function
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.client.identity.imports import imports
 from pilotage.client.identity.states import State, unseeded_generator
 from pilotage.pickling import values
 from pilotage.pickling.classes import set_id
+from pilotage.pickling.pickler import CACHED, Pickler, copy_of, is_local
 from pilotage.rundir.blobs import BlobStore
 
 Roots = dict[int, Any]
 """The functions, classes and modules in a pickle. Closures of one `def` share an id."""
 
 _named: weakref.WeakSet[type] = weakref.WeakSet()
-_CACHED = type(functools.cache(abs))
+_GENERATORS = {
+    ("Random", "random"),
+    ("Generator", "numpy"),
+    ("RandomState", "numpy"),
+    ("Generator", "torch"),
+}
 
 
 class Packer(values.Packer):
@@ -29,53 +33,51 @@ class Packer(values.Packer):
 
     def __init__(self, store: BlobStore, lasting: bool) -> None:
         self.roots: Roots = {}
-        super().__init__(store, functools.partial(_Pickler, self.roots, lasting))
+        self.generators: list[Any] = []  # The random generators that were copied.
+        super().__init__(store, functools.partial(_Pickler, self.roots, self.generators, lasting))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, roots: Roots, lasting: bool, *args: Any, **kwargs: Any) -> None:
+class _Pickler(Pickler):
+    def __init__(
+        self, roots: Roots, generators: list[Any], lasting: bool, *args: Any, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
         self._roots = roots
+        self._generators = generators
         self._lasting = lasting
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            local = _is_local(value)
-            self._roots[id(value.__code__ if local else value)] = value
-            return super().reducer_override(value if local else _unless_replacement(value))
-        if issubclass(kind, type | ModuleType | _CACHED):
+            self._roots[id(value.__code__ if is_local(value) else value)] = value
+            return super().reducer_override(copy_of(value) if _is_replacement(value) else value)
+        if issubclass(kind, type | ModuleType | CACHED):
             self._roots[id(value)] = value
         elif issubclass(kind, values.Share | values.Dependency):
             self._roots.update(value._roots)
         if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks need.
-            return marshal.loads, (marshal.dumps(value, 2),)
-        if kind is _CACHED and _is_local(value):  # It would be sent by its name alone.
-            return values.cached, (value.__wrapped__, value.cache_parameters())
+            return marshal.loads, (_marshalled(value, value.co_filename),)
         # With copies of a library's generator, all jobs would draw alike.
         if name := random_function(value) or unseeded_generator(value):
             return pkgutil.resolve_name, (name,)
+        if (kind.__name__, str(kind.__module__).partition(".")[0]) in _GENERATORS:
+            self._generators.append(value)
         if self._lasting and issubclass(kind, type) and value.__module__ == "__main__":
             _name(value)
         return super().reducer_override(value)
 
 
-def _is_local(function: Any) -> bool:
-    return function.__module__ == "__main__" or "<" in getattr(function, "__qualname__", "<")
+@functools.lru_cache(maxsize=4096)
+def _marshalled(code: CodeType, file: str) -> bytes:
+    """Kept, since marshal's bytes vary with reference counts, and equal pickles share a spec."""
+    return marshal.dumps(code)
 
 
-def _unless_replacement(function: FunctionType) -> FunctionType:
-    """A wrapper that the script put in a function's place has its name. A copy goes by value."""
-    original = imports.originals.get(function.__module__)
-    name = function.__qualname__
+def _is_replacement(function: FunctionType) -> bool:
+    """Whether it is a wrapper that the script put in a function's place, and so has its name."""
+    name, original = function.__qualname__, imports.originals.get(function.__module__)
     first = original.states.get(name) if original else None
-    if first is None or first == State(function) or function.__code__.co_qualname == name:
-        return function
-    parts = function.__code__, function.__globals__, None, function.__defaults__
-    copy = functools.update_wrapper(FunctionType(*parts, function.__closure__), function)
-    vars(copy).update(vars(function))
-    copy.__kwdefaults__ = function.__kwdefaults__  # type: ignore[attr-defined]
-    return copy  # type: ignore[return-value]
+    return not (first is None or first == State(function) or function.__code__.co_qualname == name)
 
 
 def _name(kind: type) -> None:

@@ -1,5 +1,6 @@
 """A value that is stored, sent and loaded once."""
 
+import pickle
 from typing import Any
 
 from pilotage.client.identity.fingerprint import Marked, fingerprint
@@ -12,7 +13,11 @@ class Shared(values.Share, Marked):
     """What `Executor.share` returns."""
 
     def __init__(self, value: Any, store: BlobStore, lasting: bool) -> None:
-        super().__init__(value, packer := picklers.Packer(store, lasting))
+        try:
+            super().__init__(value, packer := picklers.Packer(store, lasting))
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            error.add_note(packer.culprit({"value": value}))
+            raise
         self._roots = packer.roots
         self._kind = type(value).__name__
         self._mark = fingerprint(value) if lasting else b""

@@ -100,7 +100,11 @@ class Calls:
         try:
             result, blobs = values.pack(value, outgoing)
         except BaseException as error:
-            return failures.not_pickled(error, "the result cannot be pickled: ")
+            ending = failures.not_pickled(error, "the result cannot be pickled: ")
+            if ending[0] == m.FAILED and ending[2] and not isinstance(error, MemoryError):
+                culprit = values.Packer(outgoing).culprit({"result": value})
+                ending[2]["summary"] += f". {failures.one_line(culprit)}" if culprit else ""
+            return ending
         return m.DONE, result, m.Detail(blobs=blobs) if blobs else None
 
     def _load(self, packed: bytes) -> tuple[Any, Classes]:
