@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pilotage.cli.commands import cancel, dispatch, init, logs, status, web, worker
+from pilotage.cli.commands import cancel, dispatch, init, logs, prune, status, web, worker
 from pilotage.cli.commands.doctor import command as doctor
 from pilotage.cli.commands.run import command as run
 
@@ -46,6 +46,7 @@ app.command()(status.watch)
 app.command()(status.why)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
+app.command()(prune.prune)
 app.command()(web.report)
 app.command()(web.web)
 app.command()(dispatch.dispatch)

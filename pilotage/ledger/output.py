@@ -22,7 +22,7 @@ _PIECES = """
     ORDER BY start LIMIT 10000"""
 
 
-def _pack_path(layout: Layout, epoch: int) -> str:
+def pack_path(layout: Layout, epoch: int) -> str:
     return os.path.join(holder.folder(layout, epoch), "output")
 
 
@@ -30,7 +30,7 @@ class Pack:
     def __init__(self, db: sqlite3.Connection, layout: Layout, epoch: int) -> None:
         self._db = db
         self._epoch = epoch
-        self._path = _pack_path(layout, epoch)
+        self._path = pack_path(layout, epoch)
         self._descriptor: int | None = None
         self._size = self._synced = 0
 
@@ -85,7 +85,7 @@ def read(
         if count <= 0:
             continue
         if data is None:
-            found += _read_piece(_pack_path(layout, epoch), count, position + skip)
+            found += _read_piece(pack_path(layout, epoch), count, position + skip)
         else:
             found += data[skip : skip + count]
         offset = start + skip + count

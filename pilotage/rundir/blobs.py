@@ -49,6 +49,14 @@ class BlobStore:
     def has(self, digest: str) -> bool:
         return os.path.exists(self.path(digest))
 
+    def reuse(self, digest: str) -> bool:
+        """Like `has`, and marks the blob as just stored, so that `prune` leaves it."""
+        try:
+            os.utime(self.path(digest))
+        except OSError:
+            return self.has(digest)
+        return True
+
     def size(self, digest: str) -> int:
         return os.path.getsize(self.path(digest))
 
@@ -65,7 +73,7 @@ class BlobStore:
     def put(self, *pieces: Bytes) -> str:
         """Store the pieces as one blob, unless it is there already, and return its digest."""
         digest = digest_of(pieces)
-        if self.has(digest):
+        if self.reuse(digest):
             return digest
         with self.writer() as writer:
             for piece in pieces:
@@ -95,7 +103,7 @@ class BlobWriter:
         """Publish the blob under its digest, and return the digest."""
         try:
             digest = self._hash.hexdigest()
-            if not self._store.has(digest):
+            if not self._store.reuse(digest):
                 self._publish(self._store.path(digest))
             return digest
         finally:

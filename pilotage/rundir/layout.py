@@ -18,6 +18,7 @@ class Layout:
         self.spool = self._at("spool")  # A file of undelivered messages for each worker.
         self.mail = self._at("mail")  # Connections made of files.
         self.superseded = self._at("superseded")  # Outputs that were moved aside.
+        self.scripts = self._at("scripts")  # The jobs that each script last asked for.
         self.log = self.host_log("dispatcher")
         self.latest_log = self._at("dispatcher.log")  # A link to the latest holder's log.
 

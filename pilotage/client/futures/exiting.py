@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from pilotage.base.errors import SiteError, Tempfail
+from pilotage.client.futures import asked
 
 LEAVE_TIMEOUT = 8.0
 """How long an interrupted script waits for its allocations to be given back."""
@@ -92,6 +93,8 @@ def _at_exit() -> None:
             for executor in open_executors.copy():
                 executor.shutdown(wait=True, cancel_futures=False)
         _await_all()
+        if not _interrupted:
+            asked.record_all()
     except (KeyboardInterrupt, Terminated) as error:
         _interrupt_all()
         _await_all()

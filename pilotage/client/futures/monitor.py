@@ -7,11 +7,12 @@ import time
 from collections.abc import Sequence
 
 from pilotage.base.errors import PilotageError, Tempfail
-from pilotage.client.futures import exiting, folders
+from pilotage.client.futures import asked, exiting, folders
 from pilotage.client.futures.tracker import Tracker, say
 from pilotage.connection.session import resubmit_command
 from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
+from pilotage.wire.messages import FAILED
 
 STALL = 30.0
 """After this long without progress, a script says why it waits."""
@@ -35,6 +36,7 @@ class ExecutorMonitor:
 
     def start(self, candidate: DispatcherProcess | None) -> None:
         exiting.opened(self)
+        asked.opened(self.run)
         self.tracker.session.start(candidate)
         threading.Thread(target=self._main, name="pilotage-monitor", daemon=True).start()
 
@@ -128,6 +130,8 @@ class ExecutorMonitor:
         session.ended.wait(1.0)
         left_work = tracker.busy()
         tracker.abandon()
+        if self._interrupted or session.halt or tracker.ended[FAILED]:
+            asked.cut_short(self.run)
         if left is not None and left.warning:
             say(left.warning)
         if not self.run.temporary:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pilotage.base.errors import PilotageError
+from pilotage.client.futures import asked
 from pilotage.client.futures.callbacks import Callbacks
 from pilotage.client.futures.future import Future
 from pilotage.connection.session import Admitted, Event, Session
@@ -127,6 +128,7 @@ class Tracker:
                 self._duplicates.setdefault(job, []).append(future)
         self.fresh.difference_update(event.tokens)
         self.reused += event.reused
+        asked.note(self.session.run, event.jobs)
         if self._dropped:
             self.session.cancel_soon([job._id for job in event.tokens if job in self._dropped])
         with self._admission:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger.errors import QueryError
-from pilotage.ledger.queries import calls, history, jobs, overview
+from pilotage.ledger.queries import calls, history, jobs, overview, unused
 from pilotage.ledger.queries.paging import Source
 
 __all__ = ["Source", "run"]
@@ -30,6 +30,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "attempts": history.attempts,
     "failures": history.failures,
     "load": history.load,
+    "unused": unused.unused,
     "usage": history.usage,
 }
 
