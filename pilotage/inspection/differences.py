@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pilotage.ledger import named
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.calls import Call
+from pilotage.wire import keys
 from pilotage.wire.messages import Spec
 
 _COMPARED = 50_000
@@ -36,7 +37,7 @@ def from_nearest(query: Query, job: int, step: str) -> list[str]:
     calls = itertools.islice(every(query, "calls", step=step, after=job + 1), _COMPARED)
     call: Call = next(calls)
     spec = spec_of(call["spec"])
-    if "name" in call["extra"]:
+    if keys.named(call["extra"].get("name", "")).hex() == call["key"]:
         return []
     ours = _parts(call, spec)
     found = [

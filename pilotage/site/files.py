@@ -1,8 +1,9 @@
 """Finds a site's file, and the files that it extends."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,7 +14,9 @@ from pilotage.site.parse import Layer, refuse
 from pilotage.site.provider_traits import BUILT_IN, complete
 from pilotage.site.types import Site
 
-Name = str | os.PathLike[str]
+Name = str | os.PathLike[str] | Mapping[str, Any]
+
+_DICT = "<dict>"  # What messages call the tables that a script gives in place of a file.
 
 _PACKAGE = Path(os.path.abspath(__file__)).parent
 # A wheel carries the shipped sites inside the package. A checkout has them at its top.
@@ -23,7 +26,12 @@ if not _SHIPPED.is_dir():
 
 
 def load(name: Name | None = None) -> Site:
-    """The site at a path or of a name; by default $PILOTAGE_SITE, else `local`."""
+    """The site at a path, of a name or in a dict; by default $PILOTAGE_SITE, else `local`."""
+    if isinstance(name, Mapping):
+        here = Path.cwd() / _DICT
+        layers = _layers(here, _as_toml(name))
+        _check_provider(*parse.provider(layers))
+        return complete(parse.parse(layers, "dict", str(here)))
     given = os.fspath(name or os.environ.get("PILOTAGE_SITE") or "")
     path = _find(given or "local", Path() if given else None)
     if path is None:
@@ -38,7 +46,7 @@ def load_all(names: Iterable[Name | None]) -> list[Site]:
     """Several sites, each once and under a name of its own. None given means the default."""
     sites: dict[str, Site] = {}
     for site in map(load, list(names) or [None]):
-        if any(site.source == other.source for other in sites.values()):
+        if any(site == replace(other, name=site.name) for other in sites.values()):
             continue
         name, number = site.name, 1
         while name in sites:
@@ -83,11 +91,23 @@ def _missing(name: str, beside: Path) -> str:
     return f"{name}: no such site file, nor a site of that name in {_personal()}. {hint}"
 
 
-def _layers(path: Path) -> list[Layer]:
+def _as_toml(value: Any) -> Any:
+    """A copy in the types that a file would give. None leaves a key out."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_toml(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return list(map(_as_toml, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _layers(path: Path, tables: dict[str, Any] | None = None) -> list[Layer]:
     layers: list[Layer] = []
     while True:
         try:
-            layer = Layer(str(path), text.read_toml(path, limit=1 << 20))
+            given = tables is not None and not layers
+            layer = Layer(
+                str(path), (tables or {}) if given else text.read_toml(path, limit=1 << 20)
+            )
         except DataError as error:
             raise SiteError(str(error)) from None
         _anchor_paths(layer)
@@ -100,7 +120,8 @@ def _layers(path: Path) -> list[Layer]:
         found = _find(base, path.parent, skip=path)
         if found is None and _find(base, path.parent) is None:
             refuse(layer.path, "extends", _missing(base, path.parent))
-        if found is None or any(os.path.samefile(found, other.path) for other in layers):
+        files = (other.path for other in layers if not other.path.endswith(_DICT))
+        if found is None or any(os.path.samefile(found, file) for file in files):
             refuse(layer.path, "extends", f'"{base}" leads back to this file. Remove the loop.')
         path = found
 

@@ -1,7 +1,8 @@
 """Chooses the sites from an executor's arguments."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,16 +13,14 @@ from pilotage.rundir.layout import Layout
 _NODE_CORES = 128  # Assumed when the site file gives no `cores`.
 
 
-def choose(
-    given: Path | Iterable[Path] | None, run: Path | None, max_workers: int
-) -> list[site.Site]:
+def choose(given: Any, run: Path | None, max_workers: int) -> list[site.Site]:
     """An empty list leaves an existing run with the sites that it has."""
     if isinstance(given, site.Site):  # From `pilotage doctor`.
         return [given]
     if not isinstance(given, os.PathLike | Iterable | None):
         raise TypeError(f"site={given!r}: name a site. To limit jobs, write max_workers=N.")
     if given is not None:
-        return site.load_all([given] if isinstance(given, str | os.PathLike) else given)
+        return site.load_all([given] if isinstance(given, str | os.PathLike | Mapping) else given)
     if os.environ.get("PILOTAGE_SITE"):
         return [site.load(None)]
     if run is not None and os.path.exists(Layout(os.fspath(run)).identity):

@@ -11,6 +11,7 @@ from pilotage.wire.messages import Extra
 
 class Call(TypedDict):
     id: int
+    key: str
     spec: str
     payload: str  # In base 64.
     extra: Extra
@@ -20,7 +21,8 @@ def calls(source: Source, step: str, after: int = 0, limit: int = ROWS) -> Page[
     """A step's jobs, the newest first."""
     low, high, next = window(source, "jobs", after, backwards=True)
     rows = source.rows(
-        "SELECT jobs.id, spec, payload, extra FROM jobs CROSS JOIN specs ON specs.id = spec "
+        "SELECT jobs.id, lower(hex(key)) AS key, spec, payload, extra "
+        "FROM jobs CROSS JOIN specs ON specs.id = spec "
         "CROSS JOIN definitions ON definitions.id = jobs.id "
         "WHERE jobs.id BETWEEN :low AND :high AND step = :step ORDER BY jobs.id DESC",
         low=low,
