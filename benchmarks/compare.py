@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -27,6 +28,7 @@ import psutil
 HOST = "127.0.0.1"
 MIB = 2**20
 MEMORY_LIMIT = 6144 * MIB
+PART = 5_000_000  # bytes of each result in a reduction
 SHELL = ["bash", "--norc", "-euo", "pipefail", "-c", "--", "true"]  # as Pilotage starts it
 Result = dict[str, float]
 
@@ -37,6 +39,16 @@ def task(value: int, seconds: float, payload: object) -> int:
 
         time.sleep(seconds)
     return value + 1
+
+
+def leaf(value: int) -> Any:
+    import numpy
+
+    return numpy.full(PART // 8, value)
+
+
+def add(left: Any, right: Any) -> Any:
+    return left + right
 
 
 def results(futures: list[Any]) -> list[int]:
@@ -56,6 +68,8 @@ class Pool:
     shell: Callable[[int], float]  # runs SHELL so many times -> the wall time
     submit: Callable[[Any, float, object], Any]  # task's arguments -> a handle
     gather: Callable[[list[Any]], Any]  # handles -> their values
+    call: Callable[..., Any]  # any function and its arguments -> a handle whose value may be freed
+    folder = "."  # where it keeps results on the submitting host's disk
 
     def start(self, workers: int) -> None:
         from concurrent.futures import ProcessPoolExecutor
@@ -72,6 +86,7 @@ class Pilotage(Pool):
     daemons = ("pilotage.dispatch",)
     chains = True
     site = 'provider = "local"\n[allocation]\ncores = {}\n'
+    folder = "run"
 
     def start(self, workers: int) -> None:
         import pilotage
@@ -79,6 +94,7 @@ class Pilotage(Pool):
         Path("site.toml").write_text(self.site.format(workers))
         self.pool = pilotage.Executor("site.toml", run="run")
         self.submit, self.gather = partial(self.pool.submit, task), results
+        self.call = lambda *call: self.pool.options(keep=False).submit(*call)
 
     def shell(self, n: int) -> float:
         start = time.perf_counter()
@@ -135,6 +151,7 @@ class Dask(Pool):
         client = Client(n_workers=workers, threads_per_worker=1, memory_limit=0, host=HOST,
                         dashboard_address=None)  # fmt: skip
         self.submit, self.gather = partial(client.submit, task, pure=False), client.gather
+        self.call = partial(client.submit, pure=False)
 
 
 class Dispy(Pool):
@@ -241,6 +258,8 @@ class Ray(Pool):
         ray.init(num_cpus=workers, num_gpus=0, include_dashboard=False, _node_ip_address=HOST,
                  object_store_memory=1024 * MIB, _temp_dir=os.getcwd())  # fmt: skip
         self.submit, self.gather = ray.remote(task).remote, ray.get
+        remote = {function: ray.remote(function).remote for function in (leaf, add)}
+        self.call = lambda function, *args: remote[function](*args)
 
 
 def processes(*fields: str) -> list[dict[str, Any]]:
@@ -323,6 +342,57 @@ def backlog(peer: Pool, n: int) -> Result:
     return {"bytes_per_task": (rss - before) / len(handles), "rss_mib": rss / MIB}
 
 
+def submitter_traffic(peer: Pool) -> int:
+    """Bytes in and out of the TCP connections that the submitting side has open."""
+    marked = (
+        p for p in processes("cmdline") if any(m in " ".join(p["cmdline"]) for m in peer.daemons)
+    )
+    ours = {os.getpid(), *(p["pid"] for p in marked)}
+    lines = subprocess.check_output(["ss", "-HOtinp"], text=True).splitlines()
+    lines = [line for line in lines if ours & set(map(int, re.findall(r"pid=(\d+)", line)))]
+    return sum(map(int, re.findall(r"bytes_(?:sent|received):(\d+)", "\n".join(lines))))
+
+
+def disk_use(folder: str) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total
+
+
+def reduction(peer: Pool, n: int) -> Result:
+    """Add up n arrays of 5 MB in a binary tree, keeping no handle but the root's."""
+
+    def tree(low: int, high: int) -> Any:
+        if high - low == 1:
+            return peer.call(leaf, low)
+        return peer.call(add, tree(low, (low + high) // 2), tree((low + high) // 2, high))
+
+    peer.gather([tree(0, 4)])  # the workers import NumPy
+    peak = before = disk_use(peer.folder)
+
+    def watch() -> None:
+        nonlocal peak
+        while True:
+            peak = max(peak, disk_use(peer.folder))
+            time.sleep(0.05)
+
+    threading.Thread(target=watch, daemon=True).start()
+    traffic, start = submitter_traffic(peer), time.perf_counter()
+    (total,) = peer.gather([tree(0, n)])
+    seconds = time.perf_counter() - start
+    if set(total.tolist()) != {n * (n - 1) // 2}:
+        raise RuntimeError("wrong result")
+    return {
+        "seconds": seconds,
+        "submitter_mib": (submitter_traffic(peer) - traffic) / MIB,
+        "disk_mib": (peak - before) / MIB,
+        "disk_share": (peak - before) / ((2 * n - 1) * PART),
+    }
+
+
 def cold(peer: Pool, n: int) -> Result:
     batch(peer, n)
     ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
@@ -337,7 +407,7 @@ PEERS: dict[str, type[Pool]] = {
 WORKS: dict[str, tuple[Callable[[Pool, int], Result], int]] = {
     "noop": (noop, 20_000), "latency": (latency, 300), "shared-arg": (shared_arg, 1000),
     "short": (short, 4000), "chain": (chain, 500), "backlog": (backlog, 100_000),
-    "cold": (cold, 1), "shell": (shell, 2000),
+    "cold": (cold, 1), "shell": (shell, 2000), "reduction": (reduction, 256),
 }  # fmt: skip
 
 
@@ -391,6 +461,8 @@ def main() -> None:
         parser.error(f"the {args.peer} adapter has no dependencies")
     if "shell" in names and not hasattr(PEERS[args.peer], "shell"):
         parser.error(f"the {args.peer} adapter runs no shell")
+    if "reduction" in names and args.peer.split("-")[0] not in ("pilotage", "dask", "ray"):
+        parser.error(f"the {args.peer} adapter runs no reduction")
     if args.peer == "xargs" and set(names) != {"shell"}:
         parser.error("xargs runs only the shell workload")
     if "cold" in names[1:] or (len(names) > 1 and {"short", "shared-arg", "backlog"} & {*names}):

@@ -41,6 +41,9 @@ GROUPS = {
             *("pilotage-unshared shared-arg:100", "pilotage-unshared shared-arg:1000"),
         ],
     ),
+    "reduction": Group(
+        90, [f"{peer} reduction" for peer in ("pilotage", "pilotage-unshared", "dask", "ray")]
+    ),
     "backlog": Group(30, ["solo backlog"]),
     "swarm": Group(60, ["solo swarm"], once=True),
     "growth": Group(120, ["solo growth", "solo shapes"]),

@@ -107,6 +107,28 @@ def _data(of: Medians) -> Iterator[Row]:
     yield "large", figure, of("large", "script_copies"), "<", 1.5
 
 
+def _reduction(of: Medians) -> Iterator[Row]:
+    def figures(peer: str) -> str:
+        seconds, wire, disk = (
+            number(of("reduction", name, peer)) or "?"
+            for name in ("seconds", "submitter_mib", "disk_mib")
+        )
+        return f"{seconds} s, {wire} MiB through the submitter, {disk} MiB of disk"
+
+    peers = f"Dask: {figures('dask')}; Ray: {figures('ray')}"
+    for peer, label in (
+        ("pilotage", f"shared files ({figures('pilotage')}; {peers})"),
+        ("pilotage-unshared", f"unshared files ({figures('pilotage-unshared')})"),
+    ):
+        yield (
+            "reduction",
+            f"peak disk ÷ all results, {label}",
+            of("reduction", "disk_share", peer),
+            "<",
+            0.25,
+        )
+
+
 def _alone(of: Medians) -> Iterator[Row]:
     script, held, future = (of("backlog", f"{p}_bytes") for p in ("script", "dispatcher", "future"))
     figure = (
@@ -180,7 +202,7 @@ def _markdown(head: list[str], rows: list[list[str]]) -> str:
 
 def render(records: list[Record]) -> str:
     of, rows = Medians(records), []
-    parts = _against_peers, _data, _alone, _busy, _pipelines
+    parts = _against_peers, _data, _reduction, _alone, _busy, _pipelines
     for work, figure, value, sign, target in (row for part in parts for row in part(of)):
         met = "met" if _COMPARISONS[sign](value, target) else "**missed**"
         verdict = met if value == value else "not run"
