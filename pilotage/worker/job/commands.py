@@ -11,12 +11,12 @@ import resource
 import select
 import signal
 from collections.abc import Callable, Sequence
-from typing import Optional
+from typing import Any, Optional
 
 from pilotage.base import proc, system
 from pilotage.rundir.blobs import FULL, BlobStore
 from pilotage.wire import messages as m
-from pilotage.worker.job import capture, failures, leftovers, memory
+from pilotage.worker.job import capture, container, failures, leftovers, memory, prelude
 from pilotage.worker.job.failed_line import FailedLine
 from pilotage.worker.job.failures import Ending
 from pilotage.worker.job.pipes import Task
@@ -65,7 +65,9 @@ class Shell:
         try:
             payload = json.loads(task.payload.decode())
             command = payload["command"]
-            pid = self._spawn(command, payload.get("variables", {}), task, directory)
+            pid = self._spawn(payload, task, directory)
+        except container.NoEngine as error:
+            return m.NODE_FAULT, b"", m.Detail(cause="exit", summary=str(error))
         except (OSError, ValueError) as error:
             own = not isinstance(error, OSError) or error.errno == errno.E2BIG
             summary = f"cannot start bash with this command: {failures.name_of(error)}"
@@ -89,23 +91,33 @@ class Shell:
         finally:
             kept.close()
 
-    def _spawn(self, command: str, variables: dict[str, str], task: Task, directory: str) -> int:
-        environment = {**self._environment, b"PWD": os.fsencode(directory)}
-        if variables or task.more:
-            more = task.more or {}
-            own = {**more.get("named", {}), **variables, **more.get("variables", {})}
+    def _spawn(self, payload: dict[str, Any], task: Task, directory: str) -> int:
+        more, environment = task.more or {}, {**self._environment, b"PWD": os.fsencode(directory)}
+        variables = payload.get("variables", {})
+        if variables or more:
+            own = {**more.get("named", {}), **variables, **task.variables()}
             environment.update(zip(map(os.fsencode, own), map(os.fsencode, own.values())))
         environment[b"PILOTAGE_JOB"] = b"%d" % task.job
         environment[b"PILOTAGE_ATTEMPT"] = b"%d" % task.attempt
-        return os.posix_spawn(
-            self._bash,
-            # Without --norc, bash reads ~/.bashrc when it thinks that ssh started it.
-            ["bash", "--norc", "-euo", "pipefail", "-c", "--", self._line.prepare(command)],
-            environment,
-            file_actions=self._actions,
-            setpgroup=0,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-        )
+        arrays, init = more.get("arrays", {}), payload.get("init", "")
+        text = self._line.prepare(payload["command"], prelude.READER if arrays or init else "")
+        # Without --norc, bash reads ~/.bashrc when it thinks that ssh started it.
+        program, words = self._bash, ["bash", "--norc", "-euo", "pipefail", "-c", "--", text]
+        if image := payload.get("container"):
+            texts = [text, init, *variables.values(), *more.get("named", {}).values()]
+            files = (os.path.join(directory, path) for paths in arrays.values() for path in paths)
+            texts += map(os.path.realpath, files)
+            words[:0] = container.enter(image, directory, texts, environment)
+            program = words[0]
+        if not (arrays or init):
+            return _start(program, words, environment, self._actions)
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            file.write(prelude.text(arrays, init).encode())
+            file.seek(0)
+            actions = [*self._actions, (os.POSIX_SPAWN_DUP2, file.fileno(), 0)]
+            return _start(program, words, environment, actions)
 
     def _wait(self, pid: int) -> int:
         while True:
@@ -216,6 +228,10 @@ class Shell:
         tail = failure["traceback"] = self._errors.decode(errors="replace")
         if failure["exit"] == failures.TEMPFAIL_EXIT:
             return m.TEMPFAIL
+        if prelude.INIT_FAILED in tail:  # Like a failed setup: another node may have the module.
+            said = tail[tail.rindex(prelude.INIT_FAILED) :].removeprefix("pilotage: ")
+            failure["summary"] = failures.one_line(said)
+            return m.NODE_FAULT
         full = any(os.strerror(number) in tail for number in FULL)
         return m.NODE_FAULT if full or failure["exit"] in _CANNOT_RUN else m.FAILED
 
@@ -228,6 +244,13 @@ class Shell:
 
     def close(self) -> None:
         system.kill_and_reap_all()
+
+
+def _start(program: str, words: list[str], environment: Any, actions: Any) -> int:
+    defaults = signal.SIGPIPE, signal.SIGXFSZ
+    return os.posix_spawn(
+        program, words, environment, file_actions=actions, setpgroup=0, setsigdef=defaults
+    )
 
 
 def _with_output(

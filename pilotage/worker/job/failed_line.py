@@ -27,13 +27,13 @@ class FailedLine:
         report = f'printf "%s\\n%.0s" "{facts}" "$_" >&{writer}'
         self._trap = f"set -E; trap '{{ {report}; }} 2>/dev/null || :' ERR; "
 
-    def prepare(self, command: str) -> str:
-        """The text for bash. One line gets no trap, which would cost it a process."""
+    def prepare(self, command: str, first: str) -> str:
+        """`first` and the command. One line gets no trap, which would cost it a process."""
         self._last = b""
         if "\n" not in command.strip() or re.search(r"\btrap\b.*\bERR\b", command):
-            return command
-        text = self._trap + command
-        return text if len(os.fsencode(text)) < _LONGEST_ARGUMENT else command
+            return first + command
+        text = first + self._trap + command
+        return text if len(os.fsencode(text)) < _LONGEST_ARGUMENT else first + command
 
     def read(self) -> None:
         self._last = (self._last + system.read_ready(self.reader))[-1024:]

@@ -45,6 +45,12 @@ class Task(NamedTuple):
     payload: bytes
     more: Optional[dict[str, Any]]  # What only some jobs have: see `ProcessConfigBuilder.row`.
 
+    def variables(self) -> dict[str, str]:
+        """Those of Pilotage's variables that differ from its process's."""
+        more = self.more or {}
+        memory = {"PILOTAGE_MEMORY_MB": str(more["memory"] >> 20)} if "memory" in more else {}
+        return {**more.get("variables", {}), **memory}
+
 
 def frame(value: Any) -> bytes:
     data = marshal.dumps(value)

@@ -48,7 +48,7 @@ class ScriptState:
         self._job.set(task.job)
         self._attempt.set(task.attempt)
         if task.more:
-            os.environ.update(task.more.get("named", ()), **task.more.get("variables", {}))
+            os.environ.update(task.more.get("named", ()), **task.variables())
             if b"TZ" in self._changed:
                 time.tzset()
 
