@@ -50,7 +50,7 @@ class Outbox:
     def queued(self) -> int:
         return len(self._queue)
 
-    def cut(self, count: int, retry: bool) -> Iterator[Submit]:
+    def cut(self, count: int) -> Iterator[Submit]:
         """The first `count` queued jobs, as new batches."""
         queue = self._queue
         while count:
@@ -63,7 +63,7 @@ class Outbox:
             count -= len(rows)
             keys, specs, payloads, extras, tokens, _sizes = map(list, zip(*rows, strict=True))
             self._batch += 1
-            batch = Submit(self._batch, keys, specs, payloads, extras, retry)
+            batch = Submit(self._batch, keys, specs, payloads, extras)
             self.unaccepted[self._batch] = batch, tokens, size + _JOB_OVERHEAD * len(rows)
             yield batch
 

@@ -13,7 +13,7 @@ import threading
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pilotage.base.errors import DataError, PilotageError, SiteError, Tempfail, limit_reached
@@ -37,7 +37,18 @@ class Admitted(NamedTuple):
     reused: int
 
 
-Event = Admitted | m.Resumed | m.Started | m.Finished | m.Progress | m.Notice | m.Halt
+Event = (
+    Admitted
+    | m.Resumed
+    | m.Started
+    | m.Finished
+    | m.Progress
+    | m.Notice
+    | m.Halt
+    | m.Reused
+    | m.Outlook
+    | m.PlanEnded
+)
 
 
 def resubmit_command(run: Run) -> str:
@@ -72,9 +83,9 @@ class Session:
         max_workers: int = 0,
         observer: bool = False,
         values: bool = True,
+        name: str = "",
     ) -> None:
         self.run = run
-        self.retry = True  # Whether known jobs that failed or were cancelled run again.
         self.home = script_folder()  # Whose git commit the run records.
         self.halt: m.Halt | None = None
         self.left: m.Left | None = None
@@ -82,7 +93,7 @@ class Session:
         self.forked = False
         self._on_message = on_message
         hello = m.ClientHello(
-            m.PROTOCOL, os.urandom(8).hex(), list(sites), max_workers, observer, values
+            m.PROTOCOL, name or os.urandom(8).hex(), list(sites), max_workers, observer, values
         )
         self._link = Link(run.layout, hello, lambda: self._stopped)
         self._stopped = False
@@ -91,10 +102,13 @@ class Session:
         self._sent: dict[tuple[type, str], m.Context | m.Spec | m.Remember] = {}
         self._waiting: set[int] = set()
         self._requests: dict[int, _Request] = {}
-        self._cancels: deque[m.Cancel] = deque()
+        self._once: deque[m.Cancel | m.Outlook | m.Notice | m.PlanEnded] = deque()
         self._numbers = itertools.count(1)
         self._resume: m.Resume | None = None
         self._resume_sent = False
+        self._plan: m.Plan | None = None
+        self._plan_sent = False
+        self.exit_code = 0  # What a command that stops watching its plan exits with.
         self._resumed: set[int] | None = None  # After a `Resume`: the jobs that have ended.
         self._leave: m.Leave | None = None
         self._leave_sent = False
@@ -127,9 +141,21 @@ class Session:
         if not self._woken:
             self._wake()
 
-    def resume(self, failed: bool = False) -> None:
+    def resume(self, failed: bool = False, again: Sequence[int] = ()) -> None:
         """Join every unfinished job. Each new dispatcher answers with another `Resumed`."""
-        self._resume, self._resume_sent = m.Resume(failed), False
+        self._resume, self._resume_sent = m.Resume(failed, list(again)), False
+        self._wake()
+
+    def request(self, plan: m.Plan) -> None:
+        """Ask for a plan to be seen through. `Outlook` and `PlanEnded` say how it goes."""
+        self._plan, self._plan_sent = plan, False
+        self._wake()
+
+    def tell(self, news: m.Outlook | m.Notice | m.PlanEnded) -> None:
+        """For a planner. It is sent once, after all the jobs that were submitted before it."""
+        if isinstance(news, m.PlanEnded) and self._facts is not None:
+            self._facts.join(_FACTS_WAIT)
+        self._once.append(news)
         self._wake()
 
     def cancel(
@@ -139,19 +165,19 @@ class Session:
         step: str | None = None,
         everything: bool = False,
         force: bool = False,
-        stamps: Mapping[int, str] | None = None,
+        drop: bool = False,
         timeout: float | None = None,
     ) -> int:
         """How many jobs were cancelled. Their `Finished` has been delivered by then."""
         parts = _parts(list(jobs)) or [[]]
-        asked = [m.Cancel(next(self._numbers), part, step, everything, force) for part in parts]
-        if stamps:
-            asked = [each._replace(stamps=[stamps[job] for job in each.jobs]) for each in asked]
+        asked = [
+            m.Cancel(next(self._numbers), part, step, everything, force, drop) for part in parts
+        ]
         return sum(self._ask(message, timeout).total for message in asked)
 
     def cancel_soon(self, jobs: Sequence[int]) -> None:
         """Ask once, and wait for no answer. Takes no lock, so a finalizer may call it."""
-        self._cancels.extend(m.Cancel(next(self._numbers), part) for part in _parts(list(jobs)))
+        self._once.extend(m.Cancel(next(self._numbers), part) for part in _parts(list(jobs)))
         self._wake()
 
     def query(self, name: str, /, **arguments: Any) -> Any:
@@ -162,7 +188,7 @@ class Session:
 
     def begin_leave(self, dismiss: bool = False) -> None:
         """Send `Leave` without waiting. Takes no lock, so a signal handler may call it."""
-        self._leave = self._leave or m.Leave(dismiss)
+        self._leave = self._leave or m.Leave(dismiss, self.exit_code)
         self._wake()
 
     def leave(self, dismiss: bool = False, timeout: float | None = 60.0) -> m.Left | None:
@@ -271,12 +297,12 @@ class Session:
             channel.send(batch)
         for request in list(self._requests.values()):
             request.sent = False
-        self._resume_sent = self._leave_sent = False
+        self._resume_sent = self._leave_sent = self._plan_sent = False
 
     def _send_pending(self, channel: Channel) -> None:
         self._woken = False
         # Read in this order, so that each thing is sent after all that its caller did before it.
-        leave, resume = self._leave, self._resume
+        leave, resume, plan = self._leave, self._resume, self._plan
         requests = list(self._requests.values())
         count = self._outbox.queued()
         while self._definitions:
@@ -287,8 +313,11 @@ class Session:
         if self._leave_sent:
             return
         if not self.halt:
-            for batch in self._outbox.cut(count, self.retry):
+            for batch in self._outbox.cut(count):
                 channel.send(batch)
+        if plan and not self._plan_sent:
+            self._plan_sent = True
+            channel.send(plan)
         if resume and not self._resume_sent:
             self._resume_sent = True
             self._resumed = self._resumed or set()
@@ -297,8 +326,8 @@ class Session:
             if not request.sent:
                 request.sent = True
                 channel.send(request.message)
-        while self._cancels:
-            channel.send(self._cancels.popleft())
+        while self._once:
+            channel.send(self._once.popleft())
         if leave:
             self._leave_sent = True
             channel.send(leave)
@@ -314,7 +343,7 @@ class Session:
                     self._waiting.update(jobs)
                     self._on_message(Admitted(tokens, jobs, reused))
                     self._record_facts()
-            case m.Started() | m.Progress() | m.Notice():
+            case m.Started() | m.Progress() | m.Notice() | m.Reused() | m.Outlook() | m.PlanEnded():
                 self._on_message(message)
             case m.Resumed():
                 self._resume = m.Resume(False)  # Jobs that fail from now on stay failed.

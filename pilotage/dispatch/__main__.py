@@ -1,4 +1,4 @@
-"""The dispatcher's process: `python -m pilotage.dispatch RUN [--stay]`, started by a client.
+"""The dispatcher's process: `python -m pilotage.dispatch RUN [--stay] [--carry-on]`.
 
 Its standard input is one line, a JSON list of encoded sites. It answers with one line on standard
 output: `holding`, `lost`, or `error <exit code> <JSON text>`.
@@ -63,7 +63,7 @@ def _previous_port(run: Run, epoch: int) -> int:
     return next((record.port for record in earlier if record and record.port), 0)
 
 
-def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
+def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool, carry_on: bool) -> None:
     seed = int.from_bytes(os.urandom(8))
     core = Core(run.id, held.epoch, time.monotonic(), stay=stay, temporary=run.temporary, seed=seed)
     server = Server(run, held, core)
@@ -73,6 +73,8 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
         recorded = [known.config for known in core.state.pools.by_name.values() if known.active]
         sites = sites or recorded or [site.load(None)]
         core.handle(events.SitesChosen(sites))
+        if carry_on:
+            core.handle(events.CarryOn())
         listener = network.listen(sites, _previous_port(run, held.epoch))
         server.listen(listener)
         held.publish(network.addresses(sites), listener.getsockname()[1])
@@ -95,14 +97,14 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool) -> None:
         removal.remove(run.layout)
 
 
-def _compete(run: Run, sites: list[Site], stay: bool) -> None:
+def _compete(run: Run, sites: list[Site], stay: bool, carry_on: bool) -> None:
     while held := hold.acquire(run.layout, _period(run, sites)):
         try:
-            _dispatch(run, held, sites, stay)
+            _dispatch(run, held, sites, stay, carry_on)
             return
         except HoldLapsed:
             _log(f"epoch {held.epoch} lapsed")
-            sites = []  # A client may have changed them since.
+            sites, carry_on = [], True  # A client may have changed the sites since.
             if not os.path.exists(run.layout.identity):
                 return
         finally:
@@ -123,7 +125,7 @@ def main(arguments: list[str]) -> int:
         if "--open-log" in arguments[1:]:
             with open(run.layout.log, "ab") as log:
                 os.dup2(log.fileno(), 2)
-        _compete(run, sites, "--stay" in arguments[1:])
+        _compete(run, sites, "--stay" in arguments[1:], "--carry-on" in arguments[1:])
     except PilotageError as error:
         _log(str(error))
         _answer(f"error {error.exit_code} {json.dumps(str(error))}")

@@ -13,11 +13,14 @@ from functools import partial
 from pilotage.base.loop import Loop
 from pilotage.dispatch.core import events, workers
 from pilotage.dispatch.core.instructions import ReadSpool
+from pilotage.dispatch.core.state.graph import Job
 from pilotage.dispatch.effects.outputs import Drafts
 from pilotage.dispatch.effects.transfers import Transfers
+from pilotage.dispatch.tracing import unshared
 from pilotage.dispatch.turn import TurnRunner
 from pilotage.rundir import ticket
 from pilotage.rundir.layout import Layout
+from pilotage.traces.attempt import Attempt
 from pilotage.wire import messages as m
 from pilotage.wire.frames import Decoder, FrameError
 
@@ -44,7 +47,7 @@ class Reports:
             self._report(worker, message)
 
     def _report(self, worker: str, message: m.Message) -> None:
-        if isinstance(message, m.Results) and any(d and d.get("files") for d in message.details):
+        if isinstance(message, m.Results) and self._has_unshared_files(message):
             for row in zip(*message, strict=True):
                 self._deliver(worker, m.Results._make([value] for value in row))
         elif isinstance(message, m.Goodbye | m.Obituary):
@@ -53,51 +56,115 @@ class Reports:
         else:
             self._runner.from_worker(worker, message)
 
+    def _has_unshared_files(self, results: m.Results) -> bool:
+        begun = self._runner.recorder.begun
+        if begun and any("unshared" in begun.get(job, ()) for job in results.jobs):
+            return True
+        return any(detail and detail.get("files") for detail in results.details)
+
     def _after_copies(self, worker: str, call: Callable[[], None]) -> None:
         if self._copies[worker]:
             self._held[worker].append(call)
         else:
             call()
 
+    def _files(self, job: Job) -> tuple[m.Extra, str, Attempt]:
+        runner = self._runner
+        [(_, stored)] = runner.ledger.payloads([job.id])
+        extra = stored or m.Extra()
+        if job.id in runner.recorder.begun:
+            runner.recorder.complete(job.id, job.attempt, job.spec, extra)
+        directory = runner.definitions.context_of(job.spec.id).directory
+        return extra, directory, Attempt(directory, self._layout.root, job.id, job.attempt, extra)
+
+    def _begin(
+        self, worker: str, lease: tuple[int, int], job: Job, then: Callable[[str], None]
+    ) -> None:
+        """Give the attempt its clean start, once. `then` is told what went wrong, or ""."""
+        recorder = self._runner.recorder
+        begun = recorder.begun.get(job.id, {})
+        if "unshared" not in begun or "staged" in begun:
+            then("")
+            return
+
+        def began(observed: m.Observed | str) -> None:
+            is_current = workers.would_accept(self._runner.core.state, worker, *lease)
+            if is_current and not isinstance(observed, str) and "staged" not in begun:
+                recorder.note_staged(job.id, observed)
+            then(observed if isinstance(observed, str) else "")
+
+        self._runner.check_hold()
+        self._loop.in_background(partial(unshared.begin, self._files(job)[2]), began)
+
     def _stage(self, worker: str, stage: m.Stage, reply: Callable[[m.Message], None]) -> None:
         runner = self._runner
         job = workers.would_accept(runner.core.state, worker, stage.job, stage.fence)
-        if job:  # Otherwise a `Kill` is on its way.
+        if job is None:  # A `Kill` is on its way.
+            return
+
+        def send(error: str) -> None:
+            if error:
+                reply(m.Manifest(stage.job, stage.fence, [], [], error))
+                return
             [(_, extra)] = runner.ledger.payloads([job.id])
             context = runner.definitions.context_of(job.spec.id)
             self._transfers.stage(stage, context, job.spec, extra, reply)
+
+        self._begin(worker, (stage.job, stage.fence), job, send)
 
     def _deliver(self, worker: str, result: m.Results) -> None:
         runner, detail, lease = self._runner, result.details[0], (result.jobs[0], result.fences[0])
         if lease in self._copying:
             return
         job = workers.would_accept(runner.core.state, worker, *lease)
-        if detail and detail.get("files") and job and result.verdicts == [m.DONE]:
+        if job and result.verdicts == [m.DONE] and self._has_unshared_files(result):
             self._copying.add(lease)
             self._copies[worker] += 1
-            [(_, extra)] = runner.ledger.payloads([job.id])
-            directory = runner.definitions.context_of(job.spec.id).directory
-            self._transfers.prepare(
-                directory, extra, detail, partial(self._install, worker, result)
-            )
+            self._begin(worker, lease, job, partial(self._prepare, worker, result, job))
             return
         if detail and detail.get("files"):
             self._transfers.drop(detail)
         runner.from_worker(worker, result)
 
-    def _install(self, worker: str, result: m.Results, drafts: Drafts) -> None:
-        runner, lease = self._runner, (result.jobs[0], result.fences[0])
-        self._copying.remove(lease)
-        self._copies[worker] -= 1
-        if workers.would_accept(runner.core.state, worker, *lease):
+    def _prepare(self, worker: str, result: m.Results, job: Job, error: str) -> None:
+        if error:
+            self._delivered(worker, _failed(result, m.FAILED, "outputs", error))
+            return
+        extra, directory, attempt = self._files(job)
+        staged = self._runner.recorder.begun.get(job.id, {}).get("staged")
+        detail = result.details[0] or m.Detail()
+
+        def prepare() -> Drafts:
+            drafts = self._transfers.prepare(directory, extra, detail)
+            if staged and drafts.is_sound:
+                unshared.expect(attempt, detail.get("files", []), staged)
+            return drafts
+
+        self._loop.in_background(
+            prepare, partial(self._install, worker, result, staged and attempt)
+        )
+
+    def _install(
+        self, worker: str, result: m.Results, attempt: Attempt | None, drafts: Drafts
+    ) -> None:
+        runner = self._runner
+        if workers.would_accept(runner.core.state, worker, result.jobs[0], result.fences[0]):
             runner.check_hold()
             if error := drafts.install():
                 verdict, cause = (m.TEMPFAIL, "storage") if drafts.full else (m.FAILED, "outputs")
-                detail = m.Detail(cause=cause, summary=error)
-                result = result._replace(verdicts=[verdict], results=[b""], details=[detail])
+                result = _failed(result, verdict, cause, error)
+            elif attempt:
+                work = partial(unshared.finish, attempt, result)
+                self._loop.in_background(work, partial(self._delivered, worker))
+                return
         else:
             drafts.discard()
-        runner.from_worker(worker, result)
+        self._delivered(worker, result)
+
+    def _delivered(self, worker: str, result: m.Results) -> None:
+        self._copying.remove((result.jobs[0], result.fences[0]))
+        self._copies[worker] -= 1
+        self._runner.from_worker(worker, result)
         if not self._copies[worker]:
             for call in self._held.pop(worker, ()):
                 call()
@@ -139,3 +206,8 @@ class Reports:
         for message in messages:
             self._report(worker, message)
         self._after_copies(worker, partial(self._runner.core.handle, events.SpoolRead(worker)))
+
+
+def _failed(result: m.Results, verdict: str, cause: str, summary: str) -> m.Results:
+    detail = m.Detail(cause=cause, summary=summary)
+    return result._replace(verdicts=[verdict], results=[b""], details=[detail])

@@ -8,13 +8,22 @@ from functools import partial
 
 from pilotage.base.loop import Loop
 from pilotage.dispatch.core import TICK, Core
-from pilotage.dispatch.core.instructions import Effect, HangUp, ReadSpool
-from pilotage.dispatch.effects import outputs
+from pilotage.dispatch.core.instructions import (
+    Effect,
+    HangUp,
+    ReadSpool,
+    RunFinal,
+    StartPlanner,
+    StopPlanner,
+)
 from pilotage.dispatch.effects.pacing import Pacer
+from pilotage.dispatch.effects.planners import Planners
 from pilotage.dispatch.effects.schedulers import Schedulers
 from pilotage.dispatch.net.acceptor import Acceptor
 from pilotage.dispatch.reports import Reports
+from pilotage.dispatch.tracing.checks import Inquiry, answer_all
 from pilotage.dispatch.turn import TurnRunner
+from pilotage.ledger import relocation
 from pilotage.ledger.directory import Run
 from pilotage.ledger.hold import Hold
 from pilotage.wire import mailbox, tls
@@ -41,7 +50,10 @@ class _Link:
 class Server:
     def __init__(self, run: Run, hold: Hold, core: Core) -> None:
         self.loop, self._layout, self._core = Loop(), run.layout, core
-        self._runner = TurnRunner(core, hold.open_ledger(), hold.held, self)
+        ledger = hold.open_ledger()
+        relocation.follow(ledger, run.layout)
+        self._runner = TurnRunner(core, ledger, hold.held, self)
+        self._planners = Planners(run.layout, self.loop, ledger.fact, core.handle)
         self._reports = Reports(run.layout, self._runner, self.loop)
         self._pacer = Pacer()
         self._schedulers = Schedulers(run, core.handle, self.loop)
@@ -212,11 +224,14 @@ class Server:
                 self._hang_ups.append(self._links[effect.peer])
         elif isinstance(effect, ReadSpool):
             self._reports.read_spool(effect)
+        elif isinstance(effect, StartPlanner | StopPlanner | RunFinal):
+            self._planners.run(effect)
         else:
             self._schedulers.start(effect)
 
-    def move_aside(self, job: int, attempt: int, directory: str, paths: list[str]) -> None:
-        outputs.move_aside(self._layout, job, attempt, directory, paths)
+    def inspect(self, inquiries: list[Inquiry]) -> None:
+        work = partial(answer_all, self._layout.root, inquiries)
+        self.loop.in_background(work, self._runner.checked)
 
     def halt_clients(self, halt: m.Halt) -> None:
         for link in self._links.values():
@@ -228,6 +243,7 @@ class Server:
         self._acceptor.close()
         self._mail.close()
         self._schedulers.close()
+        self._planners.close()
 
     def flush_and_close(self) -> None:
         """Send what is queued, for as long as the peers take it."""

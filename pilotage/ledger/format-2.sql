@@ -33,3 +33,15 @@ CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');
 
 -- Jobs up to this one are judged once by format 1's rule.
 INSERT INTO facts SELECT 'format 1', json_quote(CAST(coalesce(max(id), 0) AS TEXT)) FROM jobs;
+
+-- Format 1 knew which paths a job's outputs matched, and when it ended, but not their sizes.
+INSERT OR REPLACE INTO files
+SELECT CAST(path.value AS BLOB), job, NULL,
+    CASE WHEN EXISTS (
+        SELECT 1 FROM json_each(extra, '$.inputs') AS input
+        WHERE input.value = path.value OR path.value GLOB input.value
+    ) THEN 'edited' ELSE 'overwritten' END,
+    json_array(NULL, (start + duration + 1000000) * 1000, 0, '')
+FROM outcomes CROSS JOIN definitions ON definitions.id = job
+    CROSS JOIN json_each(detail, '$.outputs') AS path
+WHERE verdict = 'done' AND detail IS NOT NULL ORDER BY outcomes.id;

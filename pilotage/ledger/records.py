@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from pilotage.wire.messages import Context, Detail, Extra, Spec, WorkerHello
 
+DEPENDENCIES = ("needs", "after", "uses", "reads")
+"""The lists in an `Extra` that name jobs which have to succeed first."""
+
 
 # The records that are made for every job are structs, which cost as little as plain tuples.
 class Definition(Struct, gc=False):
@@ -109,6 +112,9 @@ class Snapshot:
     jobs: Iterable[JobRow] = ()
     # Of those, the ones that have dependencies: the ids of the ones that are not done.
     blockers: dict[int, list[int]] = field(default_factory=dict)
+    last_of_format_1: int = 0  # The id of the last job that format 1 recorded.
+    plan: dict[str, Any] | None = None
+    ending: dict[str, Any] | None = None  # Of the plan.
     clients: dict[str, int] = field(default_factory=dict)
     sites: list[SiteRow] = field(default_factory=list)
     # Those that have not ended, and those of the workers below.

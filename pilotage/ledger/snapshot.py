@@ -7,7 +7,14 @@ from sys import intern
 
 from pilotage.ledger.database import from_json, scalar, select_in
 from pilotage.ledger.keys import KeyIndex
-from pilotage.ledger.records import AllocationRow, JobRow, SiteRow, Snapshot, WorkerRow
+from pilotage.ledger.records import (
+    DEPENDENCIES,
+    AllocationRow,
+    JobRow,
+    SiteRow,
+    Snapshot,
+    WorkerRow,
+)
 from pilotage.wire.messages import WorkerHello
 
 _WINDOW = 10_000
@@ -28,6 +35,9 @@ def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
         next_allocation=scalar(db, "SELECT max(number) FROM allocations") + 1,
         jobs=_unfinished(db, last_job),
         blockers=_blockers(db, keys),
+        last_of_format_1=int(fact(db, "format 1") or 0),
+        plan=from_json(fact(db, "plan")),
+        ending=from_json(fact(db, "ending") or None),
         clients=dict(db.execute("SELECT id, batch FROM clients")),
         sites=[SiteRow(name, site, bool(on), trouble, None) for name, site, on, trouble in sites],
         allocations=[
@@ -35,6 +45,11 @@ def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
         ],
         workers=[WorkerRow(WorkerHello(**json.loads(hello)), *rest) for hello, *rest in workers],
     )
+
+
+def fact(db: sqlite3.Connection, name: str) -> str | None:
+    row = db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return str(json.loads(row[0])) if row else None
 
 
 def _unfinished(db: sqlite3.Connection, last_job: int) -> Iterator[JobRow]:
@@ -70,5 +85,5 @@ def _blockers(db: sqlite3.Connection, keys: KeyIndex) -> dict[int, list[int]]:
 def dependencies(extra: str | None) -> list[bytes]:
     """The keys that a stored `extra` waits for, each once."""
     fields = json.loads(extra or "{}")
-    named = dict.fromkeys([*fields.get("needs", ()), *fields.get("after", ())])
+    named = dict.fromkeys(key for kind in DEPENDENCIES for key in fields.get(kind, ()))
     return [bytes.fromhex(key) for key in named]

@@ -12,6 +12,7 @@ from pilotage.ledger.errors import LedgerError, storage_error, write_error
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.output import Pack
 from pilotage.ledger.records import Changes, Outcome, Recorded, Snapshot
+from pilotage.ledger.traces import Traces
 from pilotage.rundir.layout import Layout
 from pilotage.wire.messages import Context, Extra, Output, Spec
 
@@ -35,21 +36,22 @@ class Ledger:
         except sqlite3.Error as error:
             raise storage_error("open the ledger", path, error) from error
         self._pack = Pack(self._db, layout, epoch)
+        self.traces = Traces(self._db)
 
     def write(self, changes: Changes) -> None:
         """Visible to reads at once, and durable after `commit`."""
         if changes:
-            with self._writing():
+            with self.writing():
                 writes.apply(self._db, changes, time.time_ns() // 1000)
                 self._keys.add(changes.definitions)
 
     def add_output(self, output: Output) -> None:
-        with self._writing():
+        with self.writing():
             self._pack.add(output)
 
     def commit(self) -> None:
         if self._failure or self._db.in_transaction:
-            with self._writing():
+            with self.writing():
                 self._pack.sync()
                 self._db.execute("COMMIT")
 
@@ -59,7 +61,7 @@ class Ledger:
         self._db.close()
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         # The core believes that the lost changes were made, so none may be built on them.
         if self._failure:
             raise self._failure
@@ -83,8 +85,53 @@ class Ledger:
 
     def by_keys(self, keys: Iterable[bytes]) -> dict[bytes, Recorded]:
         ids = self._keys.find(list(keys))
-        jobs = self.by_ids(ids.values())
-        return {key: jobs[job] for key, job in ids.items() if job in jobs}
+        rows = select_in(
+            self._db,
+            f"{_RECORDED.replace('extra', 'extra, key')} WHERE id IN ({{}})",
+            list(set(ids.values())),
+        )
+        # A job that was given another key is no longer found by its earlier one.
+        return {row[-1]: _recorded(row[:-1]) for row in rows if row[-1] in ids}
+
+    def ids(self, keys: list[bytes]) -> dict[bytes, int]:
+        return self._keys.find(keys)
+
+    def fact(self, name: str) -> str | None:
+        return snapshot.fact(self._db, name)
+
+    def last_outcome(self) -> int:
+        return database.scalar(self._db, "SELECT max(id) FROM outcomes")
+
+    def stored(self, ids: list[int]) -> set[int]:
+        """Those of the jobs that have a result in blobs."""
+        sql = """SELECT job FROM outcomes INDEXED BY stored
+            WHERE job IN ({}) AND instr(detail, '"blobs"')"""
+        return {job for (job,) in select_in(self._db, sql, ids)}
+
+    def unfinished_writers(self) -> list[tuple[int, list[str]]]:
+        """The jobs of scripts that have outputs and might yet run, each with those."""
+        rows = self._db.execute(
+            "SELECT jobs.id, json_extract(extra, '$.outputs') AS outputs FROM jobs "
+            "CROSS JOIN definitions USING (id) CROSS JOIN specs ON specs.id = spec "
+            "WHERE state NOT IN ('done', 'dropped') AND outputs NOT NULL AND NOT planned"
+        )
+        return [(job, from_json(outputs)) for job, outputs in rows]
+
+    def succeeded_after(self, others: list[int], job: int) -> bool:
+        """Whether one of the others has succeeded since the job last did."""
+        sql = (
+            "SELECT max(id) FROM outcomes WHERE job IN ({}) AND verdict = 'done' AND worker "
+            "NOT NULL"
+        )
+        theirs, own = (
+            [n or 0 for (n,) in select_in(self._db, sql, ids)] for ids in (others, [job])
+        )
+        return max(theirs, default=0) > own[0]
+
+    def contexts(self) -> list[Context]:
+        return [
+            named.load(Context, text) for (text,) in self._db.execute("SELECT fields FROM contexts")
+        ]
 
     def by_ids(self, ids: Iterable[int]) -> dict[int, Recorded]:
         rows = select_in(self._db, _RECORDED + " WHERE id IN ({})", list(ids))
@@ -109,13 +156,19 @@ class Ledger:
         }
         return [found[job] for job in ids]
 
-    def outcomes(self, ids: Iterable[int]) -> list[Outcome]:
+    def successes(self, ids: list[int]) -> dict[int, Outcome]:
+        return {outcome.job: outcome for outcome in self.outcomes(ids, "AND verdict = 'done'")}
+
+    def last_attempt(self, job: int) -> Outcome | None:
+        return next(iter(self.outcomes([job], "AND worker NOT NULL")), None)
+
+    def outcomes(self, ids: Iterable[int], condition: str = "") -> list[Outcome]:
         """The last outcome of each job that has one, in the order asked."""
         ids = list(ids)
         sql = (
             "SELECT job, attempt, worker, verdict, start, duration, peak, detail, result "
             "FROM outcomes WHERE id IN "
-            "(SELECT max(id) FROM outcomes WHERE job IN ({}) GROUP BY job)"
+            f"(SELECT max(id) FROM outcomes WHERE job IN ({{}}) {condition} GROUP BY job)"
         )
         rows = select_in(self._db, sql, ids)
         found = {

@@ -13,7 +13,8 @@ from msgspec.structs import astuple
 
 from pilotage.ledger import named
 from pilotage.ledger.database import insert_many, storable, to_json
-from pilotage.ledger.records import Changes, Definition, JobRow, Outcome
+from pilotage.ledger.records import DEPENDENCIES, Changes, Definition, JobRow, Outcome
+from pilotage.wire.messages import DROPPED, GROUP
 
 _JOB = "?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?"
 _ALL_BUT_ID = attrgetter("spec", "state", "fence", "attempt", "worker", "history")
@@ -31,7 +32,11 @@ def apply(db: sqlite3.Connection, changes: Changes, now: int) -> None:
         db.executemany(
             "INSERT INTO counts VALUES (?, ?, ?) "
             "ON CONFLICT (step, state) DO UPDATE SET jobs = jobs + excluded.jobs",
-            [(storable(step), state, n) for (step, state), n in changes.counts.items() if n],
+            [
+                (storable(step), state, n)
+                for (step, state), n in changes.counts.items()
+                if n and step != GROUP and state != DROPPED
+            ],
         )
     if changes.clients:
         db.executemany("INSERT OR REPLACE INTO clients VALUES (?, ?)", changes.clients.items())
@@ -82,7 +87,7 @@ def _define(db: sqlite3.Connection, definitions: list[Definition]) -> None:
                 job,
                 bytearray(key),
                 storable(extra.get("name", "")),
-                1 if extra.get("needs") or extra.get("after") else 0,
+                int(any(kind in extra for kind in DEPENDENCIES)),
                 to_json(extra),
                 bytearray(payload),
             )

@@ -1,87 +1,73 @@
-"""What a step's `foreach` stands for: its items, and the variables of each."""
+"""The items that values, paths, rows and lines stand for. An item is known by its values alone."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 
-from pilotage.pipeline import variables
-from pilotage.pipeline.model import Item, Pipeline, Step, mistake
-from pilotage.text import sheet
-from pilotage.text.spelling import suggestion
+from pilotage.pipeline.model import Item
+from pilotage.text.sheet import Table
 
 
-def _unique(names: Iterable[str]) -> list[str]:
+def unique(names: Iterable[str]) -> list[str]:
     """A repeated name gets its occurrence number."""
     seen: Counter[str] = Counter()
     result: dict[str, None] = {}
     for name in names:
-        # The ledger stores text, and a file's name may be in no known encoding.
-        unique = name = name.encode(errors="backslashreplace").decode()
-        while unique in result:
+        if not name.isascii():  # The ledger stores text, and a file's name may be in no encoding.
+            name = name.encode(errors="backslashreplace").decode()
+        numbered = name
+        while numbered in result:
             seen[name] += 1
-            unique = f"{name} #{seen[name] + 1}"
-        result[unique] = None
+            numbered = f"{name} #{seen[name] + 1}"
+        result[numbered] = None
     return list(result)
 
 
+def variables_of(value: str, index: int) -> dict[str, str]:
+    name = value.rstrip("/").rpartition("/")[2]
+    stem = os.path.splitext(name)[0] if name[:1] == "." else name.rpartition(".")[0] or name
+    return {"item": value, "name": name, "stem": stem, "index": str(index)}
+
+
 def of_values(values: list[str]) -> list[Item]:
-    items = []
-    for index, (value, unique) in enumerate(zip(values, _unique(values), strict=True), 1):
-        name = os.path.basename(value.rstrip("/"))
-        seen = {"item": value, "name": name, "stem": os.path.splitext(name)[0], "index": str(index)}
-        items.append(Item(unique, seen))
-    return items
+    return [
+        Item(name, name, variables_of(value, index))
+        for index, (value, name) in enumerate(zip(values, unique(values), strict=True), 1)
+    ]
 
 
 def of_commands(lines: tuple[str, ...]) -> list[Item]:
     """A line is known by its text, so that adding or moving lines reruns no other."""
-    return [Item(name, {}, line) for name, line in zip(_unique(lines), lines, strict=True)]
+    return [Item(name, name, {}, line) for name, line in zip(unique(lines), lines, strict=True)]
 
 
-def of_sheet(pipeline: Pipeline, step: Step, path: str, text: str) -> list[Item]:
+def of_table(table: Table) -> list[Item]:
     """`$item` is the first column. A column may replace it, or `$name`, `$stem` or `$index`."""
-    users = {step.name}
-    for other in pipeline.steps.values():
-        if other.follows in users:
-            users.add(other.name)
-    used = " ".join(
-        part
-        for s in map(pipeline.steps.__getitem__, users)
-        for part in (s.run, *s.inputs, *s.outputs)
-    )
-    table = sheet.parse(path, text, frozenset(re.findall(rf"\$\{{?({variables.NAME})", used)))
-    for name in table.withheld:
-        if variables.mentions(used, name):
-            problem = (
-                f'the column "{name}" of {path} must not replace the shell\'s own ${name}. '
-                f"Write ${name.lower()} for the column, or rename it."
-            )
-            raise mistake(pipeline.path, step.name, "foreach", problem)
-    items = of_values([row[table.first] for row in table.rows])
-    for item, row in zip(items, table.rows, strict=True):
-        item.variables.update({name: row[at] for name, at in table.variables.items()})
+    by_name = dict(sorted((name.lower(), at) for name, at in table.variables.items()))
+    columns = list(by_name.values()) or [table.first]
+    identities = unique("\x1f".join(row[at] for at in columns) for row in table.rows)
+    items = []
+    for index, (row, identity, name) in enumerate(
+        zip(table.rows, identities, _row_names(table), strict=True), 1
+    ):
+        cells = {variable: row[at] for variable, at in table.variables.items()}
+        first = row[table.first]
+        items.append(Item(identity, name, variables_of(first, index) | cells, first_cell=first))
     return items
 
 
-def check_variables(pipeline: Pipeline, step: Step, item: Item, sheet_path: str | None) -> None:
-    """Refuse a step that uses a variable which its items do not have."""
-    missing = [
-        (key, name)
-        for key, patterns in (("inputs", step.inputs), ("outputs", step.outputs))
-        for pattern in patterns
-        for name in variables.referred_to(pattern)
-        if name not in item.variables and name not in os.environ
-    ]
-    if sheet_path:
-        missing += [("run", name) for name in variables.surely_unset(step.run, item.variables)]
-    if not missing:
-        return
-    key, name = missing[0]
-    if sheet_path:
-        problem = f'{sheet_path} has no column "{name}". {suggestion(name, list(item.variables))}'
-    elif item.variables:
-        problem = f"${name} is not set. {suggestion(name, list(item.variables))}"
-    else:
-        problem = f"${name} is not set. Add a foreach, or write $$ for a dollar sign."
-    raise mistake(pipeline.path, step.name, key, problem)
+def _row_names(table: Table) -> list[str]:
+    """A row's first cell. Where that repeats, the cells that tell those rows apart follow it."""
+    names = [row[table.first] for row in table.rows]
+    for column in sorted(set(table.variables.values()) - {table.first}):
+        repeated = {name for name, count in Counter(names).items() if count > 1}
+        cells = {
+            (n, row[column]) for n, row in zip(names, table.rows, strict=True) if n in repeated
+        }
+        differing = {
+            name for name, count in Counter(name for name, _ in cells).items() if count > 1
+        }
+        for at, row in enumerate(table.rows if differing else ()):
+            if names[at] in differing:
+                names[at] += "." + row[column]
+    return unique(names)

@@ -1,6 +1,7 @@
 """A pipeline once it has been read, and the limits on its size."""
 
 import hashlib
+import os
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -30,6 +31,7 @@ class Range:
 @dataclass(frozen=True)
 class Sheet:
     path: str
+    header: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,12 @@ class CommandList:
     lines: tuple[str, ...]
 
 
-Foreach = Glob | Values | Range | Sheet | Follow | CommandList
+@dataclass(frozen=True)
+class Once:
+    """The source of a step that has only `cross`."""
+
+
+Foreach = Glob | Values | Range | Sheet | Follow | CommandList | Once
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,21 @@ class Step:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)  # Fields of `messages.Spec`.
+    varying: dict[str, Any] = field(default_factory=dict)  # The options that use variables, unread.
+    # These work on the items of `foreach`, in this order.
+    where: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    by: tuple[str, ...] | None = None
+    cross: dict[str, Glob | Values | Range] = field(default_factory=dict)
+    naming: str = ""
+    optional: bool = False
+    temporary: bool = False
+    init: str = ""
+    container: str = ""
+
+    @property
+    def text(self) -> str:
+        """All that may mention a variable on which its jobs' results depend."""
+        return "\n".join((self.run, self.init, self.container, *self.inputs, *self.outputs))
 
     @property
     def follows(self) -> str | None:
@@ -71,20 +93,29 @@ class Pipeline:
     path: str  # Absolute. The jobs run in this file's directory.
     text: str
     steps: dict[str, Step]  # Each comes after those that it depends on.
+    vars: dict[str, str] = field(default_factory=dict)
+    final: str = ""  # The command of `finally`.
+
+    @property
+    def directory(self) -> str:
+        return os.path.dirname(self.path)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Item:
     """One of the things that a step is run for."""
 
-    name: str  # Unique in its step, and unchanged when other items come and go.
+    identity: str  # Made of its values: unique in its step, whatever items come, go or move.
+    name: str  # For people.
     variables: dict[str, str]
     command: str = ""  # A line of a command list, which runs in place of the step's command.
+    first_cell: str = ""  # Of a sheet's row. Format 1 named the job by it.
+    digest: str = ""  # Of its variables, once a step has needed that.
 
 
-def job_key(step: str, item: str) -> bytes:
-    identity = f"pipeline\0{step}\0{item}".encode(errors="surrogatepass")
-    return hashlib.blake2b(identity, digest_size=16).digest()
+def job_key(step: str, identity: str) -> str:
+    text = f"pipeline\0{step}\0{identity}".encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
 def mistake(path: str, step: str, key: str, problem: str) -> DataError:

@@ -2,46 +2,45 @@
 
 import graphlib
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 from pilotage.base.errors import DataError
-from pilotage.pipeline import variables
+from pilotage.pipeline import keys, variables
 from pilotage.pipeline.model import (
     COMMANDS,
     MAX_PIPELINE_BYTES,
     MAX_STEPS,
     CommandList,
-    Follow,
-    Foreach,
-    Glob,
     Pipeline,
-    Range,
-    Sheet,
     Step,
-    Values,
     mistake,
 )
-from pilotage.text import parse_toml, units
+from pilotage.text import parse_toml
 from pilotage.text.files import MAX_ITEMS, MAX_TEXT_BYTES
-from pilotage.text.spelling import suggestion
+from pilotage.text.spelling import nearest, suggestion
 
+_SECTIONS = ("steps", "vars", "defaults", "finally")
 _EXAMPLE = 'A step looks like this:\n  [steps.hello]\n  run = "echo hello"'
-_FOREACH_FORMS = (
-    'write a glob ("*.fq"), a list (["a", "b"]), {range = [1, 100]}, {csv = "samples.csv"} '
-    'or {step = "trim"}.'
-)
 
 
-def parse(path: str, text: str) -> Pipeline:
-    """Raises DataError with the file, the place and the fix."""
+def parse(path: str, text: str, values: Mapping[str, str] | None = None) -> Pipeline:
+    """`values` replace those in `[vars]`. Raises DataError with the file, the place and the fix."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError(f"{path}: line {line} holds a NUL byte. Save the file as plain text.")
     if path.lower().endswith(".py") and re.search(r"(?m)^(import|from) \w", text):
         raise DataError(f"{path} is a Python script, not a list of commands. Run it with python.")
-    is_toml = path.lower().endswith(".toml")
-    return Pipeline(path, text, _steps(path, text) if is_toml else _command_list(path, text))
+    if path.lower().endswith(".toml"):
+        pipeline = _pipeline(path, text)
+    else:
+        pipeline = Pipeline(path, text, _command_list(path, text))
+    for name, value in (values or {}).items():
+        if name not in pipeline.vars:
+            advice = suggestion(name, list(pipeline.vars)) if pipeline.vars else "Add it there."
+            raise DataError(f'--set {name}: {path} has no "{name}" in [vars]. {advice}')
+        pipeline.vars[name] = value
+    return pipeline
 
 
 def _command_list(path: str, text: str) -> dict[str, Step]:
@@ -76,44 +75,91 @@ def _command_list(path: str, text: str) -> dict[str, Step]:
     return {COMMANDS: Step(COMMANDS, "", foreach=CommandList(tuple(commands)))}
 
 
-def _steps(path: str, text: str) -> dict[str, Step]:
+def _pipeline(path: str, text: str) -> Pipeline:
     if len(text) > MAX_PIPELINE_BYTES:
         raise DataError(
             f"{path} is larger than {MAX_PIPELINE_BYTES >> 20} MiB. Move long lists to a CSV file."
         )
     # No key takes a decimal, and the item 3.10 must not become 3.1.
     document = parse_toml(text, path, decimal=str)
-    if unknown := [key for key in document if key != "steps"]:
-        raise DataError(f'{path}: "{unknown[0]}" is not a key of a pipeline. {_EXAMPLE}')
+    for key in document:
+        if key not in _SECTIONS:
+            advice = f'Did you mean "{near}"?' if (near := nearest(key, _SECTIONS)) else _EXAMPLE
+            raise DataError(f'{path}: "{key}" is not a key of a pipeline. {advice}')
     tables = document.get("steps")
     if not tables or not isinstance(tables, dict):
         raise DataError(f"{path} has no [steps.NAME] tables. {_EXAMPLE}")
     if len(tables) > MAX_STEPS:
         raise DataError(f"{path} has more than {MAX_STEPS:,} steps. Use foreach for repeats.")
-    return _in_order(path, {name: _step(path, name, table) for name, table in tables.items()})
+    defaults = _read(path, "defaults", _table(path, document, "defaults"))
+    steps = {name: _step(path, name, table, defaults) for name, table in tables.items()}
+    try:
+        final = keys.text(document["finally"]) if "finally" in document else ""
+    except ValueError as error:
+        raise DataError(f"{path}: finally: {error}") from None
+    named = _vars(path, _table(path, document, "vars"))
+    return Pipeline(path, text, _in_order(path, steps), named, final)
 
 
-def _step(path: str, name: str, table: Any) -> Step:
+def _table(path: str, document: dict[str, Any], name: str) -> dict[str, Any]:
+    table = document.get(name, {})
+    if not isinstance(table, dict):
+        raise DataError(f"{path}: {name}: must be a table. Write [{name}] above its keys.")
+    return table
+
+
+def _vars(path: str, table: dict[str, Any]) -> dict[str, str]:
+    values = {}
+    for name, value in table.items():
+        try:
+            if name == "finally":
+                raise ValueError("move this line to the top of the file, above every [table].")
+            if isinstance(value, list | dict):
+                raise ValueError("must be one text or number. To try several values, use `cross`.")
+            values[variables.checked_name(name)] = keys.value(value)
+        except ValueError as error:
+            raise DataError(f"{path}: vars.{name}: {error}") from None
+    return values
+
+
+def _read(path: str, place: str, table: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each key of a step, the fields of `Step` that it sets."""
+    found = {}
+    for key, value in table.items():
+        if key not in keys.ALL:
+            advice = suggestion(key, keys.ALL)
+            if isinstance(value, dict) and "run" in value:
+                advice = f'To put a dot in a name, quote it: [steps."{place[6:]}.{key}"].'
+            elif key == "finally":
+                advice = "Move this line to the top of the file, above every [table]."
+            elif key in keys.OF_FOREACH:
+                advice = f"It belongs inside foreach, as in foreach = {{step = …, {key} = …}}."
+            raise DataError(f"{path}: {place}.{key}: unknown key. {advice}")
+        try:
+            found[key] = keys.read(key, value)
+        except ValueError as error:
+            raise DataError(f"{path}: {place}.{key}: {error}") from None
+    return found
+
+
+def _step(path: str, name: str, table: Any, defaults: dict[str, dict[str, Any]]) -> Step:
     if not name.strip() or not name.isprintable() or len(name) > 200:
         raise DataError(f"{path}: {name[:50]!r} cannot name a step. Use a short, printable name.")
     if not isinstance(table, dict):
         raise mistake(path, name, "", f"must be a table. {_EXAMPLE}")
-    fields: dict[str, Any] = {}
-    options: dict[str, Any] = {}
-    for key, value in table.items():
-        read = _FIELDS.get(key) or _OPTIONS.get(key)
-        if read is None:
-            advice = suggestion(key, [*_FIELDS, *_OPTIONS])
-            if isinstance(value, dict) and "run" in value:
-                advice = f'To put a dot in a name, quote it: [steps."{name}.{key}"].'
-            raise mistake(path, name, key, f"unknown key. {advice}")
-        try:
-            (fields if key in _FIELDS else options)[key] = read(value)
-        except ValueError as error:
-            raise mistake(path, name, key, str(error)) from None
+    fields: dict[str, Any] = {"options": {}, "varying": {}}
+    for key, read in (defaults | _read(path, f"steps.{name}", table)).items():
+        for field, value in read.items():
+            fields[field] = fields[field] | value if field in ("options", "varying") else value
+        if key == "after" and key not in table:  # A default `after` cannot apply to its own step.
+            fields["after"] = () if name in fields["after"] else fields["after"]
     if "run" not in fields:
         raise mistake(path, name, "", 'has no command. Add run = "…".')
-    return Step(name, options=options, **fields)
+    if fields.get("temporary") and not fields.get("outputs"):
+        if "temporary" in table:
+            raise mistake(path, name, "temporary", "the step declares no outputs. Add them.")
+        fields["temporary"] = False
+    return Step(name, **fields)
 
 
 def _in_order(path: str, steps: dict[str, Step]) -> dict[str, Step]:
@@ -133,104 +179,3 @@ def _in_order(path: str, steps: dict[str, Step]) -> dict[str, Step]:
         cycle = error.args[1][::-1]
         problem = f"a cycle: {' waits for '.join(cycle)}. Remove one of these dependencies."
         raise mistake(path, cycle[0], "after", problem) from None
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError("must be text in quotes, and not empty.")
-    if "\0" in value:
-        raise ValueError("holds a NUL character, which no command can take. Remove it.")
-    if len(value.encode()) > MAX_TEXT_BYTES:
-        raise ValueError(f"is longer than {MAX_TEXT_BYTES:,} bytes. Put it in a file.")
-    return value
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_text, value if isinstance(value, list) else [value])))
-
-
-def _patterns(value: Any) -> tuple[str, ...]:
-    patterns = _texts(value)
-    for pattern in patterns:
-        try:
-            variables.referred_to(pattern)
-        except ValueError:
-            raise ValueError(
-                f'"{pattern}" can use only $name and ${{name}}. Try $stem, or a CSV column.'
-            ) from None
-    return patterns
-
-
-def _foreach(value: Any) -> Foreach:
-    match value:
-        case str():
-            return Glob(_patterns(value)[0])
-        case []:
-            raise ValueError("the list is empty. Add items, or remove the step.")
-        case list() if len(value) > MAX_ITEMS:
-            raise ValueError(f"has more than {MAX_ITEMS:,} items. Give each job several.")
-        case list():
-            return Values(tuple(map(_value, value)))
-        case dict() if len(value) != 1:
-            pass
-        case {"range": ends}:
-            return _range(ends)
-        case {"csv": path}:
-            return Sheet(_text(path))
-        case {"step": name}:
-            return Follow(_text(name))
-    raise ValueError(_FOREACH_FORMS)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise ValueError("items must be text or numbers. For several values a job, use a CSV file.")
-    if isinstance(value, str):
-        return _text(value) if value.strip() else value
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _range(ends: Any) -> Range:
-    if not isinstance(ends, list) or [type(end) for end in ends] != [int, int]:
-        raise ValueError("range takes the first and the last whole number, as in [1, 100].")
-    first, last = ends
-    if first > last:
-        raise ValueError(f"the range is empty. Write [{last}, {first}].")
-    if last - first >= MAX_ITEMS:
-        raise ValueError(f"the range has more than {MAX_ITEMS:,} items. Give each job several.")
-    return Range(first, last)
-
-
-def _whole(least: int) -> Callable[[Any], int]:
-    def read(value: Any) -> int:
-        if type(value) is not int or not least <= value <= 10**6:
-            raise ValueError(f"must be a whole number from {least:,} to 1,000,000, without quotes.")
-        return value
-
-    return read
-
-
-def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("must be true or false, without quotes.")
-    return value
-
-
-_FIELDS: dict[str, Callable[[Any], Any]] = {
-    "run": _text,
-    "after": _texts,
-    "foreach": _foreach,
-    "inputs": _patterns,
-    "outputs": _patterns,
-}
-_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    "priority": _whole(-(10**6)),
-    "cores": _whole(1),
-    "memory": units.size,
-    "gpus": _whole(0),
-    "nodes": _whole(1),
-    "time": units.duration,
-    "retries": _whole(0),
-    "reentrant": _flag,
-    "checkpoints": _flag,
-}

@@ -1,11 +1,13 @@
 """A job's variables, as its step's `run`, `inputs` and `outputs` refer to them."""
 
-import glob
 import os
 import re
 from collections.abc import Collection, Mapping
 
-NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+from pilotage.patterns import syntax
+from pilotage.patterns.variables import NAME, mentioned
+from pilotage.text import sheet
+
 _REFERENCE = re.compile(rf"\$(?:({NAME})|\{{({NAME})\}}|(\$)|(\{{))")
 # Enough of the shell's syntax to tell where `$name` is surely expanded.
 _SHELL_TOKEN = re.compile(rf"""\\.|["'#\n]|\$({NAME})|\$\{{({NAME})\}}""", re.DOTALL)
@@ -20,22 +22,62 @@ def referred_to(pattern: str) -> list[str]:
     return [match[1] or match[2] for match in matches if not match[3]]
 
 
-def expand(pattern: str, variables: Mapping[str, str]) -> str:
-    """The pattern as a glob in which values are literal. Raises KeyError for an unset name."""
+def checked_name(name: str) -> str:
+    """Raises ValueError unless a job can be given a variable of this name."""
+    if not re.fullmatch(NAME, name):
+        raise ValueError("a variable's name has only letters, digits and _. Rename it.")
+    if sheet.RESERVED.fullmatch(name):
+        raise ValueError(f"it would replace the shell's own ${name}. Rename it, as in lower case.")
+    return name
 
-    def value(match: re.Match[str]) -> str:
-        if match[3]:
-            return "$"
-        name = match[1] or match[2]
-        return glob.escape(variables[name] if name in variables else os.environ[name])
 
-    if pattern.startswith("~/"):
-        pattern = "${HOME}" + pattern[1:]
-    return _REFERENCE.sub(value, pattern)
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """The text with these variables put in. Any other dollar sign stays as it is."""
+    return _REFERENCE.sub(lambda match: values.get(match[1] or match[2], match[0]), text)
+
+
+class Template:
+    """A file pattern with variables, read once and then filled in for each item."""
+
+    def __init__(self, pattern: str, own: Collection[str], fixed: Mapping[str, str]) -> None:
+        """`own` are the items' variables. Raises KeyError for another that nothing sets."""
+        self.names: list[str] = []
+        if pattern.startswith("~/"):
+            pattern = "${HOME}" + pattern[1:]
+        self._texts = [""]
+        at = 0
+        for match in _REFERENCE.finditer(pattern):
+            self._texts[-1] += pattern[at : match.start()]
+            at, name = match.end(), match[1] or match[2]
+            if match[3]:
+                self._texts[-1] += "$"
+            elif name in own:
+                self.names.append(name)
+                self._texts.append("")
+            else:
+                self._texts[-1] += syntax.escape(fixed[name] if name in fixed else os.environ[name])
+        self._texts[-1] += pattern[at:]
+        self._format = "%s".join(text.replace("%", "%%") for text in self._texts)
+
+    def expand(self, values: Mapping[str, str]) -> str:
+        """A glob in which each value stands for itself."""
+        return self._format % tuple([syntax.escape(values[name]) for name in self.names])
+
+    def widest(self) -> str:
+        """A glob that covers what any item could make of it."""
+        if all(name in ("name", "stem", "index") for name in self.names):
+            return re.sub(r"(?<=[^/])\*\*|\*\*(?=[^/])", "*", "*".join(self._texts))
+        # Other values may hold slashes.
+        folder = self._texts[0].rpartition("/")[0]
+        return f"{folder}/" * bool(folder) + "**/*" + self._texts[-1].lstrip("*")
+
+
+def expand(pattern: str, values: Mapping[str, str]) -> str:
+    return Template(pattern, (), values).expand({})
 
 
 def mentions(text: str, name: str) -> bool:
-    return re.search(rf"\$\{{?{name}\b|\(\([^()\n]{{0,200}}\b{name}\b", text) is not None
+    return name in mentioned(text)
 
 
 def surely_unset(command: str, known: Collection[str]) -> list[str]:

@@ -1,203 +1,203 @@
-"""Runs a pipeline as a client: submits each job once what it builds on is done.
+"""Sends a pipeline's jobs to the dispatcher's graph, and follows them to their end."""
 
-The driver keeps nothing that the ledger lacks. Any number may run one pipeline at once, and a new
-one finds its place by submitting everything again, which the dispatcher answers by key.
-"""
-
+import json
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from pilotage.base.errors import DataError
 from pilotage.connection.definitions import make_context, make_spec
 from pilotage.connection.session import Admitted, Event, Session
-from pilotage.pipeline import source
-from pilotage.pipeline.model import Item, Step, job_key
-from pilotage.pipeline.plan import Planner
-from pilotage.planner.frontier import Frontier, Ready, built_on
-from pilotage.planner.history import History, past_jobs
+from pilotage.pipeline.graph import Node, Stage
+from pilotage.pipeline.model import Pipeline, mistake
+from pilotage.planner import forecast, format1
+from pilotage.planner.forecast import Decision
+from pilotage.planner.past import id_in
+from pilotage.planner.plan import Plan
+from pilotage.planner.request import Request
 from pilotage.planner.tally import Tally
+from pilotage.planner.temporaries import Temporaries
+from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 
-_SLICE = 2_000  # Jobs submitted between two looks at the news.
-_VISIBLE_WITHIN = 60.0  # How long NFS may hide a new file from this host.
-
-
-class _Submitted(NamedTuple):
-    ready: Ready
-    redo: bool
-
-
-class _Done(NamedTuple):
-    ready: Ready
-    job: int
-    attempt: int
-    outputs: list[str]
-    deadline: float
+_POLL = 0.05
 
 
 class Driver:
     """Call `start`, then `hear` for each of the session's events and `advance`, until `over`."""
 
-    def __init__(self, planner: Planner, session: Session, *, retry: bool, began: float) -> None:
-        self.tally = Tally()
-        self.remembered = False  # Whether the run has been told of the pipeline.
-        self._planner, self._session, self._retry = planner, session, retry
-        self._began = began
-        self._pipeline = planner.pipeline
-        self._frontier = Frontier(planner.pipeline)
-        self._history = History([])
-        self._context = make_context(planner.directory)
-        self._specs: dict[str, str] = {}
+    def __init__(
+        self, pipeline: Pipeline, request: Request, session: Session, record: dict[str, Any]
+    ) -> None:
+        self._session, self._record, self._layout = session, record, session.run.layout
+        self.plan = Plan(pipeline, self._layout.root, request, session.query, acts=True)
+        self.tally = Tally(self.plan.wanted, mistakes=self.plan.workflow.mistakes)
+        self.tally.unfinished_steps = self.plan.unfinished_steps
+        self._temporaries = Temporaries(self.plan, self._layout.root)
+        self._context = make_context(pipeline.directory)
+        self._specs: dict[tuple[Any, ...], str] = {}
+        self._ignored: dict[Stage | None, list[str]] = {None: []}
+        self._slices: Iterator[tuple[list[Node], list[Decision]]] | None = None
         self._unadmitted = 0
-        self._jobs: dict[int, _Submitted] = {}
-        self._unseen: list[_Done] = []  # Done, but their outputs do not show here yet.
-        self._broken: set[str] = set()
-        self._outdated = False
-        self._may_have_stale = False
-        self._next_stale_check = 0.0
+        self._jobs: dict[int, Node] = {}
+        self._also_sent: set[Node] = set()  # Groups, and reused jobs that may have to be remade.
+        self._step_finished = False
+        self._stale_stopped = False
+        self._told: set[str] = set()
 
     @property
     def busy(self) -> bool:
         """Whether `advance` has more to do at once."""
-        return bool(self._frontier.openable or self._frontier.ready)
+        return self._slices is not None or self._step_finished
 
     @property
     def over(self) -> bool:
-        return not (self.busy or self._unadmitted or self._jobs or self._unseen)
+        return not (self.busy or self._unadmitted or self._jobs)
 
     def start(self) -> None:
-        session = self._session
-        self._history = History(list(past_jobs(session.query)), self._began, time.time())
-        session.retry = self._retry and bool(self._history.unsuccessful)
-        session.home = self._planner.directory
-        session.remember(source.FACT, source.as_fact(self._pipeline))
-        self.remembered = True
+        """Raises DataError for a mistake in the pipeline, before it changes any job."""
+        session, record = self._session, self._record
+        session.home = self.plan.pipeline.directory
         session.define(self._context)
-        self._cancel(self._history.drop_other_steps(self._pipeline.steps))
-        for name, items in self._planner.known.items():
-            self._note_items(self._pipeline.steps[name], items)
-        self.tally.unfinished_steps = self._frontier.unfinished
+        old = format1.load(session.query)
+        # Their results may lie in a spool, and would be lost if the jobs were defined anew.
+        while any(job.state in ("leased", "running") and ":" not in job.stamp for job in old):
+            time.sleep(10 * _POLL)
+            old = format1.load(session.query)
+        gone = self.plan.load(record["began"], record["retry"], old)
+        self._open(gone)
+
+    def _open(self, gone: list[int]) -> None:
+        nodes, dropped = self.plan.advance()
+        self._temporaries.count_readers()
+        self._drop(gone + dropped)
+        self._slices = self.plan.decide(nodes)
+
+    def _drop(self, jobs: list[int]) -> None:
+        """A job that is still running might write a file that another is about to."""
+        while jobs and self._session.cancel(jobs, force=True, drop=True):
+            time.sleep(_POLL)
+
+    def advance(self) -> None:
+        if self._slices is None and self._step_finished:
+            self._step_finished = False
+            if self.plan.workflow.can_advance:
+                self._open([])
+        if self._slices is not None:
+            nodes, decisions = next(self._slices, ([], []))
+            for decision in decisions:
+                self._submit(decision)
+            for node in nodes:
+                if node.state == forecast.REUSED and node.stage:
+                    self._count(node, 0, m.DONE, m.Detail())
+            if not nodes:
+                self._slices = None
+                self._step_finished |= self.plan.workflow.can_advance
+        self._temporaries.remove()
+        for note in (*self.plan.workflow.expander.notes, *self.plan.past.notes):
+            if note not in self._told:
+                self._told.add(note)
+                self._session.tell(m.Notice(note))
+
+    def _submit(self, decision: Decision) -> None:
+        node = decision.node
+        if node.state == forecast.RUNS and not self._stale_stopped:
+            self._stop_stale_jobs()
+        self._send_what_it_needs(node)
+        self._send(node, decision.orders)
+
+    def _stop_stale_jobs(self) -> None:
+        """Earlier jobs of steps that have no items yet may build on work that is being redone."""
+        self._stale_stopped = True
+        earlier = (
+            self.plan.past.jobs.get(stage.name, {}) for stage in self.plan.workflow.unready()
+        )
+        unfinished = [(jobs, key) for jobs in earlier for key in jobs if jobs[key][0] in "rw"]
+        self._drop([id_in(jobs[key]) for jobs, key in unfinished])
+        for jobs, key in unfinished:
+            jobs[key] = "x" + jobs[key][1:]
+
+    def _send_what_it_needs(self, node: Node) -> None:
+        needed, pending = [], [node]
+        while pending:
+            current = pending.pop()
+            groups = [each for each in current.dependencies if each.stage is None]
+            makers = [each for each in current.get("consumes") if each.versions]
+            if current.stage is None and current is not node:
+                makers = [
+                    e for e in current.reads if e.versions and e.stage and e.stage.step.temporary
+                ]
+            for each in (*groups, *makers):
+                if each not in self._also_sent:
+                    self._also_sent.add(each)
+                    needed.append(each)
+                    pending.append(each)
+        for each in sorted(needed, key=lambda each: each.depth):
+            self._send(each, None)
+
+    def _send(self, node: Node, orders: m.Extra | None) -> None:
+        extra, stage, payload = forecast.describe(node), node.stage, b""
+        if stage:
+            assert stage.recipe is not None
+            payload = stage.recipe.payload(node.item)
+            self._add_hints(node, stage, extra)
+        extra.update(orders or {})
+        self._session.submit(bytes.fromhex(node.key), self._spec(node), payload, extra, node)
+        self._unadmitted += 1
+
+    def _add_hints(self, node: Node, stage: Stage, extra: m.Extra) -> None:
+        assert stage.recipe is not None
+        if stage not in self._ignored:
+            text = json.dumps(sorted(stage.ignored)).encode()
+            self._ignored[stage] = (
+                [BlobStore(self._layout.blobs).put(text)] if stage.ignored else []
+            )
+        for blob in self._ignored[stage]:
+            extra["ignored"] = blob
+        if "after" in extra or "uses" in extra:  # It may read files that it does not declare.
+            extra["folders"] = stage.recipe.folders(node.item)
+        if stage.recipe.arrays:
+            extra["arrays"] = stage.recipe.arrays
+        if node.outputs and stage.recipe.makes_folders:
+            extra["makes_folders"] = True
+
+    def _spec(self, node: Node) -> str:
+        stage = node.stage
+        options = stage.recipe.options(node.item) if stage and stage.recipe else {}
+        key = (stage, *options.items()) if stage and stage.step.varying else (stage,)
+        if key not in self._specs:
+            step, blobs = stage.name if stage else m.GROUP, self._ignored[stage]
+            spec = make_spec(self._context.id, step, shell=bool(stage), blobs=blobs, **options)
+            self._session.define(spec)
+            self._specs[key] = spec.id
+        return self._specs[key]
 
     def hear(self, event: Event) -> None:
         match event:
-            case Admitted(tokens, jobs, reused):
+            case Admitted(tokens, jobs, _):
                 self._unadmitted -= len(jobs)
                 self._jobs.update(zip(jobs, tokens, strict=True))
-                self._may_have_stale |= reused < len(jobs)
             case m.Started(jobs):
                 self.tally.running.update(job for job in jobs if job in self._jobs)
-            case m.Finished(jobs, states, attempts, _, details):
-                for job, state, attempt, detail in zip(
-                    jobs, states, attempts, details, strict=True
-                ):
-                    if job in self._jobs:
-                        self._finish(job, state, attempt, detail or m.Detail())
+            case m.Finished(jobs, states, _, _, details):
+                for job, state, detail in zip(jobs, states, details, strict=True):
+                    node = self._jobs.pop(job, None)
+                    self.tally.running.discard(job)
+                    if node and node.stage and not node.versions:
+                        self._count(node, job, state, detail or m.Detail())
 
-    def advance(self) -> None:
-        frontier = self._frontier
-        unseen, self._unseen = self._unseen, []
-        for done in unseen:
-            self._pass_on(done)
-        if self.busy and self.is_outdated():
-            # Its jobs would replace the newer version's.
-            frontier.openable.clear()
-            frontier.ready.clear()
-        while frontier.openable:
-            self._open(frontier.openable.popleft())
-        for _ in range(min(len(frontier.ready), _SLICE)):
-            self._submit(frontier.ready.popleft())
-        if self._may_have_stale and time.monotonic() >= self._next_stale_check:
-            self._cancel_stale()
-
-    def is_outdated(self) -> bool:
-        """Whether a later `run` has brought another version of the pipeline."""
-        # A single step is submitted at once, and a command list's text can be huge.
-        if not self._outdated and len(self._pipeline.steps) > 1:
-            self._outdated = source.was_replaced(self._pipeline, self._session.query("facts"))
-        return self._outdated
-
-    def _open(self, step: Step) -> None:
-        try:
-            items = self._planner.open(step)
-        except DataError as error:
-            self._refuse(step, error)
-            return
-        spec = make_spec(self._context.id, step.name, shell=True, **step.options)
-        self._session.define(spec)
-        self._specs[step.name] = spec.id
-        self._note_items(step, items)
-        self._frontier.open(step, items)
-
-    def _note_items(self, step: Step, items: list[Item]) -> None:
-        self.tally.expected[step.name] = len(items)
-        self._cancel(self._history.drop_other_items(step.name, (item.name for item in items)))
-
-    def _refuse(self, step: Step, error: DataError) -> None:
-        """The rest of the pipeline carries on, and one mistake a step is enough to tell."""
-        if step.name not in self._broken:
-            self._broken.add(step.name)
-            self.tally.mistakes.append(str(error))
-
-    def _submit(self, ready: Ready, redo: int = 0) -> None:
-        step, item = ready.step, ready.item
-        try:
-            payload, extra = self._planner.job(step, item, ready.dependencies)
-        except DataError as error:
-            self._refuse(step, error)
-            return
-        if ready.after:
-            extra["after"] = ready.after
-        if redo:
-            extra["redo"] = redo
-        if self._session.retry:
-            extra["seen"] = self._history.unsuccessful.get((step.name, item.name), -1)
-        self._history.taken_up(step.name, item.name)
-        key, token = job_key(step.name, item.name), _Submitted(ready, bool(redo))
-        self._session.submit(key, self._specs[step.name], payload, extra, token)
-        self._unadmitted += 1
-
-    def _finish(self, job: int, state: str, attempt: int, detail: m.Detail) -> None:
-        ready, redone = self._jobs.pop(job)
-        outputs = detail.get("outputs", [])
-        reused = state == m.DONE and not redone and self._history.was_done(job, attempt)
-        if reused and not self._planner.outputs_exist(ready.step, ready.item, outputs):
-            self._submit(ready, redo=attempt)
-            return
-        self.tally.count(job, state, detail, reused=reused)
+    def _count(self, node: Node, job: int, state: str, detail: m.Detail) -> None:
+        stage = node.stage
+        assert stage is not None
+        self.tally.count(job, state, detail)
+        if job and stage.step.temporary:
+            self.plan.past.ids[node] = job
         if state == m.DONE:
-            if not reused:
-                self._planner.look_again()
-            deadline = 0.0 if reused else time.monotonic() + _VISIBLE_WITHIN
-            self._pass_on(_Done(ready, job, attempt, outputs, deadline))
-
-    def _pass_on(self, done: _Done) -> None:
-        """A glob expanded before all of a job's outputs show would silently miss some."""
-        step, item = done.ready.step, done.ready.item
-        if (
-            done.outputs
-            and time.monotonic() < done.deadline
-            and not self._planner.outputs_exist(step, item, done.outputs)
-        ):
-            self._planner.look_again()
-            self._unseen.append(done)
-        else:
-            self._frontier.finish(step.name, item.name, done.job, done.attempt)
-
-    def _cancel_stale(self) -> None:
-        """Stop the jobs of an earlier run that build on work which is being done again."""
-        self._may_have_stale = False
-        if not self._history.leftovers:
-            return
-        began = time.monotonic()
-        unfinished = {
-            (job.step, job.name)
-            for job in past_jobs(self._session.query)
-            if job.state != m.DONE and job.id in self._jobs
-        }
-        if stale := self._history.drop_leftovers(built_on(self._pipeline, unfinished)):
-            self._session.cancel(list(stale), force=True, stamps=stale)
-        self._next_stale_check = began + 10 * (time.monotonic() - began)
-
-    def _cancel(self, jobs: list[int]) -> None:
-        if jobs:
-            self._session.cancel(jobs, force=True)
+            stage.done += 1
+            self._step_finished |= stage.done == len(stage.nodes or ())
+            if node.rare:
+                self._temporaries.note_done(node)
+        elif detail.get("cause") == "unmatched":
+            problem = f"{detail['summary']}. Check what the steps before it wrote."
+            self.plan.workflow.refuse(
+                stage, mistake(self.plan.pipeline.path, stage.name, "inputs", problem)
+            )

@@ -1,6 +1,9 @@
 """Finishes the jobs that a script recorded, without the script."""
 
+from typing import Any
+
 from pilotage.connection.session import Event, Session
+from pilotage.planner.request import Request
 from pilotage.planner.tally import Tally
 from pilotage.wire import messages as m
 
@@ -10,9 +13,10 @@ class Resumption:
 
     busy = False
 
-    def __init__(self, session: Session, *, failed: bool) -> None:
+    def __init__(self, session: Session, request: Request, record: dict[str, Any]) -> None:
         self.tally = Tally()
-        self._session, self._failed = session, failed
+        self._session, self._request = session, request
+        self._is_first = record["first"]  # A planner that takes over must not repeat the retries.
         self._remaining: int | None = None
 
     @property
@@ -20,7 +24,8 @@ class Resumption:
         return self._remaining is not None and self._remaining <= 0
 
     def start(self) -> None:
-        self._session.resume(self._failed)
+        again = list(map(int, self._request.again)) if self._is_first else []
+        self._session.resume(self._request.retry and self._is_first, again)
 
     def hear(self, event: Event) -> None:
         match event:

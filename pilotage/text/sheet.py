@@ -15,7 +15,7 @@ from pilotage.text.files import MAX_ITEMS
 from pilotage.text.rows import Row, read_rows
 
 # A column must not change how the shell or the job's programs behave.
-_RESERVED = re.compile(
+RESERVED = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|PWD|OLDPWD|IFS|ENV|CDPATH|GLOBIGNORE|TMPDIR|TMP|TEMP"
     r"|LANG|LANGUAGE|TZ|TERM|UID|EUID|PPID|GROUPS|RANDOM|SECONDS|LINENO|HOSTNAME|DISPLAY|PS[0-4]"
     r"|PYTHON(PATH|HOME)|PERL5LIB|R_LIBS|CLASSPATH|CUDA_VISIBLE_DEVICES|BASH"
@@ -26,6 +26,10 @@ _TOP_ROWS = 200  # The header must be among these.
 _TOTALS = ("total", "totals", "total:", "grand total", "sum")
 _SECTION = re.compile(r"\[[A-Za-z][\w -]*\]")
 _UNDERLINE = re.compile(r"[-=:_ +|]{3,}")
+
+
+class Empty(DataError):
+    """The sheet has no rows for jobs."""
 
 
 class Table(NamedTuple):
@@ -50,7 +54,7 @@ def parse(path: str, text: str, wanted: frozenset[str] = frozenset(), header: bo
     top = list(itertools.islice(rows, _TOP_ROWS))
     if not top or not text.strip(_DELIMITERS + " \r\n"):
         needs = "a row of column names, then a row" if header else "a row"
-        raise DataError(f"{path} is empty. It needs {needs} for each job.")
+        raise Empty(f"{path} is empty. It needs {needs} for each job.")
     at, notes = _header_at(top, wanted) if header else -1, []
     if header:
         headings = top[at].cells
@@ -78,7 +82,7 @@ def parse(path: str, text: str, wanted: frozenset[str] = frozenset(), header: bo
         table.rows.append(row.cells + [""] * (len(headings) - len(row.cells)))
         table.lines.append(row.line)
     if not table.rows:
-        raise DataError(f"{path} has no rows for jobs. Add one for each, with no # before it.")
+        raise Empty(f"{path} has no rows for jobs. Add one for each, with no # before it.")
     if skipped:
         notes.append(f"{path}: skipped as a title, a comment or a header: {_listed(skipped)}.")
     # When every row follows an empty one, the file is only double-spaced.
@@ -228,6 +232,6 @@ def _name_columns(path: str, line: int, headings: list[str]) -> tuple[dict[str, 
                 f"would both be ${name}. Rename one, or add a row of column names."
             )
         columns[name] = column
-    withheld = [name for name in columns if _RESERVED.fullmatch(name)]
+    withheld = [name for name in columns if RESERVED.fullmatch(name)]
     lower = {name.lower(): column for name, column in columns.items()}
     return lower | {name: at for name, at in columns.items() if name not in withheld}, withheld

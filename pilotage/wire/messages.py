@@ -27,6 +27,32 @@ UNSTARTED: Final = "unstarted"  # The worker never started it, and never will.
 # How a job ends for a client: DONE, FAILED or one of these.
 CANCELLED: Final = "cancelled"  # By a user, or with the cause "dependency".
 STRANDED: Final = "stranded"  # A site error for this job alone. It stays queued in the ledger.
+DROPPED: Final = "dropped"  # In the ledger only: its pipeline or script no longer has it.
+
+GROUP: Final = ""
+"""The step of a job that runs nothing, and only stands for the jobs in its `reads`."""
+REMADE: Final = "a job that has to run reads its temporary files"
+
+
+class Orders(TypedDict, total=False):
+    """What a node needs to give an attempt a clean start. Times are nanoseconds since 1970."""
+
+    planned: bool  # It is a pipeline's job.
+    basis: str  # Changes with the jobs that it depends on.
+    earlier: list[list[Any]]  # Files in its outputs that jobs wrote: [path, origin, state, own].
+    unreported: list[Any]  # When killed attempts ran: [start, end, whether the end is known].
+    resume: int  # It may carry on from files that were written since then.
+    again: bool  # Old outputs may have been set aside for it.
+    final: bool  # An input changed under its last attempt, and that is not to count twice.
+
+
+class Observed(TypedDict):
+    """What an attempt read and wrote. `traces.states` says what a state and an origin are."""
+
+    inputs: dict[str, Any]
+    outputs: list[list[Any]]  # [path, pattern, origin, state]
+    cleared: list[str]  # The files of `Orders.earlier` that are no longer as a job left them.
+    notes: list[str]  # For the user.
 
 
 class Extra(TypedDict, total=False):
@@ -34,15 +60,33 @@ class Extra(TypedDict, total=False):
 
     name: str  # Shown to people: a pipeline's item, or the user's `key=`.
     needs: list[str]  # Hex keys of the jobs whose results it takes, in the payload's order.
-    after: list[str]  # Hex keys of the jobs that it only waits for.
+    after: list[str]  # The jobs that it comes after. Any change in their work counts for it.
+    uses: list[str]  # The same, where only their results and declared files count.
+    reads: list[str]  # The jobs that write its inputs, which count as files.
+    consumes: list[str]  # Those of them whose files may be gone on purpose, and are then remade.
+    waits: list[str]  # The jobs that only have to end first, however they end.
     blobs: list[str]  # Digests that the payload refers to.
     inputs: list[str]  # Files, directories or globs, from the context's directory.
+    scripts: list[str]  # Inputs that need not exist: the programs that its command names.
+    ignored: str  # A blob of patterns that its inputs' globs and folders leave out.
+    folders: list[str]  # Where it may read files that it does not declare.
+    arrays: list[str]  # Which of the bash arrays `inputs` and `outputs` its command uses.
     outputs: list[str]
-    stamp: str  # The job's version. A known key with another stamp supersedes that job.
-    redo: int  # Run it again if it is done and this is still its latest attempt.
-    seen: int  # Limits `Submit.retry` to the end of this attempt; -1 for none. Not recorded.
+    shared: list[str]  # The outputs that other jobs write into as well. They are never cleared.
+    inherits: list[str]  # Those that an earlier job writes first.
+    replaced: list[str]  # Those that a later job changes.
+    temporary: bool  # Its outputs are removed once their readers are done.
+    makes_folders: bool  # Its command would fail if its outputs' folders were made for it.
+    stamp: str  # Of its recipe, where the key does not cover that. Another stamp means a rerun.
     parts: dict[str, str]  # Like `Spec.parts`, for the arguments.
+    # These are orders for one submission, and are not recorded:
+    again: str  # Run it, whatever its trace says, for this reason.
+    accept: bool  # Take its outputs on disk as done.
+    stays: bool  # If it has failed and is unchanged, do not try it again.
+    was: str  # The key that it had until now.
     # The dispatcher adds these to a lease:
+    orders: "Orders"
+    why: str  # Why it runs again. This stays with the dispatcher.
     memory: int  # Replaces the spec's, after a doubling.
     slots: int  # Start it only while fewer than this many jobs run on the worker.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.
@@ -62,6 +106,8 @@ class Detail(TypedDict, total=False):
     cpu: float  # The CPU seconds of its processes, unless it was over in moments.
     blobs: list[str]  # Digests that the result refers to.
     outputs: list[str]  # The files that its `outputs` matched.
+    observed: Observed  # It goes into the traces, and is not stored here.
+    why: str  # Why the job ran again.
     files: list[list[Any]]  # Unshared outputs, uploaded before the result: [path, digest, mode].
 
 
@@ -122,6 +168,10 @@ class Spec(NamedTuple):
     named: list[str] = []  # The environment variables that its function's code names.
     modules: dict[str, list[str]] = {}  # The names of the user's modules, by the blob of each.
     parts: dict[str, str] = {}  # Short digests of what its keys cover, for `why`.
+    most_memory: int = 0  # If set, a job that passes its limit gets twice as much, up to this.
+    most_time: float = 0.0
+    site: str = ""  # The only site that may run it.
+    at_once: int = 0  # The most jobs of its step that run together.
 
     @property
     def planned(self) -> bool:
@@ -341,6 +391,37 @@ class Resume(NamedTuple):
     """Join every unfinished job of the run."""
 
     failed: bool  # Also run the failed jobs again, and what depended on them.
+    again: list[int] = []  # And these, however they ended.
+
+
+class Plan(NamedTuple):
+    """Asks the dispatcher to see a pipeline, or a script's recorded jobs, through to the end."""
+
+    pipeline: str  # From `pipeline.source.as_fact`, or empty.
+    request: str  # From `planner.request`.
+    signature: str  # Equal for requests that ask for the same work.
+    final: str  # The command of `finally`.
+    retry: bool  # Whether jobs that had failed before the command began get a new attempt.
+    detach: bool  # The client will not stay to watch.
+    age: float  # How many seconds ago the command began.
+
+
+class Outlook(NamedTuple):
+    """From the planner, for the commands that watch."""
+
+    expected: int
+    done: int
+    running: int
+    failed: int
+    cancelled: int
+
+
+class PlanEnded(NamedTuple):
+    """From the planner or the dispatcher, for the commands that watch."""
+
+    exit_code: int
+    text: str
+    halted: bool = False  # It was stopped, with work left that could still run.
 
 
 class Cancel(NamedTuple):
@@ -353,8 +434,8 @@ class Cancel(NamedTuple):
     # With `force`, running attempts are killed. Without, only unstarted jobs are cancelled, and
     # one that another client waits for is cancelled for this client alone.
     force: bool = False
-    # If given, one for each job. A job that has another stamp by now is a new one, and is spared.
-    stamps: list[str] = []
+    # The jobs, finished ones too, leave the run's counts. The answer counts those still running.
+    drop: bool = False
 
 
 class Remember(NamedTuple):
@@ -376,6 +457,7 @@ class Leave(NamedTuple):
     """The client's goodbye. Its unfinished jobs stop, and stay queued in the ledger."""
 
     dismiss: bool = False  # End the dispatcher too, even one that was started to stay.
+    exit_code: int = 0  # Of a command that watched a plan, and was interrupted.
 
 
 # --- Dispatcher to client
@@ -393,6 +475,12 @@ class Resumed(NamedTuple):
     """Answers `Resume` with the number of jobs for which a `Finished` will come."""
 
     total: int
+
+
+class Reused(NamedTuple):
+    """This many of the client's jobs have turned out, when checked, not to need running."""
+
+    jobs_reused: int
 
 
 class Started(NamedTuple):
@@ -448,6 +536,7 @@ Message = Union[
     WorkerHello, Running, Results, Output, Obituary, Goodbye, Stage, Fetch, Upload,
     Needs, Lease, Recall, Kill, Acknowledge, Stop, Manifest, Chunk, Uploaded,
     ClientHello, Submit, Join, Resume, Cancel, Remember, Query, Leave,
+    Plan, Outlook, PlanEnded, Reused,
     Accepted, Resumed, Started, Finished, Cancelled, Answer, Notice, Halt, Left,
 ]
 # fmt: on

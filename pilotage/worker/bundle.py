@@ -14,7 +14,7 @@ from typing import Union
 
 from pilotage.base.syncing import sync
 
-_PACKAGES = ("base", "patterns", "rundir", "pickling", "wire", "worker")
+_PACKAGES = ("base", "patterns", "rundir", "pickling", "wire", "traces", "worker")
 _MAIN = """\
 import os
 import sys

@@ -26,6 +26,9 @@ def check(state, committed):
         runnable = not (worker or job.blockers or number in state.queues.delayed) and bool(
             job.watchers
         )
+        if runnable and "check" in (job.history or {}):
+            require(number in state.graph.checks, "job", number, "is never checked")
+            runnable = False
         require(runnable == (job.order is not None), "job", number, "is wrongly queued, or not")
         if runnable:
             queued[job.queue] = queued.get(job.queue, 0) + 1

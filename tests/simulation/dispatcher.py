@@ -2,6 +2,7 @@
 
 from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
+from pilotage.dispatch.tracing.checks import answer_all
 from pilotage.dispatch.turn import TurnRunner
 from pilotage.wire import messages as m
 from tests.simulation import accounts
@@ -220,6 +221,7 @@ class Dispatcher(Process):
         if not (worker and worker.connected):
             self.send(effect.peer, effect)
 
-    def move_aside(self, job, attempt, directory, paths):
-        self.world.say(self, "moves aside the outputs of job", job, "attempt", attempt)
-        self.world.promises.moved_aside(job, attempt)
+    def inspect(self, inquiries):
+        """Simulated jobs write no real files, so their recipes and dependencies alone decide."""
+        delay = self.world.random.uniform(0, 0.2)
+        self.later(delay, self.tell, self.runner.checked, answer_all("", inquiries))

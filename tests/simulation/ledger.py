@@ -6,6 +6,7 @@ from pilotage.ledger import database
 from pilotage.ledger.keys import KeyIndex
 from pilotage.ledger.output import Pack
 from pilotage.ledger.store import Ledger
+from pilotage.ledger.traces import Traces
 from pilotage.rundir.layout import Layout
 
 _LAYOUT = Layout("simulated")
@@ -33,6 +34,7 @@ class MemoryLedger(Ledger):
         db.rollback()
         self._layout, self._failure, self._db = _LAYOUT, None, db
         self._keys, self._pack = KeyIndex(db), Pack(db, _LAYOUT, epoch)
+        self.traces = Traces(db)
         self._step, self._committed = step, committed
         self._written = []
 

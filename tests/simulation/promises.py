@@ -21,7 +21,6 @@ class Promises:
     def __init__(self, world):
         self.world = world
         self.attempts = []
-        self.asides = []
         self.cancelled = set()  # The jobs that some user asked to cancel.
         # What is committed:
         self.rows = {}
@@ -74,11 +73,6 @@ class Promises:
         if job.outcome.verdict == m.DONE and not job.spec.reentrant:
             self._spooled[job.key] = self.world.now
 
-    def moved_aside(self, job, attempt):
-        self.asides.append((job, attempt))
-        for other in self._executing[job]:
-            require(other.job.spec.reentrant, "outputs were moved aside under", other)
-
     # --- What is committed
 
     def committed(self, written):
@@ -116,17 +110,20 @@ class Promises:
         if old:
             self._counts[step, old.state] -= 1
             require(fence >= old.fence, "the fence of job", number, "fell")
-            require(old.state != m.DONE or redefined, "job", number, "has a second outcome")
+            is_checked = "check" in (row.history or {}) or fence > old.fence
+            require(old.state != m.DONE or redefined or is_checked, "job", number, "ends twice")
         for attempt in self._executing[number]:
             self._check_lease(attempt)
-        if state not in _ENDS:
+        if state not in _ENDS or (old and old.state == state and old.fence == fence):
             return
         task, outcome = self.tasks[number], self.outcomes[number]
         complete = [attempt for attempt in self._by_job[number] if attempt.complete]
         if state == m.DONE:
-            real = any(a.job.key[1] == fence and a.verdict == m.DONE for a in complete)
-            current = outcome.result == b"%s %d" % (task.payload, fence)
-            require(real and current, "stale: job", number, "is done with", outcome.result)
+            # A job that is reused has a new fence, and the result of its last attempt.
+            done = [
+                b"%s %d" % (task.payload, a.job.key[1]) for a in complete if a.verdict == m.DONE
+            ]
+            require(outcome.result in done, "stale: job", number, "is done with", outcome.result)
             self._succeeded.setdefault(number, []).append(outcome.result)
         elif state == m.FAILED:
             verdicts = Counter(attempt.verdict for attempt in complete)

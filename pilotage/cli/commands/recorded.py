@@ -36,10 +36,10 @@ def active_sites(query: Query) -> list[site.Site]:
     return [site.decode(row["site"]) for row in query("sites") if row["active"]]
 
 
-def sites(query: Query, names: list[str] | None) -> list[str]:
+def sites(query: Query, names: list[str] | None, own: list[str] | None = None) -> list[str]:
     """The named sites, or else the run's own as their files now read. Encoded."""
     try:
-        loaded = site.load_all(names or [each.source for each in active_sites(query)])
+        loaded = site.load_all(names or own or [each.source for each in active_sites(query)])
     except SiteError as error:
         if names:
             raise

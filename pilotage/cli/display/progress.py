@@ -5,13 +5,12 @@ import sys
 import time
 
 from pilotage.cli.display.terminal import plain, tell
-from pilotage.planner.tally import Tally
 from pilotage.wire import messages as m
 
 
-def _counts(tally: Tally) -> str:
-    parts = [f"{tally.ends[m.DONE]:,} of {sum(tally.expected.values()):,} done"]
-    others = {"running": len(tally.running), **{s: tally.ends[s] for s in (m.FAILED, m.CANCELLED)}}
+def _counts(outlook: m.Outlook) -> str:
+    others = {"running": outlook.running, m.FAILED: outlook.failed, m.CANCELLED: outlook.cancelled}
+    parts = [f"{outlook.done:,} of {outlook.expected:,} done"]
     return ", ".join(parts + [f"{count:,} {state}" for state, count in others.items() if count])
 
 
@@ -23,8 +22,8 @@ class Lines:
         self._next = time.monotonic() + self._gap
         self._last = ""
 
-    def update(self, tally: Tally) -> None:
-        if time.monotonic() >= self._next and (line := _counts(tally)) != self._last:
+    def update(self, outlook: m.Outlook) -> None:
+        if time.monotonic() >= self._next and (line := _counts(outlook)) != self._last:
             tell(line)
             self._last, self._gap = line, min(1.5 * self._gap, 300.0)
             self._next = time.monotonic() + self._gap
@@ -54,13 +53,13 @@ class Bar(Lines):
         self._task = self._bar.add_task("starting", total=None)
         self._bar.start()
 
-    def update(self, tally: Tally) -> None:
+    def update(self, outlook: m.Outlook) -> None:
         self._bar.update(
             self._task,
-            description=_counts(tally),
-            completed=tally.ends.total(),
+            description=_counts(outlook),
+            completed=outlook.done + outlook.failed + outlook.cancelled,
             # Half a job more, since rich stops its clock for good once a bar is full.
-            total=sum(tally.expected.values()) + 0.5,
+            total=outlook.expected + 0.5,
         )
 
     def tell(self, text: str) -> None:

@@ -109,6 +109,8 @@ class Tracker:
                 for future in self._futures(job):
                     future._start()
                     future._report(value)
+            case m.Reused(count):
+                self.reused += count
             case m.Notice(text):
                 say(text)
             case m.Halt():

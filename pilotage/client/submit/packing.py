@@ -11,8 +11,11 @@ from typing import Any
 from pilotage.base.errors import JobError
 from pilotage.client.futures.future import Future
 from pilotage.client.futures.monitor import ExecutorMonitor
+from pilotage.client.futures.tracker import say
 from pilotage.client.identity import keys
+from pilotage.client.identity.format1 import Format1Keys
 from pilotage.client.submit.calls import Calls, Template
+from pilotage.client.submit.files import DeclaredFiles
 from pilotage.client.submit.functions import step_name
 from pilotage.client.submit.options import Settings, command_text, variable_texts
 from pilotage.client.submit.picklers import Packer
@@ -49,7 +52,9 @@ class JobBuilder:
         self._lasting = not monitor.run.temporary
         self._serial = itertools.count(int.from_bytes(os.urandom(15)))
         self._occurrences = keys.Occurrences()
-        self._files = keys.Files(calls.context.directory)
+        self._files = DeclaredFiles(calls.context.directory, say)
+        self._format1: Format1Keys | None = None
+        self._may_be_of_format_1 = self._lasting
         self._specs: dict[tuple[Template, Any], str] = {}
 
     def check_open(self) -> None:
@@ -120,9 +125,8 @@ class JobBuilder:
                 extra.pop("stamp", None)
             if needs:
                 extra["needs"] = [earlier._key.hex() for earlier in needs]
-            if self._lasting and (settings.after or settings.inputs):
-                after = sorted(earlier._key for earlier in settings.after)
-                mark += marshal.dumps((after, self._files.state(settings.inputs)), 2)
+            if self._may_be_of_format_1 and (settings.inputs or settings.outputs):
+                self._look_for_format_1()
         spec = self._specs.get((template, settings.for_spec)) or self._define(template, settings)
         with self.monitor.submitting:
             if self.monitor.closing:
@@ -130,14 +134,18 @@ class JobBuilder:
             if settings.key:
                 key = keys.named(settings.key)
             elif self._lasting:
-                key = (occurrences or self._occurrences).key(
-                    keys.digest(template.setup_mark + mark)
-                )
+                mark, occurrences = template.setup_mark + mark, occurrences or self._occurrences
+                if settings.after or settings.inputs:
+                    key = self._key_with_files(settings, mark, occurrences)
+                else:
+                    key = occurrences.key(keys.digest(mark))
             else:
                 key = next(self._serial).to_bytes(16)
-            if extra and settings.outputs and self._lasting:
-                self._expect(settings.outputs, key, extra)
             future._key = key
+            if extra and (settings.inputs or settings.outputs):
+                self._files.describe(future, settings.inputs, settings.outputs, extra)
+                if self._format1:
+                    self._format1.files.declare(settings.outputs, key)
             self._tracker.fresh.add(future)
             try:
                 self._session.submit(key, spec, payload, extra, future)
@@ -153,13 +161,25 @@ class JobBuilder:
         self._session.define(spec)
         return keys.keep(self._specs, (template, settings.for_spec), spec.id, _SPECS_KEPT)
 
-    def _expect(self, outputs: list[str], key: bytes, extra: Extra) -> None:
-        """Note what a job writes, and have it run again if it is done but that is missing."""
-        self._files.declare(outputs, key)
-        if self._files.missing(outputs):
-            recorded = self._session.query("result", key=key.hex())
-            if recorded and recorded["state"] == "done":
-                extra["redo"] = recorded["attempt"]
+    def _key_with_files(
+        self, settings: Settings, mark: bytes, occurrences: keys.Occurrences
+    ) -> bytes:
+        """A key names the inputs. What they hold is a matter for the job's trace."""
+        after = sorted(earlier._key for earlier in settings.after)
+        named = marshal.dumps((after, self._files.tidy(settings.inputs)), 2)
+        key = occurrences.key(keys.digest(mark + named))
+        if self._format1 and settings.inputs:
+            return self._format1.key(key, mark, after, settings.inputs, occurrences)
+        return key
+
+    def _look_for_format_1(self) -> None:
+        with self.monitor.submitting:
+            if self._may_be_of_format_1:
+                recorded = self._session.query("with_inputs_of_format_1")
+                if recorded["keys"]:
+                    directory = self._calls.context.directory
+                    self._format1 = Format1Keys(directory, recorded, self._session.remember)
+                self._may_be_of_format_1 = False
 
     def _failed_dependency(self, future: Future[Any]) -> BaseException | None:
         if len(future._after) > MAX_DEPENDENCIES:

@@ -7,12 +7,13 @@ It has no clock, socket, file or thread. Its caller sets `now`, gives any number
 from collections.abc import Mapping
 from random import Random
 
-from pilotage.dispatch.core import clients, events, takeover, workers
-from pilotage.dispatch.core.graph import admission, cancelling, nodes, verdicts
+from pilotage.dispatch.core import clients, events, plans, takeover, workers
+from pilotage.dispatch.core.graph import admission, cancelling, checking, jobs, nodes, verdicts
 from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.placement import assign
 from pilotage.dispatch.core.pools import allocations, scaling, sites
 from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.graph import Job
 from pilotage.ledger.records import Changes, Snapshot
 from pilotage.wire import messages as m
 
@@ -42,23 +43,37 @@ class Core:
         """Whether to take a connection that opens with this hello."""
         if isinstance(hello, m.WorkerHello):
             return not workers.is_stale(self.state, hello)
-        return self.state.closing is None
+        return self.state.closing is None and not plans.is_stale(self.state, hello.client)
 
     def handle(self, event: events.Event) -> None:
         state, known_clients = self.state, self.state.clients.by_id
         match event:
             case events.WorkerReported(sender, message):
                 workers.on_message(state, sender, message)
-            case events.JobsSubmitted(sender, message, known):
-                admission.on_submit(state, known_clients[sender], message, known)
+            case events.JobsSubmitted():
+                admission.on_submit(state, event)
+            case events.JobsChecked(answers, known):
+                checking.on_checked(state, answers, known)
             case events.JobsJoined(sender, message, known):
                 admission.on_join(state, known_clients[sender], message, known)
-            case events.RunResumed(sender, unsuccessful, known):
-                admission.on_resume(state, known_clients[sender], unsuccessful, known)
-            case events.CancelRequested(sender, message, known):
-                for recorded in known.values():
-                    admission.on_obsolete(state, recorded)
+            case events.RunResumed():
+                admission.on_resume(state, event)
+            case events.CancelRequested(sender, message, known) if message.drop:
+                cancelling.on_drop(state, known_clients[sender], message, known)
+            case events.CancelRequested(sender, message):
                 cancelling.on_cancel(state, known_clients[sender], message)
+                if message.everything:
+                    plans.end(state, m.PlanEnded(1, "The run was cancelled."))
+            case events.PlanRequested(sender, message, facts):
+                plans.on_request(state, known_clients[sender], message, facts)
+            case events.PlannerReported(sender, message):
+                plans.on_report(state, sender, message)
+            case events.PlannerExited(sender, said):
+                plans.on_planner_exit(state, sender, said)
+            case events.FinalRan(number, problem):
+                plans.on_final_ran(state, number, problem)
+            case events.CarryOn():
+                plans.carry_on(state)
             case events.ClientConnected(hello, configs):
                 clients.on_hello(state, hello, configs)
             case events.ClientLeft(sender, message):
@@ -90,7 +105,12 @@ class Core:
         polls = (
             pool.next_poll for pool in self.state.pools.by_name.values() if pool.poll_began is None
         )
-        return min([self._next_tick, *polls])
+        return self.state.now if self.state.graph.unchecked else min([self._next_tick, *polls])
+
+    def take_checks(self) -> list[tuple[Job, int]]:
+        """The jobs that may not have to run, each with a ticket. Answer with `JobsChecked`."""
+        asked, self.state.graph.unchecked = self.state.graph.unchecked, []
+        return [each for each in asked if checking.is_current(self.state, each[0].id, each[1])]
 
     def take_changes(self) -> Changes:
         changes, self.state.changes = self.state.changes, Changes()
@@ -102,7 +122,7 @@ class Core:
         due = state.now >= self.next_wake()
         if state.now >= self._next_tick:
             self._next_tick = state.now + TICK
-            for part in (workers, verdicts, assign, clients):
+            for part in (workers, verdicts, checking, assign, clients):
                 part.on_tick(state)
         if state.clients.disk_full:
             clients.halt_for_full_disk(state)
@@ -115,6 +135,11 @@ class Core:
         if due or state.pools.review:
             state.pools.review = False
             scaling.review(state)
+        if halted := state.plans.halted:
+            state.plans.halted = None
+            plans.end(state, halted)
+        if state.graph.reused:
+            jobs.tell_reuse(state)
         clients.finish_closing(state)
         instructions, state.out = state.out, Instructions()
         return instructions

@@ -1,5 +1,6 @@
 """Clients connecting and leaving, which decides when the dispatcher closes."""
 
+from pilotage.dispatch.core import plans
 from pilotage.dispatch.core.graph import watching
 from pilotage.dispatch.core.pools import allocations, sites
 from pilotage.dispatch.core.state import State
@@ -47,6 +48,7 @@ def on_leave(state: State, client: Client, leave: Leave) -> None:
         j.watchers for j in state.graph.jobs.values()
     )
     watching.park(state, client)
+    plans.on_leave(state, client, leave)
     client.connected = False
     del state.clients.by_id[client.id]
     if leave.dismiss:
@@ -76,7 +78,8 @@ def dismiss(state: State) -> None:
 
 
 def _is_wanted(state: State) -> bool:
-    return any(c.jobs or (c.connected and not c.observer) for c in state.clients.by_id.values())
+    clients = state.clients.by_id.values()
+    return state.plans.active or any(c.jobs or (c.connected and not c.observer) for c in clients)
 
 
 def _close(state: State) -> None:
@@ -99,11 +102,11 @@ def on_tick(state: State) -> None:
         _answer_goodbyes(state)
         return
     connected = [client for client in state.clients.by_id.values() if client.connected]
-    if any(not client.observer for client in connected):
+    if state.plans.active or any(not client.observer for client in connected):
         return
     if state.clients.last_seen is None:
         # Started for an observer, or for a client that has not arrived yet.
-        expected = connected or not state.clients.observed
+        expected = (connected or not state.clients.observed) and not state.plans.planners
         if expected and state.now - state.began < _FIRST_CLIENT:
             return
     elif state.now - state.clients.last_seen < _RETURN:
@@ -124,7 +127,7 @@ def finish_closing(state: State) -> None:
     ]
     working = any(worker.connected for worker in state.workers.by_id.values())
     hopeful = any(pool.failed_calls < 2 for pool in pools)
-    if (working or hopeful) and state.now - state.closing < _CLOSING:
+    if state.plans.finishing or ((working or hopeful) and state.now - state.closing < _CLOSING):
         return
     state.closed = True
     left = [

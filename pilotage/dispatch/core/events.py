@@ -4,7 +4,7 @@
 jobs that have finished.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pilotage.ledger.records import Recorded
@@ -39,6 +39,47 @@ class JobsSubmitted(NamedTuple):
     client: str
     message: m.Submit
     known: Mapping[bytes, Recorded]
+    stored: Collection[int] = ()  # The known jobs whose results lie in blobs, which may be gone.
+    # By key: unfinished jobs of earlier scripts that declare one of the same outputs.
+    rivals: Mapping[bytes, list[Recorded]] = {}
+
+
+class Checked(NamedTuple):
+    job: int
+    ticket: int
+    must_run: bool
+    reason: str
+    remake: list[int]  # The jobs whose temporary files it would need first.
+
+
+class JobsChecked(NamedTuple):
+    answers: list[Checked]
+    known: Mapping[int, Recorded]
+
+
+class PlanRequested(NamedTuple):
+    client: str
+    message: m.Plan
+    facts: dict[str, str]
+
+
+class PlannerReported(NamedTuple):
+    client: str
+    message: m.Outlook | m.Notice | m.PlanEnded
+
+
+class PlannerExited(NamedTuple):
+    client: str
+    said: str
+
+
+class FinalRan(NamedTuple):
+    number: int
+    problem: str
+
+
+class CarryOn(NamedTuple):
+    """The dispatcher was started to finish the plan that the ledger records."""
 
 
 class JobsJoined(NamedTuple):
@@ -51,6 +92,7 @@ class RunResumed(NamedTuple):
     client: str
     unsuccessful: list[Recorded]
     known: Mapping[bytes, Recorded]
+    again: Collection[int] = ()  # Those of them that are to run whatever their traces say.
 
 
 class CancelRequested(NamedTuple):
@@ -94,6 +136,7 @@ class GiveBackAnswered(NamedTuple):
 Event = (
     WorkerConnected | WorkerReported | SpoolRead | Disconnected | SitesChosen | StopRequested
     | ClientConnected | JobsSubmitted | JobsJoined | RunResumed | CancelRequested | ClientLeft
+    | JobsChecked | PlanRequested | PlannerReported | PlannerExited | FinalRan | CarryOn
     | AskAnswered | PollAnswered | GiveBackAnswered
 )
 # fmt: on

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pilotage.providers.outcomes import Handle
 from pilotage.site import Site
-from pilotage.wire.messages import Extra, Message
+from pilotage.wire.messages import Extra, Message, PlanEnded
 
 
 class Grant(NamedTuple):
@@ -56,17 +56,24 @@ class HangUp(NamedTuple):
     peer: str
 
 
-class MoveAside(NamedTuple):
-    """Clear a superseded attempt's outputs away. Done before the commit, since it can be redone."""
+class StartPlanner(NamedTuple):
+    """In place of any earlier one."""
 
-    job: int
-    attempt: int
-    spec: str
-    declared: list[str]
+    name: str
+    first: bool  # For its request. Later planners only carry on.
+
+
+class StopPlanner(NamedTuple):
+    ending: PlanEnded
+
+
+class RunFinal(NamedTuple):
+    number: int
+    exit_code: int
 
 
 Outgoing = Message | Grant | Replay
-Effect = Ask | Poll | GiveBack | ReadSpool | HangUp
+Effect = Ask | Poll | GiveBack | ReadSpool | HangUp | StartPlanner | StopPlanner | RunFinal
 _Batch = TypeVar("_Batch", bound=Outgoing)
 
 
@@ -74,7 +81,6 @@ _Batch = TypeVar("_Batch", bound=Outgoing)
 class Instructions:
     outgoing: dict[str, list[Outgoing]] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
-    asides: list[MoveAside] = field(default_factory=list)
 
     def send(self, peer: str, message: Outgoing) -> None:
         self.outgoing.setdefault(peer, []).append(message)

@@ -1,15 +1,19 @@
 """Rebuilds the state from the ledger. Every lease's time is counted afresh from this moment."""
 
+from typing import Any
+
 from pilotage import site as site_files
-from pilotage.dispatch.core import workers
-from pilotage.dispatch.core.graph import admission, watching
+from pilotage.dispatch.core import plans, workers
+from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.placement import leases, queues
 from pilotage.dispatch.core.pools import allocations, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import WAITING, Job
+from pilotage.dispatch.core.state.plans import Plan
 from pilotage.ledger.records import AllocationRow, Snapshot
 from pilotage.providers.outcomes import Handle
+from pilotage.wire.messages import PlanEnded
 
 # A client can spend 13 s on a call to a frozen holder before it looks for the successor.
 _RECONNECT_TIME = 15.0
@@ -35,9 +39,19 @@ def restore(state: State, snapshot: Snapshot) -> None:
     for number, blockers in snapshot.blockers.items():
         job = state.graph.jobs[number]
         # A dependency that has ended badly was done once, or this job would have ended with it.
-        job.blockers = {blocker for blocker in blockers if blocker in state.graph.jobs}
-        for blocker in job.blockers:
-            admission.add_dependant(state.graph.jobs[blocker], job)
+        job.blockers = set()
+        for blocker in blockers:
+            if blocker in state.graph.jobs:
+                jobs.block(job, state.graph.jobs[blocker])
+        if job.worker and job.blockers:
+            state.graph.overtaken[job] = None
+    for job in state.graph.jobs.values():
+        if job.history and not job.worker:
+            _restore_waits(state, job, job.history)
+    state.graph.last_of_format_1 = snapshot.last_of_format_1
+    if snapshot.plan:
+        ending = PlanEnded(**snapshot.ending) if snapshot.ending else None
+        state.plans.current = Plan(snapshot.plan["signature"], bool(snapshot.plan["final"]), ending)
     at_work = state.workers.leases or any(
         a.state not in ("closing", "ended") for a in snapshot.allocations
     )
@@ -47,6 +61,15 @@ def restore(state: State, snapshot: Snapshot) -> None:
         state.clients.by_id[inherited_owner.id] = inherited_owner
         for job in state.graph.jobs.values():
             watching.watch(state, job, inherited_owner)
+        plans.carry_on(state)
+
+
+def _restore_waits(state: State, job: Job, history: dict[str, Any]) -> None:
+    for number in history.get("waits", ()):
+        if number in state.graph.jobs:
+            jobs.block(job, state.graph.jobs[number])
+    if "remade" in history:  # Which jobs it waits for is found out again.
+        job.note(remade=None, check=True, again=history.get("why", ""))
 
 
 def _restore_allocation(state: State, row: AllocationRow) -> None:

@@ -17,12 +17,13 @@ from pilotage.providers.outcomes import Handle
 
 # The states that may follow each state. The first is the one in which they all begin.
 JOB = {
-    "waiting": {"waiting", "leased", "done", "failed", "cancelled"},
-    "leased": {"running", "waiting", "done", "failed", "cancelled"},
-    "running": {"waiting", "done", "failed", "cancelled"},
-    "done": {"waiting"},
-    "failed": {"waiting"},
-    "cancelled": {"waiting"},
+    "waiting": {"waiting", "leased", "done", "failed", "cancelled", "dropped"},
+    "leased": {"running", "waiting", "done", "failed", "cancelled", "dropped"},
+    "running": {"waiting", "done", "failed", "cancelled", "dropped"},
+    "done": {"waiting", "dropped"},
+    "failed": {"waiting", "dropped"},
+    "cancelled": {"waiting", "dropped"},
+    "dropped": {"waiting"},
 }
 ALLOCATION = {
     "asked": {"queued", "running", "closing", "ended"},

@@ -1,7 +1,6 @@
-"""Puts uploaded outputs in the user's directory, and moves superseded ones out of it."""
+"""Puts uploaded outputs in the user's directory."""
 
 import contextlib
-import logging
 import os
 import shutil
 from typing import Any
@@ -11,9 +10,6 @@ from pilotage.dispatch.effects.uploads import Uploads, is_output
 from pilotage.patterns import sandbox
 from pilotage.patterns.sandbox import Refused
 from pilotage.rundir.blobs import digest_file, is_full
-from pilotage.rundir.layout import Layout
-
-log = logging.getLogger(__name__)
 
 
 class Drafts:
@@ -46,6 +42,10 @@ class Drafts:
         except (Refused, OSError, ValueError) as error:
             self._error, self.full = f"outputs: {error}", is_full(error)
         return self
+
+    @property
+    def is_sound(self) -> bool:
+        return not self._error
 
     def install(self) -> str:
         """Rename the files into place, durably. Returns what went wrong, or ""."""
@@ -122,30 +122,3 @@ def _destination(root: str, path: str) -> str:
     if not names:
         raise Refused(f"{path!r} is not a file name")
     return os.path.join(sandbox.resolve(root, "/".join(names[:-1]) or "."), names[-1])
-
-
-def move_aside(layout: Layout, job: int, attempt: int, directory: str, paths: list[str]) -> None:
-    """Move an attempt's outputs to `superseded/<job>.<attempt>/`. Safe to repeat; never raises."""
-    run, root = os.path.realpath(layout.root), os.path.realpath(directory)
-    aside = os.path.join(layout.superseded, f"{job}.{attempt}")
-    for path in paths:
-        try:
-            folder, name = os.path.split(os.path.join(root, path).rstrip("/"))
-            source = os.path.normpath(os.path.join(os.path.realpath(folder), name))
-            if (
-                sandbox.within(source, root)
-                or sandbox.within(source, run)
-                or (sandbox.within(run, source) and not sandbox.within(run, root))
-            ):
-                continue
-            if sandbox.within(root, source):
-                target = os.path.join(aside, os.path.relpath(source, root))
-            else:  # Where files are shared, an output may lie anywhere.
-                target = os.path.join(aside + ".elsewhere", source.lstrip("/"))
-            # A target that exists was moved before: what is at the source now is newer.
-            if os.path.lexists(source) and not os.path.lexists(target):
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                if os.path.islink(source) or os.path.isfile(source) or os.path.isdir(source):
-                    shutil.move(source, target)
-        except (OSError, ValueError, TypeError) as error:
-            log.warning("cannot move aside %r, an output of job %d: %s", path, job, error)

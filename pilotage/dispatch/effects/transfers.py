@@ -10,9 +10,11 @@ from typing import Any
 from pilotage.dispatch.effects.manifests import Catalogue
 from pilotage.dispatch.effects.outputs import Drafts
 from pilotage.dispatch.effects.uploads import REFUSED, Uploads
-from pilotage.patterns.sandbox import Refused
+from pilotage.patterns.sandbox import Refused, resolve
+from pilotage.patterns.syntax import literal
 from pilotage.rundir.blobs import CHUNK, BlobStore
 from pilotage.rundir.layout import Layout
+from pilotage.traces.states import ignored_in
 from pilotage.wire import messages as m
 
 _MODULES_FRESH = 10.0  # Seconds for which a listing of a script's modules is used again.
@@ -42,8 +44,7 @@ class Transfers:
         extra: m.Extra | None,
         reply: Reply,
     ) -> None:
-        inputs = (extra or {}).get("inputs", [])
-        self._background(partial(self._manifest, message, context, spec, inputs), reply)
+        self._background(partial(self._manifest, message, context, spec, extra or {}), reply)
 
     def fetch(self, message: m.Fetch, reply: Reply) -> None:
         self._background(partial(self._chunk, message), reply)
@@ -61,17 +62,10 @@ class Transfers:
         """Store a chunk from a spool, if that can be done. Blocks, and is safe for any thread."""
         return self._uploads.write(worker, message) != REFUSED
 
-    def prepare(
-        self,
-        directory: str,
-        extra: m.Extra | None,
-        detail: m.Detail,
-        then: Callable[[Drafts], None],
-    ) -> None:
-        """Put a result's files beside their destinations, under temporary names."""
-        outputs, rows = (extra or {}).get("outputs", []), detail.get("files", [])
-        drafts = Drafts(self._uploads)
-        self._background(partial(drafts.prepare, self._layout.root, directory, outputs, rows), then)
+    def prepare(self, directory: str, extra: m.Extra, detail: m.Detail) -> Drafts:
+        """Put a result's files beside their destinations, under temporary names. Blocks."""
+        outputs, rows = extra.get("outputs", []), detail.get("files", [])
+        return Drafts(self._uploads).prepare(self._layout.root, directory, outputs, rows)
 
     def drop(self, detail: m.Detail) -> None:
         """Free the uploads of a result that will not be prepared."""
@@ -99,10 +93,15 @@ class Transfers:
         self._background(partial(self._uploads.write, worker, message), written)
 
     def _manifest(
-        self, stage: m.Stage, context: m.Context, spec: m.Spec, inputs: list[str]
+        self, stage: m.Stage, context: m.Context, spec: m.Spec, extra: m.Extra
     ) -> m.Manifest:
         try:
-            files = self._catalogue.inputs(context.directory, inputs)
+            inputs = extra.get("inputs", [])
+            scripts = [each for each in extra.get("scripts", ()) if _can_travel(context, each)]
+            files = self._catalogue.inputs(context.directory, [*inputs, *scripts])
+            if blob := extra.get("ignored"):
+                ignored, named = ignored_in(self._blobs.path(blob)), set(map(literal, inputs))
+                files = [row for row in files if row[0] in named or not ignored.covers(row[0])]
             modules = self._list_modules(context.home) if context.home and not spec.shell else []
         except (Refused, OSError, ValueError, RecursionError) as error:
             return m.Manifest(stage.job, stage.fence, [], [], str(error))
@@ -124,3 +123,12 @@ class Transfers:
         except (OSError, ValueError, OverflowError):
             self._modules.clear()  # One of them may have been edited.
             return m.Chunk(*fetch, -1, b"")
+
+
+def _can_travel(context: m.Context, script: str) -> bool:
+    try:
+        return os.path.isfile(
+            resolve(os.path.realpath(context.directory), literal(script) or script)
+        )
+    except Refused:
+        return False

@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from pilotage.dispatch.core.instructions import Grant, Outgoing, Replay
 from pilotage.dispatch.net.variables import NamedVariables, without_login
+from pilotage.dispatch.tracing.recorder import Recorder
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.store import Ledger
 from pilotage.wire import messages as m
@@ -41,10 +42,15 @@ def _weights(contents: Sequence[bytes], notes: Sequence[Any]) -> list[int]:
 
 class MessageBuilder:
     def __init__(
-        self, ledger: Ledger, definitions: Definitions, send: Callable[[str, m.Message], None]
+        self,
+        ledger: Ledger,
+        definitions: Definitions,
+        recorder: Recorder,
+        send: Callable[[str, m.Message], None],
     ) -> None:
         self._ledger, self._definitions, self._send = ledger, definitions, send
         self._sent: dict[str, tuple[set[str], set[str]]] = {}
+        self._recorder = recorder
         self._variables = NamedVariables(definitions)
         self._unshared: set[str] = set()
 
@@ -82,10 +88,9 @@ class MessageBuilder:
         stored = self._ledger.payloads(grant.jobs)
         payloads, extras = [row[0] for row in stored], [row[1] for row in stored]
         if any(grant.additions) or any(extras):
-            rows = zip(grant.jobs, grant.fences, extras, grant.additions, strict=True)
             extras = [
-                self._complete(worker, job, fence, {**(extra or {}), **(added or {})})
-                for job, fence, extra, added in rows
+                self._complete(worker, grant, at, {**(extra or {}), **(added or {})})
+                for at, (extra, added) in enumerate(zip(extras, grant.additions, strict=True))
             ]
         if worker in self._unshared:
             extras = self._variables.add(grant.specs, payloads, extras)
@@ -95,14 +100,22 @@ class MessageBuilder:
             self._define(worker, set(part.specs))
             self._send(worker, part)
 
-    def _complete(self, worker: str, job: int, fence: int, extra: m.Extra) -> m.Extra | None:
+    def _complete(self, worker: str, grant: Grant, at: int, extra: m.Extra) -> m.Extra | None:
         """Send the results that the job takes, and return what else the worker must know."""
-        extra.pop("after", None)
+        job, fence, spec = grant.jobs[at], grant.fences[at], self._definitions[grant.specs[at]]
+        if self._recorder.is_traced(spec, extra):
+            self._recorder.lease(job, grant.attempts[at], spec, extra, worker not in self._unshared)
+        for kind in ("after", "uses", "reads", "waits", "stamp", "parts"):
+            extra.pop(kind, None)  # type: ignore[misc]
+        if "consumes" in extra:
+            extra["consumes"] = []
         keys = [bytes.fromhex(key) for key in extra.pop("needs", ())]
         for start in range(0, len(keys), _ROWS):
             part = keys[start : start + _ROWS]
-            known = self._ledger.by_keys(part)
-            outcomes = self._ledger.outcomes([known[key].id for key in part])
+            ids = self._ledger.ids(part)
+            # A dependency may have been run again since, and have failed.
+            successes = self._ledger.successes(list(ids.values()))
+            outcomes = [successes[ids[key]] for key in part]
             for cut in _cuts([len(outcome.result) for outcome in outcomes]):
                 results = [outcome.result for outcome in outcomes[cut]]
                 blobs = [blob for o in outcomes[cut] for blob in (o.detail or {}).get("blobs", ())]

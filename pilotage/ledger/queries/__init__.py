@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger.errors import QueryError
-from pilotage.ledger.queries import calls, history, jobs, overview, unused
+from pilotage.ledger.queries import calls, history, jobs, overview, plans, unused
 from pilotage.ledger.queries.paging import Source
 
 __all__ = ["Source", "run"]
@@ -32,6 +32,12 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "load": history.load,
     "unused": unused.unused,
     "usage": history.usage,
+    "planned": plans.planned,
+    "traces": plans.traces,
+    "written": plans.written,
+    "ran": plans.ran,
+    "of_format_1": plans.of_format_1,
+    "with_inputs_of_format_1": plans.with_inputs_of_format_1,
 }
 
 

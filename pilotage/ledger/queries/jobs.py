@@ -84,7 +84,8 @@ def jobs(
         source.db.create_function("matches", 2, _matcher(str(search)))
     wanted = "".join(f" AND {test}" for test, value in filters.items() if value is not None)
     rows = source.rows(
-        f"{_JOBS} WHERE jobs.id BETWEEN :low AND :high {wanted} "
+        f"{_JOBS} WHERE jobs.id BETWEEN :low AND :high AND step != '' AND jobs.state != 'dropped' "
+        f"{wanted} "
         f"ORDER BY jobs.id {'DESC' if backwards else ''}",
         low=low,
         high=high,

@@ -78,8 +78,8 @@ class ProcessConfigBuilder:
             more["needs"] = job.needs.results
         if job.place:
             more.update(directory=job.place.directory, outgoing=job.place.outgoing)
-        elif "outputs" in extra:
-            more["outputs"] = extra["outputs"]
+        if "orders" in extra or "arrays" in extra:
+            more["files"] = extra
         if "nodes" in extra:
             more["variables"] = self._nodes(extra["nodes"], job.spec.cores, {})
         return job.key[0], job.attempt, job.payload, more

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Optional, Union
 from pilotage.base import proc, system
 from pilotage.pickling.modules import Finder
 from pilotage.rundir.blobs import BlobStore
+from pilotage.traces.attempt import Attempt
 from pilotage.wire import messages as m
 from pilotage.worker import current
 from pilotage.worker.job import environment, failures, internals, outputs, pipes
@@ -150,22 +151,35 @@ class _JobProcess:
         self._runner.close()
 
     def _run(self, task: Task) -> Ending:
-        directory, outgoing, declared = self._config.context.directory, self._store, None
+        directory, outgoing = self._config.context.directory, self._store
         if task.more:
             directory = task.more.get("directory", directory)
             outgoing = BlobStore(task.more.get("outgoing", outgoing.folder))
-            declared = task.more.get("outputs")
         try:
             os.chdir(directory)
         except OSError as error:
             summary = failures.one_line(f"cannot enter {directory}: {error.strerror}")
             return m.NODE_FAULT, b"", m.Detail(cause="directory", summary=summary)
-        earlier = outputs.before(declared, directory) if declared else {}
+        if not task.more or "files" not in task.more:
+            return self._start(task, directory, outgoing)
+        more, extra = task.more, task.more["files"]
+        if "orders" not in extra:  # The dispatcher looks after its files, and sent only its own.
+            extra = {name: extra.get(name, []) for name in ("inputs", "outputs", "arrays")}
+        files = Attempt(
+            directory, os.path.dirname(self._config.blobs), task.job, task.attempt, extra
+        )
+
+        def start() -> Ending:
+            if "arrays" in extra:
+                more["arrays"] = files.arrays()
+            return self._start(task, directory, outgoing)
+
+        return outputs.run(files, extra, start) if "orders" in extra else start()
+
+    def _start(self, task: Task, directory: str, outgoing: BlobStore) -> Ending:
         if isinstance(self._runner, Calls):
-            ending = self._runner.run(task, self._function, outgoing)
-        else:
-            ending = self._runner.run(task, self._capture, directory, outgoing)
-        return outputs.check(declared, directory, earlier, ending) if declared else ending
+            return self._runner.run(task, self._function, outgoing)
+        return self._runner.run(task, self._capture, directory, outgoing)
 
     def _check_node(self, ending: Ending) -> Ending:
         """Look for a fault of the node behind a failure. A good finding is trusted for a second."""

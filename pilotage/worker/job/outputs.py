@@ -1,52 +1,71 @@
-"""Checks that a job wrote the files that it declared, on a node that shares them."""
+"""Runs a job between the clean start of its files and the check that it wrote them."""
 
 import contextlib
 import os
 import time
+from collections.abc import Callable
+from typing import Optional
 
-from pilotage.patterns import finder, syntax
-from pilotage.wire.messages import DONE, FAILED, Detail
+from pilotage.patterns import syntax
+from pilotage.traces.attempt import Attempt
+from pilotage.wire import messages as m
 from pilotage.worker.job.failures import Ending, one_line
 
 # A file that another host wrote for the job may take this long to show.
 _PAUSES = (0.05, 0.15, 0.3, 0.5, 1.0, 1.0, 2.0)
 
-Stamps = dict[str, tuple[int, ...]]
 
-
-def _stamps(pattern: str, directory: str) -> Stamps:
-    found: Stamps = {}
-    for path in finder.matches(directory, pattern) or [pattern]:
-        with contextlib.suppress(OSError, ValueError):
-            stat = os.stat(os.path.join(directory, path))
-            found[path] = stat.st_ino, stat.st_size, stat.st_ctime_ns
-    return found
-
-
-def before(patterns: list[str], directory: str) -> Stamps:
-    """What the globs match already, which is not the job's work unless it changes."""
-    globs = [pattern for pattern in patterns if syntax.literal(pattern) is None]
-    return {path: stamp for each in globs for path, stamp in _stamps(each, directory).items()}
-
-
-def check(patterns: list[str], directory: str, earlier: Stamps, ending: Ending) -> Ending:
-    """The ending with the files that were written, or a failure that names one that was not."""
-    verdict, result, detail = ending
-    if verdict != DONE:
-        return ending
-    detail = detail or Detail()
-    written: list[str] = []
-    pauses = iter(_PAUSES)
-    for pattern in patterns:
-        while not (found := _stamps(pattern, directory)):
-            pause = next(pauses, None)
-            if pause is None:
-                summary = one_line(f"it ended without writing its output {pattern!r}")
-                return FAILED, b"", Detail(cause="outputs", summary=summary)
-            time.sleep(pause)
-            with contextlib.suppress(OSError, ValueError):  # Makes NFS forget an absent name.
-                os.close(os.open(os.path.dirname(os.path.join(directory, pattern)), os.O_RDONLY))
-        literal = syntax.literal(pattern) is not None
-        written += (path for path in found if literal or found[path] != earlier.get(path))
-    detail["outputs"] = list(dict.fromkeys(written))
+def run(files: Attempt, extra: m.Extra, job: Callable[[], Ending]) -> Ending:
+    try:
+        files.begin(local="nodes" not in extra)
+    except OSError as error:
+        summary = one_line(f"an old output cannot be set aside: {error}")
+        return m.NODE_FAULT, b"", m.Detail(cause="directory", summary=summary)
+    planned = extra["orders"].get("planned")
+    if planned and (pattern := files.unmatched()):
+        return _failure(files, "unmatched", f'"{pattern}" matches nothing')
+    if not extra.get("makes_folders"):
+        files.make_folders()
+    verdict, result, detail = job()
+    if files.made_folders and _found_its_folder(detail, files.made_folders):
+        verdict, result, detail = job()
+    matched, missing = files.end()
+    for pause in _PAUSES if verdict == m.DONE else ():
+        if missing is None:
+            break
+        time.sleep(pause)
+        matched, missing = files.end()
+    if verdict != m.DONE:
+        return verdict, result, {**(detail or m.Detail()), "observed": files.observed}
+    if missing is not None:
+        return _failure(files, "outputs", f"it ended without writing its output {missing!r}")
+    if planned and (path := _shared_file(extra)):
+        summary = f"other jobs declare {path!r} too, and it is a file: give each job its own"
+        return _failure(files, "outputs", summary)
+    detail = detail or m.Detail()
+    if matched:
+        detail["outputs"] = matched
+    verdict, detail = files.conclude(detail)
     return verdict, result, detail
+
+
+def _failure(files: Attempt, cause: str, summary: str) -> Ending:
+    return m.FAILED, b"", m.Detail(cause=cause, summary=one_line(summary), observed=files.observed)
+
+
+def _found_its_folder(detail: Optional[m.Detail], made: list[str]) -> bool:
+    """A function that makes its own folder may not bear finding it. It then gets another try."""
+    summary = (detail or m.Detail()).get("summary", "")
+    if not summary.startswith("FileExistsError"):
+        return False
+    if not any(summary.rstrip("'/").endswith(os.path.basename(folder)) for folder in made):
+        return False
+    for folder in sorted(made, reverse=True):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+    return True
+
+
+def _shared_file(extra: m.Extra) -> Optional[str]:
+    paths = filter(None, map(syntax.literal, extra.get("shared", ())))
+    return next(filter(os.path.isfile, paths), None)

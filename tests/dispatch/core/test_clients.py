@@ -141,7 +141,7 @@ def test_a_result_that_beats_a_cancellation_stands_when_the_script_runs_again():
     assert (story.state(task), len(story.attempts(task))) == (m.DONE, 1)
 
 
-def test_a_superseded_attempt_is_dead_and_moved_aside_before_its_replacement_starts():
+def test_a_superseded_attempt_is_dead_before_its_replacement_starts():
     story, old = Story(), job("step", 20, stamp="old")
     new = replace(old, stamp="new")
     story.submit(old)
@@ -151,7 +151,6 @@ def test_a_superseded_attempt_is_dead_and_moved_aside_before_its_replacement_sta
 
     [first], [second] = story.attempts(old), story.attempts(new)
     assert not first.complete and first.ended < second.began
-    assert story.promises.asides == [(1, 1)]
 
 
 def test_the_result_of_a_superseded_attempt_does_not_count_even_after_a_cancellation():

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from pilotage.dispatch.effects.outputs import move_aside
 from pilotage.rundir.blobs import CHUNK, BlobStore
 from pilotage.wire.messages import DONE, FAILED, TEMPFAIL, Upload
 from tests.worker.staging.rig import tree, wired, write
@@ -184,17 +183,3 @@ def test_the_dispatcher_installs_nothing_of_a_result_that_names_a_wrong_path(rig
     assert words in delivery.install()
     assert rig.results() == {}
     assert not list(rig.project.parent.rglob("escape"))
-
-
-def test_superseded_outputs_are_moved_aside_once(rig):
-    write(rig.project, {"a": b"old", "d/b": b"b", "kept": b"k", ".pilotage/run/run.json": b"{}"})
-    paths = ["a", "d/", "gone", ".", "", "..", ".pilotage", ".pilotage/run/run.json", "\0"]
-    move_aside(rig.layout, 3, 1, str(rig.project), paths)
-    write(rig.project, {"a": b"new"})
-    move_aside(rig.layout, 3, 1, str(rig.project), paths)
-    assert rig.results() == {"a": b"new", "kept": b"k"}
-    assert tree(rig.layout.root) == {
-        "run.json": b"{}",
-        "superseded/3.1/a": b"old",
-        "superseded/3.1/d/b": b"b",
-    }

@@ -1,123 +1,200 @@
 """Jobs coming in from clients: new ones, and ones that the run already knows by their keys.
 
 `known` is what the ledger says about the keys or ids in the message. For an unfinished job, the
-core's own record counts.
+core's own record counts. A known job that has files or dependencies is never taken as done here:
+it waits for its dependencies like a new one, and is then checked.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from pilotage.dispatch.core import events, transitions
 from pilotage.dispatch.core.graph import jobs, watching
-from pilotage.dispatch.core.instructions import Replay
 from pilotage.dispatch.core.placement import leases
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import WAITING, Job
-from pilotage.ledger.records import Definition, Recorded
+from pilotage.ledger.records import DEPENDENCIES, Definition, Recorded
+from pilotage.traces.recipes import recipe_change
 from pilotage.wire import messages as m
+
+_ORDERS = ("again", "accept", "stays", "was")
+_TRACED = ("needs", "after", "inputs", "outputs")
+_ENDED_BADLY = (m.FAILED, m.CANCELLED)
 
 
 def dependency_keys(extra: m.Extra | None) -> list[bytes]:
-    if not extra:
-        return []
-    return [bytes.fromhex(key) for key in (*extra.get("needs", ()), *extra.get("after", ()))]
-
-
-def _replay(state: State, client: Client, number: int, end: str) -> None:
-    replay = state.out.batch(client.id, Replay)
-    replay.jobs.append(number)
-    replay.states.append(end)
-
-
-def _job(state: State, row: Recorded) -> Job:
-    """The core's own record of an unfinished job, or else one made from the ledger's."""
-    return state.graph.jobs.get(row.id) or Job(
-        row.id, state.graph.specs[row.spec], row.state, row.fence, row.attempt, None, row.history
+    lists: Any = extra
+    return (
+        [bytes.fromhex(k) for kind in DEPENDENCIES if kind in lists for k in lists[kind]]
+        if extra
+        else []
     )
+
+
+def mentioned_keys(extra: m.Extra) -> list[bytes]:
+    """All the keys that the ledger has to be asked about, for a job with this `extra`."""
+    others = [*extra.get("waits", ()), *([extra["was"]] if "was" in extra else ())]
+    return [*dependency_keys(extra), *map(bytes.fromhex, others)]
+
+
+def _is_traced(spec: m.Spec, extra: m.Extra | None) -> bool:
+    if spec.planned or spec.step == m.GROUP:
+        return True
+    return bool(extra) and any(name in (extra or ()) for name in _TRACED)
 
 
 class _Admission:
     def __init__(self, state: State, client: Client, known: Mapping[bytes, Recorded]) -> None:
         self.state, self.client, self.known = state, client, known
         self.taken: dict[bytes, Job] = {}  # The jobs of this message, which `known` may lack.
+        self.reused = 0
+        self._dropped: set[int] = set()
 
-    def submit(self, message: m.Submit) -> None:
-        state, client, known = self.state, self.client, self.known
+    def submit(self, event: events.JobsSubmitted) -> None:
+        state, client, known, message = self.state, self.client, self.known, event.message
         # A batch that was committed but not acknowledged must not retry what failed since.
         repeated = message.batch <= state.clients.batches.get(client.id, 0)
         if not repeated:
             state.clients.batches[client.id] = state.changes.clients[client.id] = message.batch
         ids: list[int] = []
-        reused = known and sum(map(self._is_reusable, message.keys, message.extras))
-        state.out.send(client.id, m.Accepted(message.batch, ids, reused or 0))
+        state.out.send(client.id, m.Accepted(message.batch, ids, 0))
+        outgoing = state.out.outgoing[client.id]
+        place = len(outgoing) - 1
         columns = message.keys, message.specs, message.payloads, message.extras
         for key, spec_id, payload, extra in zip(*columns, strict=True):
-            spec, retry = state.graph.specs[spec_id], message.retry
-            if extra and "seen" in extra:
-                extra = extra.copy()
-                seen = extra.pop("seen")
-                retry = retry and not (key in known and _ended_unseen(known[key], seen))
+            spec, orders = state.graph.specs[spec_id], _NO_ORDERS
+            if extra:
+                extra, orders = _without_orders(extra)
+                if key in event.rivals and not repeated:
+                    orders["waits"] = self._drop_rivals(event.rivals[key])
             if key in self.taken:
                 job = self.taken[key]
                 if job.id not in state.graph.jobs:
-                    _replay(state, client, job.id, job.state)
-            elif key not in known:
-                job = jobs.create(state, spec)
-                self._define(job, key, payload, extra)
-            else:
-                job = _job(state, known[key])
-                if repeated or not self._renew(job, key, spec, payload, extra, retry):
+                    jobs.replay(state, client, job.id, job.state)
+            elif recorded := known.get(key) or (
+                "was" in orders and known.get(bytes.fromhex(orders["was"]))
+            ):
+                job = jobs.recall(state, recorded)
+                definition = Definition(job.id, key, payload, extra)
+                retry = message.retry and "stays" not in orders
+                if repeated or not self._renew(
+                    job, recorded, spec, definition, orders, retry, job.id in event.stored
+                ):
                     self._join(job)
+            else:
+                job = jobs.create(state, spec)
+                state.changes.definitions.append(Definition(job.id, key, payload, extra))
+                if extra and (spec.step == m.GROUP or "consumes" in extra or "accept" in orders):
+                    job.note(check=True, accept=orders.get("accept"))
+                    transitions.record_job(state, job)
+                self.link(job, extra, orders.get("waits", ()))
             self.taken[key] = job
             ids.append(job.id)
+        outgoing[place] = m.Accepted(message.batch, ids, self.reused)
 
-    def _is_reusable(self, key: bytes, extra: m.Extra | None) -> bool:
-        recorded = self.known.get(key)
-        return recorded is not None and recorded.state == m.DONE and not _is_stale(recorded, extra)
+    def _drop_rivals(self, rivals: list[Recorded]) -> list[int]:
+        """An earlier script's job must not write over a newer one's. Returns the running."""
+        found = [jobs.recall(self.state, row) for row in rivals if row.id not in self._dropped]
+        for job in found:
+            if not any(each.connected and each.id for each in job.watchers):
+                self._dropped.add(job.id)
+                jobs.drop(self.state, job)
+        unfinished = self.state.graph.jobs
+        return [row.id for row in rivals if row.id in unfinished and unfinished[row.id].worker]
 
     def _join(self, job: Job) -> None:
         if job.id in self.state.graph.jobs:
             watching.watch(self.state, job, self.client)
         else:
-            _replay(self.state, self.client, job.id, job.state)
+            self.reused += job.state == m.DONE
+            jobs.replay(self.state, self.client, job.id, job.state)
 
     def _renew(
-        self, job: Job, key: bytes, spec: m.Spec, payload: bytes, extra: m.Extra | None, retry: bool
+        self,
+        job: Job,
+        recorded: Recorded,
+        spec: m.Spec,
+        new: Definition,
+        orders: Mapping[str, Any],
+        retry: bool,
+        is_stored: bool,
     ) -> bool:
         """Give a known job its new definition, if that is called for, and say whether it was."""
-        state, recorded = self.state, self.known[key]
-        being_cancelled = job.worker and (job.history or {}).get("fate") == "cancel"
-        if _is_stale(recorded, extra):
-            _mark_stale(job, recorded)
-        elif not (retry and (being_cancelled or job.state in (m.FAILED, m.CANCELLED))):
-            # Resources are no part of a key, and a key from `key=` says nothing of the payload.
-            changed = job.spec.id != spec.id or extra != recorded.extra or bool(extra)
-            if not (
-                changed and job.state == WAITING and not any(c.connected for c in job.watchers)
-            ):
-                return False
+        state, extra, old = self.state, new.extra or m.Extra(), recorded.extra or m.Extra()
+        traced = _is_traced(spec, new.extra)
+        changed = self._has_new_recipe(job, old, new)
+        facts = {name: orders[name] for name in ("again", "accept") if name in orders}
+        if changed and not traced:
+            facts["why"] = recipe_change(old.get("stamp", ""), extra.get("stamp", ""))
+        elif job.attempt or facts or "consumes" in extra or job.state == m.DONE or not spec.step:
+            facts["check"] = traced or (is_stored and job.state == m.DONE) or None
         if job.worker:
-            job.note(fate="supersede", outdated=True)
-            leases.kill(state, job)
-        elif job.state != WAITING or job.spec.id != spec.id or extra != recorded.extra:
-            jobs.restart(state, job)
+            is_stopping = "fate" in (job.history or {})
+            other_files = any(old.get(kind) != extra.get(kind) for kind in ("inputs", "outputs"))
+            if changed or (other_files and spec.planned) or (is_stopping and retry):
+                job.note(fate="supersede", outdated=True, drop=None, why=facts.get("why"))
+                leases.kill(state, job)
+            elif is_stopping or not traced:
+                return False
+            job.note(recheck=traced or None)
+        elif job.state == WAITING:
+            is_ours = spec.planned or spec.step == m.GROUP
+            # Resources are no part of a key, and a key from `key=` says nothing of the payload.
+            differs = job.spec.id != spec.id or extra != old or bool(extra)
+            if not (changed or is_ours or (differs and not any(c.connected for c in job.watchers))):
+                return False
+            if changed or job.spec.id != spec.id or extra != old:
+                jobs.restart(state, job)
+            state.graph.checks.pop(job.id, None)
+            job.note(**facts)
+        elif (
+            (job.state in _ENDED_BADLY and not (retry or changed or "again" in facts))
+            or (job.state == m.DONE and not any(facts.values()))
+            or (job.state == m.DONE and _is_another_call(spec, old, extra))
+        ):
+            return False
+        else:
+            jobs.restart(state, job, **facts)
         jobs.respecify(state, job, spec)
-        self._define(job, key, payload, extra)
+        if new.extra != recorded.extra or "name" in extra or spec.planned:
+            state.changes.definitions.append(new)
+        self.link(job, new.extra, orders.get("waits", ()))
         return True
 
-    def _define(self, job: Job, key: bytes, payload: bytes, extra: m.Extra | None) -> None:
-        self.state.changes.definitions.append(Definition(job.id, key, payload, extra))
-        self.link(job, extra)
+    def _has_new_recipe(self, job: Job, old: m.Extra, new: Definition) -> bool:
+        stamp = (new.extra or {}).get("stamp")
+        if job.id > self.state.graph.last_of_format_1 or "judged" in (job.history or {}):
+            return old.get("stamp") != stamp
+        # Format 1 gave a script's jobs no stamps, and an upgrade must not repeat them.
+        job.note(judged=True)
+        transitions.record_job(self.state, job)
+        if stamp and "stamp" not in old:
+            self.state.changes.definitions.append(new)
+        return "stamp" in old and old["stamp"] != stamp
 
-    def link(self, job: Job, extra: m.Extra | None) -> None:
+    def link(self, job: Job, extra: m.Extra | None, rivals: Iterable[int] = ()) -> None:
         """Have the job wait for its dependencies, and the client for the job."""
         state, keys = self.state, dependency_keys(extra) if extra else None
-        if not keys:
+        waits = self._patient_edges(job, extra, rivals) if extra and not job.worker else ()
+        if not keys and not waits:
             job.blockers = None
             watching.watch_one(state, job, self.client)
             return
         job.blockers = set()
-        obstacle = self._block(job, keys)
-        stranded = min(state.graph.stranded.keys() & job.blockers, default=0)
+        obstacle = self._block(job, keys or ())
+        if waits := [each for each in waits if each.id not in job.blockers]:
+            job.note(waits=[each.id for each in waits])
+            transitions.record_job(state, job)
+            for each in waits:
+                jobs.block(job, each)
+        if job.worker and job.blockers:
+            state.graph.overtaken[job] = None
+        stranded = (
+            min(state.graph.stranded.keys() & job.blockers, default=0)
+            if state.graph.stranded
+            else 0
+        )
         if obstacle or (stranded and not job.worker):
             watching.watch_one(state, job, self.client)
         else:
@@ -130,61 +207,51 @@ class _Admission:
         elif stranded and not job.worker:
             jobs.strand(state, job, state.graph.stranded[stranded])
 
+    def _find(self, key: bytes) -> Job | None:
+        recorded = self.known.get(key)
+        return self.taken.get(key) or (jobs.recall(self.state, recorded) if recorded else None)
+
+    def _patient_edges(self, job: Job, extra: m.Extra, rivals: Iterable[int]) -> list[Job]:
+        unfinished = self.state.graph.jobs
+        found = [self._find(bytes.fromhex(key)) for key in extra.get("waits", ())]
+        numbers = {*rivals, *(each.id for each in found if each)} - {job.id}
+        return [unfinished[number] for number in sorted(numbers) if number in unfinished]
+
     def _block(self, job: Job, keys: Iterable[bytes]) -> str | None:
         """Add the job's blockers, or say why it can never run."""
-        assert job.blockers is not None
         for key in keys:
-            dependency, recorded = self.taken.get(key), self.known.get(key)
-            if dependency is None and recorded is not None:
-                dependency = _job(self.state, recorded)
-            if dependency is None or dependency is job:
+            dependency = self._find(key)
+            if dependency is None or dependency is job or dependency.state == m.DROPPED:
                 return "it depends on a job that this run does not have"
-            if dependency.state in (m.FAILED, m.CANCELLED):
+            if dependency.state in _ENDED_BADLY:
                 return jobs.dependency_summary(dependency.label, dependency.state)
-            if dependency.state != m.DONE and dependency.id not in job.blockers:
-                job.blockers.add(dependency.id)
-                add_dependant(dependency, job)
+            if dependency.state != m.DONE:
+                jobs.block(job, dependency)
         return None
 
 
-def add_dependant(dependency: Job, job: Job) -> None:
-    if dependency.dependants is None:
-        dependency.dependants = []
-    dependency.dependants.append(job)
+_NO_ORDERS: dict[str, Any] = {}
 
 
-def _is_stale(recorded: Recorded, extra: m.Extra | None) -> bool:
-    if not extra:
-        return False
-    # `redo` names the attempt that the client saw, so of eight racing clients only one succeeds.
-    redo = recorded.state == m.DONE and extra.get("redo") == recorded.attempt
-    return redo or extra.get("stamp") != (recorded.extra or {}).get("stamp")
+def _without_orders(extra: m.Extra) -> tuple[m.Extra, dict[str, Any]]:
+    fields: Any = extra
+    orders = {name: fields[name] for name in _ORDERS if name in fields}
+    rest: Any = (
+        {name: value for name, value in extra.items() if name not in orders} if orders else extra
+    )
+    return rest, orders
 
 
-def _ended_unseen(recorded: Recorded, seen: int) -> bool:
-    """Whether a racing client has already retried the job since this one last looked."""
-    return recorded.state in (m.FAILED, m.CANCELLED) and recorded.attempt != seen
+def _is_another_call(spec: m.Spec, old: m.Extra, new: m.Extra) -> bool:
+    """Calls with the same `key=` are one job, whatever futures they were given."""
+    is_named = "name" in new and not spec.planned
+    return is_named and any(old.get(kind) != new.get(kind) for kind in ("needs", "after"))
 
 
-def _mark_stale(job: Job, recorded: Recorded) -> None:
-    old = recorded.extra or m.Extra()
-    if job.attempt and old.get("outputs") and "stale" not in (job.history or {}):
-        declared = [path for path in old["outputs"] if path not in old.get("inputs", ())]
-        job.note(stale=[job.attempt, job.spec.id, declared])
-
-
-def on_submit(
-    state: State, client: Client, message: m.Submit, known: Mapping[bytes, Recorded]
-) -> None:
-    _Admission(state, client, known).submit(message)
+def on_submit(state: State, event: events.JobsSubmitted) -> None:
+    _Admission(state, state.clients.by_id[event.client], event.known).submit(event)
     if not state.workers.by_id:
         state.pools.review = True
-
-
-def on_obsolete(state: State, recorded: Recorded) -> None:
-    """Revive a failed job that a `Cancel` names, so that it ends as cancelled instead."""
-    if recorded.state == m.FAILED:
-        jobs.restart(state, _job(state, recorded))
 
 
 def on_join(state: State, client: Client, join: m.Join, known: Mapping[int, Recorded]) -> None:
@@ -193,24 +260,28 @@ def on_join(state: State, client: Client, join: m.Join, known: Mapping[int, Reco
         if job:
             watching.watch(state, job, client)
         elif number in known:
-            _replay(state, client, number, known[number].state)
+            jobs.replay(state, client, number, known[number].state)
     state.pools.review = True
 
 
-def on_resume(
-    state: State, client: Client, unsuccessful: list[Recorded], known: Mapping[bytes, Recorded]
-) -> None:
+def on_resume(state: State, event: events.RunResumed) -> None:
     """Watch every unfinished job, and start the `unsuccessful` ones afresh."""
-    state.out.send(client.id, m.Resumed(len(state.graph.jobs) + len(unsuccessful)))
+    client = state.clients.by_id[event.client]
+    state.out.send(client.id, m.Resumed(len(state.graph.jobs) + len(event.unsuccessful)))
     for job in list(state.graph.jobs.values()):
         watching.watch(state, job, client)
-    revived = [(_job(state, recorded), recorded.extra) for recorded in unsuccessful]
-    for job, _ in revived:
-        jobs.restart(state, job)
-    admission = _Admission(state, client, known)
+    revived = [(jobs.recall(state, recorded), recorded.extra) for recorded in event.unsuccessful]
+    for job, extra in revived:
+        if job.id in event.again:
+            jobs.restart(state, job, why="it was named in --again")
+        else:
+            jobs.restart(
+                state, job, check=bool(job.attempt and _is_traced(job.spec, extra)) or None
+            )
+    admission = _Admission(state, client, event.known)
     for job, extra in revived:
         if job.id in state.graph.jobs:
             admission.link(job, extra)
         else:  # A dependency's failure cancelled it in this loop, before the client watched it.
-            _replay(state, client, job.id, job.state)
+            jobs.replay(state, client, job.id, job.state)
     state.pools.review = True

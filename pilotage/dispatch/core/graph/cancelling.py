@@ -1,12 +1,24 @@
 """Cancelling jobs. Without force, a leased job is cancelled only if its worker hands it back."""
 
+from collections.abc import Mapping
+
 from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import LEASED, WAITING, Cancellation, Job
-from pilotage.wire.messages import CANCELLED, Cancel, Cancelled, Recall
+from pilotage.ledger.records import Recorded
+from pilotage.wire.messages import CANCELLED, GROUP, Cancel, Cancelled, Recall
 
 _ANSWER_TIME = 5.0  # A worker that has not answered by then may have started the job.
+
+
+def on_drop(state: State, client: Client, cancel: Cancel, known: Mapping[int, Recorded]) -> None:
+    # They are all found first, since dropping one job may end another that depends on it.
+    for job in [jobs.recall(state, known[number]) for number in sorted(known, reverse=True)]:
+        jobs.drop(state, job)
+    running = sum(number in state.graph.jobs for number in known)
+    state.out.send(client.id, Cancelled(cancel.request, running))
+    state.pools.review = True
 
 
 def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
@@ -22,10 +34,10 @@ def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
     # Latest first, so that a dependant is recorded as cancelled by the user, not by its dependency.
     for job in sorted(chosen, key=lambda job: -job.id):
         if job.id not in state.graph.jobs:
-            pending.count += 1
+            pending.count += job.spec.step != GROUP
         elif cancel.force:
             jobs.cancel(state, job)
-            pending.count += 1
+            pending.count += job.spec.step != GROUP
         elif job.state == WAITING or (job.state == LEASED and _is_shared(job, client)):
             _withdraw(state, job, client)
             pending.count += 1

@@ -2,12 +2,26 @@
 
 from pilotage.dispatch.core import transitions
 from pilotage.dispatch.core.graph import watching
+from pilotage.dispatch.core.instructions import Replay
 from pilotage.dispatch.core.placement import leases, queues
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import WAITING, Job
-from pilotage.ledger.records import Outcome
-from pilotage.wire.messages import CANCELLED, DONE, STRANDED, Detail, Finished, Spec
+from pilotage.ledger.records import Outcome, Recorded
+from pilotage.wire.messages import (
+    CANCELLED,
+    DONE,
+    DROPPED,
+    STRANDED,
+    Detail,
+    Finished,
+    Reused,
+    Spec,
+    Welcome,
+)
+
+# What a job's history keeps when it starts afresh.
+_LASTING = ("judged", "again", "why", "waits")
 
 
 def create(state: State, spec: Spec) -> Job:
@@ -18,16 +32,35 @@ def create(state: State, spec: Spec) -> Job:
     return job
 
 
-def restart(state: State, job: Job) -> None:
+def recall(state: State, row: Recorded) -> Job:
+    """The core's own record of an unfinished job, or else one made from the ledger's."""
+    return state.graph.jobs.get(row.id) or Job(
+        row.id, state.graph.specs[row.spec], row.state, row.fence, row.attempt, None, row.history
+    )
+
+
+def restart(state: State, job: Job, **facts: object) -> None:
     """Start a job that holds no lease afresh, whether it had finished or not."""
     queues.dequeue(state, job)
     state.graph.jobs[job.id] = job
+    state.graph.checks.pop(job.id, None)
     state.queues.faults.pop(job.id, None)
     state.queues.delayed.pop(job.id, None)
-    stale = (job.history or {}).get("stale")
-    job.history = {"stale": stale} if stale else None
+    history = job.history or {}
+    job.history = {name: history[name] for name in _LASTING if name in history} or None
+    if facts or "recheck" in history:
+        job.note(**{"check": history.get("recheck"), **facts})
     job.fence += 1
     transitions.move_job(state, job, WAITING)
+
+
+def block(job: Job, dependency: Job) -> None:
+    job.blockers = job.blockers if job.blockers is not None else set()
+    if dependency.id not in job.blockers:
+        job.blockers.add(dependency.id)
+        if dependency.dependants is None:
+            dependency.dependants = []
+        dependency.dependants.append(job)
 
 
 def respecify(state: State, job: Job, spec: Spec) -> None:
@@ -63,19 +96,60 @@ def tell(state: State, client: Client, end: str, outcome: Outcome) -> None:
         news.details.append(outcome.detail)
 
 
-def _conclude(state: State, job: Job, end: str, outcome: Outcome) -> None:
+def replay(state: State, client: Client, number: int, end: str) -> None:
+    """Tell the client of an end whose outcome the ledger has."""
+    news = state.out.batch(client.id, Replay)
+    news.jobs.append(number)
+    news.states.append(CANCELLED if end == DROPPED else end)
+
+
+def _conclude(state: State, job: Job, end: str, outcome: Outcome | None) -> None:
     assert job.worker is None
     queues.dequeue(state, job)
     del state.graph.jobs[job.id]
-    if state.queues.faults or state.queues.delayed or state.graph.stranded:
-        for table in (state.queues.faults, state.queues.delayed, state.graph.stranded):
+    if state.queues.faults or state.queues.delayed or state.graph.stranded or state.graph.checks:
+        for table in (
+            state.queues.faults,
+            state.queues.delayed,
+            state.graph.stranded,
+            state.graph.checks,
+        ):
             table.pop(job.id, None)
-    state.changes.outcomes.append(outcome)
-    transitions.move_job(state, job, end)
+    if outcome:
+        state.changes.outcomes.append(outcome)
+    transitions.move_job(state, job, DROPPED if job.history and "drop" in job.history else end)
     for client in job.watchers:
         client.jobs -= 1
-        tell(state, client, end, outcome)
+        if outcome:
+            tell(state, client, end, outcome)
+        elif client.connected:
+            replay(state, client, job.id, end)
     job.watchers = ()
+
+
+def reuse(state: State, job: Job) -> None:
+    """End a job without running it, since its last result still holds."""
+    job.note(check=None, accept=None, why=None, waits=None)
+    for client in job.watchers:
+        if client.connected and client.values:
+            state.graph.reused[client] = state.graph.reused.get(client, 0) + 1
+    _conclude(state, job, DONE, None)
+    _release(state, job, waiting_on(state, job))
+
+
+def tell_reuse(state: State) -> None:
+    for client, count in state.graph.reused.items():
+        # It comes first, since a script may exit as soon as it has heard of its last job.
+        outgoing = state.out.outgoing.setdefault(client.id, [])
+        outgoing.insert(int(bool(outgoing) and type(outgoing[0]) is Welcome), Reused(count))
+    state.graph.reused.clear()
+
+
+def _release(state: State, job: Job, dependants: list[Job]) -> None:
+    for dependant in dependants:
+        assert dependant.blockers is not None
+        dependant.blockers.discard(job.id)
+        queues.enqueue(state, dependant)
 
 
 def waiting_on(state: State, job: Job) -> list[Job]:
@@ -91,17 +165,20 @@ def waiting_on(state: State, job: Job) -> list[Job]:
 
 def finish(state: State, job: Job, end: str, outcome: Outcome) -> None:
     """Record the job's one outcome, and pass it on to what depends on it."""
+    if end == DONE and (job.blockers or (job.history and "recheck" in job.history)):
+        # It was submitted again while it ran, so its result may be out of date already.
+        state.changes.outcomes.append(outcome)
+        restart(state, job, check=True)
+        queues.enqueue(state, job)
+        return
     _conclude(state, job, end, outcome)
     if not job.dependants:
         return
     if end == DONE:
-        for dependant in waiting_on(state, job):
-            assert dependant.blockers is not None
-            dependant.blockers.discard(job.id)
-            queues.enqueue(state, dependant)
+        _release(state, job, waiting_on(state, job))
         return
     summary = dependency_summary(job.label, end, (outcome.detail or {}).get("summary", ""))
-    affected = waiting_on(state, job)
+    affected = _needing(state, job)
     while affected:  # A loop, since a chain may be longer than Python's stack.
         dependant = affected.pop()
         if dependant.id not in state.graph.jobs:
@@ -111,7 +188,15 @@ def finish(state: State, job: Job, end: str, outcome: Outcome) -> None:
             continue
         outcome = without_attempt(dependant, CANCELLED, "dependency", summary)
         _conclude(state, dependant, CANCELLED, outcome)
-        affected += waiting_on(state, dependant)
+        affected += _needing(state, dependant)
+
+
+def _needing(state: State, job: Job) -> list[Job]:
+    """The dependants that cannot run without the job. Those that only wait for its end go on."""
+    dependants = waiting_on(state, job)
+    patient = [each for each in dependants if job.id in (each.history or {}).get("waits", ())]
+    _release(state, job, patient)
+    return waiting_on(state, job) if patient else dependants
 
 
 def dependency_summary(dependency: str, end: str, why: str = "") -> str:
@@ -123,11 +208,20 @@ def dependency_summary(dependency: str, end: str, why: str = "") -> str:
 def cancel(state: State, job: Job) -> None:
     """Cancel the job: now, or once its attempt is dead."""
     if job.worker:
-        job.note(fate="cancel")
+        job.note(fate="cancel", recheck=None)
         transitions.record_job(state, job)
         leases.kill(state, job)
     else:
         finish(state, job, CANCELLED, without_attempt(job, CANCELLED, "cancel", "it was cancelled"))
+
+
+def drop(state: State, job: Job) -> None:
+    """Take a job, finished or not, out of the run's counts. Its files and its trace stay."""
+    if job.id in state.graph.jobs:
+        job.note(drop=True, recheck=None)
+        cancel(state, job)
+    elif job.state != DROPPED:
+        transitions.move_job(state, job, DROPPED)
 
 
 def strand(state: State, job: Job, why: str) -> None:

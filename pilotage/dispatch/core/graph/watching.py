@@ -5,7 +5,7 @@ from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import RUNNING, Job
 from pilotage.dispatch.core.state.queues import ReadyQueue
-from pilotage.wire.messages import Halt, Started
+from pilotage.wire.messages import Halt, PlanEnded, Started
 
 
 def watch(state: State, job: Job, client: Client) -> None:
@@ -75,6 +75,8 @@ def park(state: State, client: Client) -> None:
 def halt(state: State, exit_code: int, text: str) -> None:
     """Tell every client with unfinished jobs that they cannot run."""
     state.changes.notices.append(("halt", text))
+    if state.plans.active:
+        state.plans.halted = PlanEnded(exit_code, text, True)
     for client in state.clients.by_id.values():
         if client.jobs:
             if client.connected:

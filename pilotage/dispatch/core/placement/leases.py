@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pilotage.dispatch.core import transitions
-from pilotage.dispatch.core.instructions import Grant, MoveAside
+from pilotage.dispatch.core.instructions import Grant
 from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import LEASED, RUNNING, Job
@@ -31,14 +31,14 @@ def _prepare(state: State, job: Job, worker: Worker, others: Sequence[Worker]) -
     history, additions = job.history or {}, Extra()
     if "memory" in history:
         additions["memory"] = max(history["memory"], job.spec.memory)
-    if "stale" in history:
-        state.out.asides.append(MoveAside(job.id, *history["stale"]))
+    if "why" in history:
+        additions["why"] = history["why"]
     if worker.slots:
         additions["slots"] = worker.slots
     if others:
         additions["nodes"] = [node.hello.node for node in (worker, *others)]
     if history or others:
-        job.note(stale=None, lent=[other.id for other in others] or None)
+        job.note(why=None, again=None, waits=None, lent=[other.id for other in others] or None)
     return additions
 
 

@@ -34,6 +34,11 @@ def enqueue(state: State, job: Job) -> None:
     if job.id in state.queues.delayed:
         return
     spec, history, fault = job.spec, job.history or {}, state.queues.faults.get(job.id)
+    if "check" in history:  # It may not have to run: see `graph.checking`.
+        if job.id not in state.graph.checks:
+            ticket = state.graph.checks[job.id] = state.graph.tickets = state.graph.tickets + 1
+            state.graph.unchecked.append((job, ticket))
+        return
     key: tuple[Any, ...] = (
         job.watchers[0],
         spec.step,

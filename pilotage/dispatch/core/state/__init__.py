@@ -7,6 +7,7 @@ from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.state.clients import Clients
 from pilotage.dispatch.core.state.graph import Graph
 from pilotage.dispatch.core.state.nodes import Nodes
+from pilotage.dispatch.core.state.plans import Plans
 from pilotage.dispatch.core.state.pools import Pools
 from pilotage.dispatch.core.state.queues import Queues
 from pilotage.dispatch.core.state.workers import Workers
@@ -30,6 +31,7 @@ class State:
     nodes: Nodes = field(default_factory=Nodes)
     clients: Clients = field(default_factory=Clients)
     pools: Pools = field(default_factory=Pools)
+    plans: Plans = field(default_factory=Plans)
 
     # What this turn has decided so far: first to be committed, and then to be done.
     changes: Changes = field(default_factory=Changes)

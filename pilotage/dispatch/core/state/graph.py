@@ -37,7 +37,7 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"job {self.id} ({self.spec.step})"
+        return f"job {self.id} ({self.spec.step})" if self.spec.step else "a job of an earlier step"
 
     @property
     def is_outdated(self) -> bool:
@@ -67,4 +67,11 @@ class Graph:
     next_id: int = 1
     jobs: dict[int, Job] = field(default_factory=dict)
     stranded: dict[int, str] = field(default_factory=dict)  # Why no site can run these jobs.
+    last_of_format_1: int = 0
+    checks: dict[int, int] = field(default_factory=dict)  # The ticket of each check under way.
+    tickets: int = 0
+    reused: dict[Client, int] = field(default_factory=dict)  # By checks, in this turn.
+    unchecked: list[tuple[Job, int]] = field(default_factory=list)  # Not yet taken by the caller.
+    # Leased jobs that were submitted again, and now have dependencies that are not done.
+    overtaken: dict[Job, None] = field(default_factory=dict)
     cancellations: list[Cancellation] = field(default_factory=list)

@@ -1,0 +1,218 @@
+"""Answers the core's question whether a job has to run, once its dependencies are done.
+
+The facts are gathered from the ledger on the dispatcher's loop. Looking at files may take long, so
+`Inquiry.answer` is made for another thread. What it finds is stored back on the loop.
+"""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from pilotage.dispatch.core.events import Checked
+from pilotage.dispatch.core.state.graph import Job
+from pilotage.dispatch.tracing.recorder import Begun, Recorder, has_files, make_trace
+from pilotage.ledger.definitions import Definitions
+from pilotage.ledger.records import Changes, Outcome
+from pilotage.ledger.store import Ledger
+from pilotage.patterns import syntax
+from pilotage.traces import judge, states
+from pilotage.traces import trace as traces
+from pilotage.traces.adoption import adopt
+from pilotage.traces.states import Survey
+from pilotage.traces.trace import Basis, Trace
+from pilotage.wire import messages as m
+
+
+@dataclass(slots=True)
+class Inquiry:
+    job: int
+    ticket: int
+    extra: m.Extra
+    directory: str
+    begun: Begun
+    reason: str | None = None  # Why it has to run. None until that is known, and "" for no reason.
+    must_run: bool = False
+    trace: Trace | None = None
+    success: Outcome | None = None  # Its latest.
+    adopts: bool = False
+    ran: list[Any] | None = None
+    taken: set[str] = field(default_factory=set)
+    makers: dict[int, Trace] = field(default_factory=dict)  # Whose files may be gone on purpose.
+    # What `answer` finds:
+    remake: list[int] = field(default_factory=list)
+    renewed: Trace | None = None
+    adopted: m.Observed | None = None
+    edited: tuple[str, ...] = ()
+
+    @property
+    def needs_files(self) -> bool:
+        if self.must_run:
+            return bool(self.makers)
+        return has_files(self.extra) or bool(self._blobs())
+
+    def _blobs(self) -> list[str]:
+        return (self.success.detail or {}).get("blobs", []) if self.success else []
+
+    def answer(self, run: str, surveys: dict[str, Survey]) -> None:
+        survey = surveys.get(self.directory) or surveys.setdefault(
+            self.directory, Survey(self.directory, run if self.needs_files else "")
+        )
+        if not self.must_run:
+            try:
+                self.reason = self._find_reason(run, survey)
+            except OSError as error:
+                self.reason = f"its files cannot be checked: {error.strerror}"
+            self.must_run = bool(self.reason)
+        if self.must_run:
+            self.remake = [
+                j for j, each in self.makers.items() if judge.lacks_outputs(each, survey)
+            ]
+
+    def _find_reason(self, run: str, survey: Survey) -> str:
+        for blob in self._blobs():
+            found = survey.state(os.path.join(run, "blobs", blob))
+            if not found or not found[0]:
+                return "its stored result is gone"
+        blob = self.extra.get("ignored", "")
+        ignored = states.ignored_in(os.path.join(run, "blobs", blob)) if blob else None
+        if self.adopts:
+            observed, missing = adopt(self.extra, survey, ignored, self.ran)
+            self.adopted = None if missing else observed
+            return f"its output {syntax.literal(missing) or missing} is missing" if missing else ""
+        if self.trace is None:
+            return ""
+        consumed = {path for each in self.makers.values() for path in each["outputs"]}
+        basis = Basis(*self.begun["basis"])
+        question = judge.Question(self.extra, basis, self.trace, ignored, self.taken, consumed)
+        reason, self.renewed, self.edited = judge.judge(question, survey)
+        return reason
+
+
+def answer_all(run: str, inquiries: list[Inquiry]) -> list[Inquiry]:
+    surveys: dict[str, Survey] = {}
+    for inquiry in inquiries:
+        inquiry.answer(run, surveys)
+    return inquiries
+
+
+class Checker:
+    def __init__(self, ledger: Ledger, definitions: Definitions, recorder: Recorder) -> None:
+        self._ledger, self._definitions, self._recorder = ledger, definitions, recorder
+
+    def gather(self, asked: list[tuple[Job, int]]) -> list[Inquiry]:
+        ledger, ids = self._ledger, [job.id for job, _ in asked]
+        known, successes = ledger.traces.of(ids), ledger.successes(ids)
+        directories: dict[str, str] = {}
+        makers: dict[tuple[str, ...], dict[int, Trace]] = {}
+        inquiries = []
+        for (job, ticket), (_, stored) in zip(asked, ledger.payloads(ids), strict=True):
+            spec, extra, history = job.spec, stored or m.Extra(), job.history or {}
+            if spec.context not in directories:
+                directories[spec.context] = self._definitions.context_of(spec.id).directory
+            begun = self._recorder.start(spec, extra)
+            extra["shared"] = begun.get("shared", [])
+            inquiry = Inquiry(job.id, ticket, extra, directories[spec.context], begun)
+            inquiry.trace, inquiry.success = known.get(job.id), successes.get(job.id)
+            if keys := tuple(extra.get("consumes", ())):
+                inquiry.makers = makers.get(keys) or makers.setdefault(keys, self._makers(keys))
+            if spec.step == m.GROUP:
+                inquiry.trace = None
+            elif "again" in history:
+                inquiry.must_run, inquiry.reason = True, history["again"]
+            elif "accept" in history:
+                inquiry.adopts, inquiry.ran = True, self._recorder.when_it_ran(job.id)
+            elif inquiry.trace:
+                self._note_other_writers(inquiry, inquiry.trace)
+            else:
+                self._without_trace(inquiry, spec)
+            inquiries.append(inquiry)
+        return inquiries
+
+    def _makers(self, keys: tuple[str, ...]) -> dict[int, Trace]:
+        jobs, makers = self._recorder.ids(keys), {}
+        while jobs:
+            rows = self._ledger.by_ids(jobs).values()
+            groups = [row for row in rows if self._definitions[row.spec].step == m.GROUP]
+            extras = {row.id: row.extra or m.Extra() for row in rows}
+            gone = [job for job, e in extras.items() if "temporary" in e or "replaced" in e]
+            makers.update(self._ledger.traces.of(gone))
+            jobs = self._recorder.ids(key for g in groups for key in extras[g.id].get("reads", ()))
+        return makers
+
+    def _note_other_writers(self, inquiry: Inquiry, trace: Trace) -> None:
+        inquiry.taken.update(self._ledger.traces.taken(inquiry.job, trace))
+        for pattern in trace["declared"]:
+            names = pattern.split("/")
+            if pattern in inquiry.extra["shared"]:
+                covered = (
+                    p
+                    for p in trace["outputs"]
+                    if p != pattern and syntax.covers(names, p.split("/"))
+                )
+                trace["unsure"] = list({*trace["unsure"], *covered})
+            elif self._recorder.writers.get(pattern, inquiry.job) != inquiry.job:
+                inquiry.taken.update(trace["outputs"])
+
+    def _without_trace(self, inquiry: Inquiry, spec: m.Spec) -> None:
+        """It has no files and no dependencies, or format 1 recorded it, or it has to run."""
+        recorder, success = self._recorder, inquiry.success
+        last = self._ledger.last_attempt(inquiry.job)
+        if spec.planned or not success or not last or last.verdict != m.DONE:
+            inquiry.must_run = True
+            inquiry.reason = "" if not last or last.verdict != m.DONE else "its files are unknown"
+        elif inquiry.job in recorder.begun:
+            inquiry.must_run, inquiry.reason = True, recorder.begun[inquiry.job].get("why", "")
+        elif recorder.is_traced(spec, inquiry.extra):
+            earlier = recorder.ids(
+                [*inquiry.extra.get("needs", ()), *inquiry.extra.get("after", ())]
+            )
+            if self._ledger.succeeded_after(earlier, inquiry.job):
+                inquiry.must_run, inquiry.reason = True, judge.EARLIER_JOB_CHANGED
+            else:
+                inquiry.adopts, inquiry.ran = True, recorder.when_it_ran(inquiry.job)
+
+    def conclude(
+        self, inquiries: list[Inquiry], attempts: dict[int, int]
+    ) -> tuple[list[Checked], list[str]]:
+        """Store what was found. Returns the answers for the core, and what to tell the user."""
+        ledger, changes, notes = self._ledger, Changes(), []
+        reused = [each for each in inquiries if not each.must_run]
+        latest = {each.job: each for each in ledger.outcomes([each.job for each in reused])}
+        for inquiry in reused:
+            job, success = inquiry.job, inquiry.success
+            if job not in latest or latest[job].verdict != m.DONE:
+                # The last outcome of a finished job is the one that counts.
+                detail, result = (success.detail, success.result) if success else (None, b"")
+                attempt = success.attempt if success else attempts[job]
+                success = Outcome(job, attempt, None, m.DONE, detail=detail, result=result)
+                changes.outcomes.append(success)
+            assert success is not None
+            if trace := self._new_trace(inquiry, success):
+                with ledger.writing():
+                    ledger.traces.store(job, trace)
+                    if inquiry.adopted:
+                        ledger.traces.note_files(job, [], inquiry.adopted["outputs"])
+            notes += [
+                f"{path} was changed since its job wrote it. It is kept, and what reads "
+                "it runs again."
+                for path in inquiry.edited
+            ]
+        ledger.write(changes)
+        answers = [
+            Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake) for i in inquiries
+        ]
+        return answers, notes
+
+    def _new_trace(self, inquiry: Inquiry, success: Outcome) -> Trace | None:
+        if inquiry.adopted is not None:
+            trace = make_trace(inquiry.begun, inquiry.adopted, success)
+            if inquiry.success and not inquiry.trace:
+                # Its dependants may have been recorded against the version that it had so far.
+                trace["versions"] = list(self._ledger.traces.versions([inquiry.job])[inquiry.job])
+            return trace
+        if inquiry.trace or "reads" not in inquiry.extra:
+            return inquiry.renewed if inquiry.renewed != inquiry.trace else None
+        members = self._ledger.traces.versions(self._recorder.ids(inquiry.extra["reads"]))
+        trace = make_trace(inquiry.begun, None, success)
+        trace["versions"] = list(traces.of_group(list(members.values())))
+        return trace

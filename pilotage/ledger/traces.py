@@ -1,0 +1,120 @@
+"""The ledger's record of what jobs read and wrote. `schema.sql` describes the tables."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from os import fsdecode, fsencode
+from typing import Any, NamedTuple
+
+from pilotage.ledger.database import select_in, to_json
+from pilotage.traces import trace as traces
+from pilotage.traces.states import EDITED, FOUND, OVERWRITTEN, REWORKED, State
+from pilotage.traces.trace import Trace, Versions
+
+_FILES = (
+    "SELECT path, job, (SELECT step FROM jobs JOIN specs ON specs.id = spec WHERE jobs.id = job), "
+    "origin, state FROM files WHERE "
+)
+
+
+class Written(NamedTuple):
+    """A file as the last job to write it left it."""
+
+    path: str
+    job: int
+    step: str
+    origin: str
+    state: State
+
+
+def _blob(text: str) -> bytearray:
+    return bytearray(fsencode(text))  # A name may be in no known encoding.
+
+
+def _written(rows: Iterable[Any]) -> list[Written]:
+    return [Written(fsdecode(p), job, step, how, json.loads(s)) for p, job, step, how, s in rows]
+
+
+class Traces:
+    """Its writes must be made inside `Ledger.writing`."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def of(self, jobs: Sequence[int]) -> dict[int, Trace]:
+        rows = select_in(self._db, "SELECT job, trace FROM traces WHERE job IN ({})", jobs)
+        return {job: json.loads(text) for job, text in rows}
+
+    def versions(self, jobs: Sequence[int]) -> dict[int, Versions]:
+        """A job without a trace declares no files, so only its last success tells its version."""
+        sql = "SELECT job, summary FROM traces WHERE job IN ({})"
+        found = {job: traces.versions_in(text) for job, text in select_in(self._db, sql, jobs)}
+        sql = "SELECT job, attempt, result FROM outcomes WHERE job IN ({}) AND verdict = 'done'"
+        for row in select_in(self._db, sql + " ORDER BY id", [j for j in jobs if j not in found]):
+            found[row[0]] = traces.without_files(*row)
+        return found
+
+    def store(self, job: int, trace: Trace) -> None:
+        row = job, traces.summary(trace), to_json(trace)
+        self._db.execute("INSERT OR REPLACE INTO traces VALUES (?, ?, ?)", row)
+
+    def remove(self, job: int) -> None:
+        self._db.execute("DELETE FROM traces WHERE job = ?", (job,))
+
+    def begun(self) -> dict[int, Any]:
+        return {job: json.loads(text) for job, text in self._db.execute("SELECT * FROM begun")}
+
+    def begin(self, job: int, record: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO begun VALUES (?, ?)", (job, to_json(record)))
+
+    def end(self, job: int) -> None:
+        self._db.execute("DELETE FROM begun WHERE job = ?", (job,))
+
+    def at(self, paths: Iterable[str]) -> list[Written]:
+        return _written(select_in(self._db, _FILES + "path IN ({})", list(map(_blob, paths))))
+
+    def under(self, pattern: str, path: str | None) -> list[Written]:
+        """The files that were written for this output, by any job. `path` is its literal form."""
+        values = _blob(pattern), _blob(path or pattern)
+        return _written(self._db.execute(_FILES + "pattern = ? OR path = ?", values))
+
+    def note_files(self, job: int, cleared: list[str], outputs: list[list[Any]]) -> None:
+        if cleared:
+            self._db.executemany("DELETE FROM files WHERE path = ?", [(_blob(p),) for p in cleared])
+        for path, pattern, origin, state in outputs:
+            if origin == EDITED and any(row.origin != EDITED for row in self.at([path])):
+                origin = REWORKED
+            if origin != FOUND:
+                self._db.execute(
+                    "INSERT OR REPLACE INTO files VALUES (?, ?, nullif(?, ''), ?, ?)",
+                    (
+                        _blob(path),
+                        job,
+                        _blob(pattern) if pattern != path else "",
+                        origin,
+                        to_json(state),
+                    ),
+                )
+
+    def unreported(self) -> dict[str, Written]:
+        """The files that a pipeline's killed attempts were to write, each with its latest time."""
+        rows = self._db.execute(
+            "SELECT job, step, record FROM begun CROSS JOIN jobs ON jobs.id = job "
+            "CROSS JOIN specs ON specs.id = spec WHERE planned AND instr(record, 'unreported')"
+        )
+        return {
+            pattern: Written(pattern, job, step, OVERWRITTEN, [None, begun["unreported"][1], 0, ""])
+            for job, step, text in rows
+            for begun in [json.loads(text)]
+            for pattern in begun["outputs"]
+        }
+
+    def shared(self) -> set[str]:
+        return {fsdecode(pattern) for (pattern,) in self._db.execute("SELECT * FROM shared")}
+
+    def share(self, pattern: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO shared VALUES (?)", (_blob(pattern),))
+
+    def taken(self, job: int, trace: Trace) -> list[str]:
+        """The job's outputs that another job has written since."""
+        return [row.path for row in self.at(trace["outputs"]) if row.job != job]

@@ -1,0 +1,213 @@
+"""Draws the edges that follow files, and sees that each file has one writer at a time."""
+
+import itertools
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+
+from pilotage.base.errors import DataError
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.patterns.finder import Finder
+from pilotage.pipeline import commands, graph
+from pilotage.pipeline.graph import Node, Stage
+from pilotage.pipeline.model import Pipeline, mistake
+
+Claim = tuple[str, Node]  # An output, and the job that declares it.
+
+_GROUP_FROM = 8  # Writers of one pattern. Its readers then wait for one node that stands for them.
+_STEP_FROM = 200  # Globs that only might match an input. Its reader then waits for their steps.
+
+
+def stage_of(node: Node) -> Stage:
+    assert node.stage is not None
+    return node.stage
+
+
+def is_too_wide(claim: Claim) -> bool:
+    """An output such as `$stem*`, which covers its job's own item, tells nothing about a file."""
+    pattern, node = claim
+    own = node.item.variables.get("item")
+    return bool(own) and pattern != own and syntax.covers(pattern.split("/"), str(own).split("/"))
+
+
+class Linker:
+    def __init__(
+        self, pipeline: Pipeline, guessed: Callable[[Stage, str], Iterable[Claim]]
+    ) -> None:
+        """`guessed` gives the claims on a pattern of steps that have no items yet."""
+        self._pipeline, self._guessed = pipeline, guessed
+        self.claims: Claims[Node] = Claims()
+        self._unchecked: list[Claim] = []  # Outputs that may overlap others.
+
+    def claim(self, stage: Stage) -> None:
+        for node in stage.nodes or ():
+            for pattern in node.outputs:
+                if not self.claims.add(pattern, node):
+                    self._unchecked.append((pattern, node))
+
+    def link(self, stage: Stage, finder: Finder, *, exact: bool) -> None:
+        """Inputs that name one file go first: a glob gives way where there would be a cycle."""
+        known: dict[str, tuple[list[Node], list[Node]]] = {}
+        for node in stage.nodes or ():
+            found: list[Node] = []
+            for pattern in (*node.inputs, *node.get("scripts")) if node.rare else node.inputs:
+                if (
+                    pattern not in self.claims.folders_in_use
+                    and syntax.literal(pattern) is not None
+                ) != exact:
+                    continue
+                if pattern in known:
+                    writers, consumed = known[pattern]
+                else:
+                    writers, consumed = self._writers(stage, node, pattern, finder, exact)
+                    if not exact:
+                        known[pattern] = writers, consumed
+                found += writers
+                for writer in consumed:
+                    node.note("consumes", writer)
+            if found:
+                node.reads = tuple(
+                    dict.fromkeys([*node.reads, *found]) if len(found) > 1 or node.reads else found
+                )
+
+    def _writers(
+        self, stage: Stage, node: Node, pattern: str, finder: Finder, exact: bool
+    ) -> tuple[list[Node], list[Node]]:
+        """The jobs that must write an input first, and those of them whose file may not last."""
+        claims = list(self.claims.overlapping(pattern))
+        if not claims and exact:
+            claims = self._behind_link(stage, node, pattern, finder)
+        elif not claims and not stage.parents and not stage.doubts and not finder.matches(pattern):
+            raise self._no_match(stage, pattern)
+        if not exact:
+            claims += self._guessed(stage, pattern)
+        writers: dict[Node, None] = {}
+        for claim in claims:
+            output, writer = claim
+            other = stage_of(writer)
+            if exact and other is stage:  # Jobs of one step form a chain only by a file's name.
+                waits = output == pattern and pattern not in node.outputs
+            elif exact:
+                waits = not other.declared & stage.bit
+            else:
+                waits = (
+                    other is not stage and other.nodes is not None and not other.comes_after(stage)
+                )
+            if waits:
+                writers[writer] = None
+                stage.add_parent(other)
+            elif not exact and not is_too_wide(claim) and output not in writer.inputs[:64]:
+                stage.ignored.add(output)
+        found = list(writers)
+        if len(found) >= _GROUP_FROM:
+            if sum(syntax.literal(output) is None for output, _ in claims) >= _STEP_FROM:
+                found = [self.whole(other) for other in dict.fromkeys(map(stage_of, found))]
+            else:
+                found = [graph.group(f"{stage.name}\0{pattern}", found)]
+        lasting = not any(stage_of(writer).step.temporary for writer in writers)
+        return found, [] if lasting else found
+
+    def _behind_link(self, stage: Stage, node: Node, pattern: str, finder: Finder) -> list[Claim]:
+        """An input that no job declares has to exist, and may be a link to a file that one does."""
+        path = finder.absolute(syntax.literal(pattern) or pattern)
+        try:
+            if not stat.S_ISLNK(os.lstat(path).st_mode):
+                return []
+        except (OSError, ValueError):
+            is_script = pattern not in node.inputs
+            if is_script or stage.step.dependencies or stage.doubts or finder.matches(pattern):
+                return []
+            raise self._no_match(stage, pattern) from None
+        real = syntax.tidy(syntax.escape(os.path.realpath(path)), self._pipeline.directory)
+        return list(self.claims.overlapping(real))
+
+    def _no_match(self, stage: Stage, pattern: str) -> DataError:
+        problem = no_match(self._pipeline, stage, syntax.literal(pattern) or pattern)
+        return mistake(self._pipeline.path, stage.name, "inputs", problem)
+
+    def whole(self, stage: Stage) -> Node:
+        if stage.whole is None:
+            # A step without items passes on the order of the steps before it.
+            members = stage.nodes or [self.whole(parent) for parent in stage.parents]
+            stage.whole = graph.group(stage.name, members)
+        return stage.whole
+
+    # --- One writer
+
+    def check_writers(self, stages: list[Stage], finder: Finder) -> None:
+        """Call this once the stages are linked. Raises DataError for a file with racing writers."""
+        unchecked = dict.fromkeys(pattern for pattern, _ in self._unchecked)
+        self._unchecked = []
+        unchecked.update(dict.fromkeys(self.claims.folders()))
+        for pattern in unchecked:
+            self._check(pattern, self.claims.overlapping(pattern), finder)
+        for stage in stages:
+            for node in stage.nodes or () if self._may_be_replaced(stage) else ():
+                for pattern in node.outputs:
+                    for output, later in self._guessed(stage, pattern):
+                        if stage_of(later).comes_after(stage):
+                            node.note("replaced", output)
+
+    def _may_be_replaced(self, stage: Stage) -> bool:
+        widest = stage.recipe.widest("outputs") if stage.recipe else []
+        return any(True for pattern in widest for _ in self._guessed(stage, pattern))
+
+    def _check(self, pattern: str, overlapping: Iterator[Claim], finder: Finder) -> None:
+        is_wild = syntax.literal(pattern) is None
+        claims = list(itertools.islice(overlapping, _STEP_FROM) if is_wild else overlapping)
+        owners = [node for output, node in claims if output == pattern]
+        if is_wild and len(claims) == _STEP_FROM:
+            owners = self.claims.of_glob(pattern)
+        by_stage: dict[Stage, list[Claim]] = {}
+        for claim in claims:
+            by_stage.setdefault(stage_of(claim[1]), []).append(claim)
+        for node in owners:
+            stage = stage_of(node)
+            for other, theirs in by_stage.items():
+                if other.comes_after(stage) and not stage.comes_after(other):
+                    self._order(pattern, node, theirs)
+                elif stage.comes_after(other) and not other.comes_after(stage):
+                    continue
+                elif rival := next((claim for claim in theirs if claim[1] is not node), None):
+                    if rival[0] == pattern and not is_wild and self._is_file(pattern, node, finder):
+                        raise self.two_writers(pattern, node, rival[1])
+                    if is_wild or rival[0].startswith(pattern) or pattern == ".":
+                        node.note("shared", pattern)
+
+    def _order(self, pattern: str, earlier: Node, later: list[Claim]) -> None:
+        """A later job may change what an earlier one wrote, and starts from that."""
+        for output, node in later[:_STEP_FROM]:
+            earlier.note("replaced", pattern)
+            if node.state or output != pattern:
+                continue
+            node.note("inherits", pattern)
+            node.note("consumes", earlier)
+            if earlier not in node.reads:
+                node.reads += (earlier,)
+
+    def _is_file(self, pattern: str, node: Node, finder: Finder) -> bool:
+        path, step = syntax.literal(pattern) or pattern, stage_of(node).step
+        if found := finder.status(path):
+            return not stat.S_ISDIR(found.st_mode)
+        is_marked = (
+            any(each.endswith("/") for each in step.outputs)
+            or pattern in self.claims.folders_in_use
+        )
+        return not is_marked and commands.takes_for_file(step.run, path)
+
+    def two_writers(self, pattern: str, one: Node, other: Node) -> DataError:
+        problem = (
+            f'{one.label} and {other.label} both write "{syntax.literal(pattern)}", in no set '
+            "order. Put a variable that differs into its name, or order the steps with `after`. "
+            "If it is a folder, end its name with a slash."
+        )
+        return mistake(self._pipeline.path, stage_of(one).name, "outputs", problem)
+
+
+def no_match(pipeline: Pipeline, stage: Stage, pattern: str) -> str:
+    earlier = ", ".join(stage.step.dependencies)
+    fix = f"Check what {earlier} wrote." if earlier else ""
+    return f'"{pattern}" matches nothing in {pipeline.directory}. ' + (
+        fix or "Correct it, or declare it in the `outputs` of the step that makes it."
+    )

@@ -1,0 +1,181 @@
+"""A step, made ready to be filled in for each of its items. It looks at no file."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+from pilotage.patterns import syntax
+from pilotage.patterns.variables import describes_host, mentioned
+from pilotage.pipeline import commands, keys, variables
+from pilotage.pipeline.model import Item, Pipeline, Step, mistake
+from pilotage.pipeline.variables import Template
+from pilotage.text.spelling import suggestion
+from pilotage.traces.states import digest
+
+_ARRAYS = re.compile(r"\$\{[#!]?(inputs|outputs)\[")
+_ONLY_VARIABLES = re.compile(r"(?:.*/)?(?:\$\w+|\$\{\w+\})+")
+
+
+def environment_of(text: str, known: Collection[str]) -> dict[str, str]:
+    """The variables of this process that a text mentions, other than those about the host."""
+    names = sorted(mentioned(text) - set(known))
+    return {n: os.environ[n] for n in names if n in os.environ and not describes_host(n)}
+
+
+class Recipe:
+    def __init__(
+        self, pipeline: Pipeline, step: Step, own: Collection[str], sheet: str = ""
+    ) -> None:
+        """`own` are the variables that every item has, and `sheet` is where they come from."""
+        self._pipeline, self._step, self._directory = pipeline, step, pipeline.directory
+        used = mentioned(step.text)
+        self._check_command(own, sheet)
+        self._vars = {n: v for n, v in pipeline.vars.items() if n in used and n not in own}
+        self._uses_index = "index" in used
+        self._inputs = [
+            (self._template("inputs", each, own, sheet), bool(_ONLY_VARIABLES.fullmatch(each)))
+            for each in step.inputs
+        ]
+        self._outputs = [self._template("outputs", each, own, sheet) for each in step.outputs]
+        self._scripts = self._script_templates(f"{step.init}\n{step.run}", own)
+        self._folders = self._optional_templates(commands.folders(step.run), own)
+        self.makes_folders = commands.makes_folders(step.run)
+        self.arrays = sorted(set(_ARRAYS.findall(step.run)) - set(own))
+        values = environment_of(step.text, own) | self._vars
+        self._stamp = " ".join(
+            [
+                "command:" + digest(step.run, step.init, step.container),
+                "declarations:" + digest(step.inputs, step.outputs),
+                *(f"${name}:{digest(value)}" for name, value in sorted(values.items())),
+                "variables:",
+            ]
+        )
+
+    def _check_command(self, own: Collection[str], sheet: str) -> None:
+        known = {*own, *self._pipeline.vars, "inputs", "outputs"}
+        if sheet and not self._step.init:
+            for name in variables.surely_unset(self._step.run, known):
+                raise self._unknown("run", name, own, sheet)
+
+    def _template(self, key: str, pattern: str, own: Collection[str], sheet: str) -> Template:
+        try:
+            return Template(pattern, own, self._pipeline.vars)
+        except KeyError as error:
+            raise self._unknown(key, error.args[0], own, sheet) from None
+
+    def _unknown(self, key: str, name: str, own: Collection[str], sheet: str) -> Exception:
+        advice = suggestion(name, [*own, *self._pipeline.vars])
+        if self._step.by is not None:
+            problem = f"${name} is not set, or differs within a group. {advice}"
+        elif sheet:
+            problem = f'{sheet} has no column "{name}". {advice}'
+        elif own or self._pipeline.vars:
+            problem = f"${name} is not set. {advice}"
+        else:
+            problem = f"${name} is not set. Add a foreach, or write $$ for a dollar sign."
+        return mistake(self._pipeline.path, self._step.name, key, problem)
+
+    def _optional_templates(self, words: list[str], own: Collection[str]) -> list[Template]:
+        templates = []
+        for word in words:
+            # A word may use a variable that only the command sets, or that the node does.
+            if not any(describes_host(name) and name != "HOME" for name in mentioned(word)):
+                with contextlib.suppress(KeyError):
+                    templates.append(Template(word, own, self._pipeline.vars))
+        return templates
+
+    def _script_templates(self, text: str, own: Collection[str]) -> list[tuple[Template, bool]]:
+        return [
+            (template, sure)
+            for word, sure in commands.scripts(text)
+            for template in self._optional_templates([word], own)
+        ]
+
+    def widest(self, key: str) -> list[str]:
+        """Globs that cover the `inputs` or the `outputs` of any item."""
+        reading = [t for t, _ in self._inputs] + [t for t, sure in self._scripts if sure]
+        templates = reading if key == "inputs" else self._outputs
+        return [syntax.tidy(each.widest(), self._directory) for each in templates]
+
+    def inputs(self, item: Item) -> list[str]:
+        found = []
+        for template, may_be_empty in self._inputs:
+            pattern = template.expand(item.variables)
+            # An empty cell means no file.
+            if not (may_be_empty and pattern[-1:] in ("", "/") and self._is_empty(template, item)):
+                found.append(syntax.tidy(pattern, self._directory))
+        return found
+
+    def _is_empty(self, template: Template, item: Item) -> bool:
+        return not (item.variables[template.names[-1]] if template.names else template.expand({}))
+
+    def outputs(self, item: Item) -> list[str]:
+        patterns = (each.expand(item.variables) for each in self._outputs)
+        return [syntax.tidy(pattern, self._directory) for pattern in patterns if pattern]
+
+    def scripts(self, item: Item) -> list[str]:
+        """The project's own programs that the command may run. They need not exist."""
+        templates = self._script_templates(item.command, ()) if item.command else self._scripts
+        found: dict[str, None] = {}
+        for template, sure in templates:
+            word = template.expand(item.variables)
+            if word and (sure or commands.is_script(word)):
+                found[syntax.tidy(word, self._directory)] = None
+        # Outside the project, a program such as /usr/bin/awk may differ from host to host.
+        return [p for p in found if p not in (".", "..") and (p[0] != "/" or commands.is_script(p))]
+
+    def folders(self, item: Item) -> list[str]:
+        return [syntax.literal(each.expand(item.variables)) or "" for each in self._folders]
+
+    def stamp(self, item: Item) -> str:
+        """Words of the form `part:digest`, so that `traces.judge` can say which part changed."""
+        if item.command:
+            values = sorted(environment_of(item.command, ()).items()) if "$" in item.command else ()
+            return " ".join(["command:", *(f"${name}:{digest(value)}" for name, value in values)])
+        if not item.digest:
+            # A new item shifts the others' $index, which matters only to a step that uses it.
+            item.digest = digest(
+                *[f"{n}={v}" for n, v in sorted(item.variables.items()) if n != "index"]
+            )
+        return self._stamp + item.digest + (f"-{item.variables.get('index')}" * self._uses_index)
+
+    def payload(self, item: Item) -> bytes:
+        step = self._step
+        fields: dict[str, Any] = {"command": item.command or step.run}
+        fields["variables"] = self._vars | item.variables if self._vars else item.variables
+        if step.init:
+            fields["init"] = step.init
+        if step.container:
+            fields["container"] = variables.fill(step.container, fields["variables"])
+        return json.dumps(fields).encode()
+
+    def options(self, item: Item) -> dict[str, Any]:
+        """Fields of `messages.Spec`."""
+        options, step = self._step.options, self._step
+        for key, given in step.varying.items():
+            values = {**os.environ, **self._pipeline.vars, **item.variables}
+            filled = [
+                _filled(part, values) for part in (given if isinstance(given, list) else [given])
+            ]
+            try:
+                options = options | keys.option(
+                    key, filled if isinstance(given, list) else filled[0]
+                )
+            except ValueError as error:
+                whose = f' for "{item.name}"' if item.name else ""
+                problem = f"{given} is {' and '.join(map(repr, filled))}{whose}: {error}"
+                raise mistake(self._pipeline.path, step.name, key, problem) from None
+        return options
+
+
+def _filled(part: Any, values: dict[str, str]) -> Any:
+    """A variable's value is text, where the file itself would have a number or a flag."""
+    text = variables.fill(part, values) if isinstance(part, str) else part
+    if isinstance(text, str) and re.fullmatch(r"-?[0-9]{1,18}|true|false|0?\.[0-9]+", text):
+        return {"true": True, "false": False}.get(
+            text, int(text) if text[-1].isdigit() and "." not in text else text
+        )
+    return text

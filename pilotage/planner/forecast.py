@@ -1,0 +1,194 @@
+"""Works out which of a pipeline's jobs are surely reused, and so need not be submitted at all.
+
+All the others go to the dispatcher's graph, which has the last word on each once its dependencies
+are done. Both use `traces.judge`.
+"""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, Final, NamedTuple, cast
+
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.pipeline.graph import Node, Stage
+from pilotage.planner.past import Past, Traced, id_in
+from pilotage.traces import judge, states
+from pilotage.traces import trace as traces
+from pilotage.traces.states import Survey
+from pilotage.traces.trace import Basis
+from pilotage.wire.messages import Extra
+
+# A node's state, until the dispatcher says how it ended.
+REUSED: Final = "reused"
+RUNS: Final = "runs"
+MAY_RUN: Final = "may run"  # That depends on what the jobs before it give.
+ACCEPTED: Final = "accepted"
+
+_VERSIONS = attrgetter("versions")
+_LISTS = ("scripts", "shared", "replaced", "inherits")
+
+
+class Decision(NamedTuple):
+    node: Node
+    reason: str = ""
+    orders: Extra | None = None  # What the dispatcher has to be told besides the job's definition.
+
+
+def edges(node: Node) -> tuple[list[Node], list[Node]]:
+    """The jobs whose content counts for this one, and those whose whole work does."""
+    assert node.stage is not None
+    if node.stage.step.by is not None:
+        return [], [*(each for each in node.follows if not each.outputs), *node.stage.barriers]
+    uses = [each for each in node.follows if each in node.reads]
+    return uses, [*(each for each in node.follows if not uses), *node.stage.barriers]
+
+
+def describe(node: Node) -> Extra:
+    """All of a job's `Extra` that comes from its place in the graph."""
+    lists: dict[str, Any] = {"reads": [each.key for each in node.reads]}
+    if node.stage:
+        assert node.stage.recipe is not None
+        uses, after = edges(node)
+        lists.update(name=node.item.name, stamp=node.stage.recipe.stamp(node.item))
+        lists.update(inputs=list(node.inputs), outputs=list(node.outputs))
+        lists.update(uses=[each.key for each in uses], after=[each.key for each in after])
+        lists["temporary"] = node.stage.step.temporary
+    if node.rare:
+        lists.update((name, node.get(name)) for name in _LISTS)
+        lists["consumes"] = [each.key for each in node.get("consumes")]
+    return cast(Extra, {name: value for name, value in lists.items() if value})
+
+
+def consumed_jobs(node: Node) -> list[Node]:
+    return [job for each in node.get("consumes") for job in ((each,) if each.stage else each.reads)]
+
+
+class Forecaster:
+    def __init__(
+        self, past: Past, order: Callable[[Node, str], Extra | None], *, explains: bool
+    ) -> None:
+        """`order` says whether the user has forced or accepted a job, given its letter."""
+        self._past, self._order, self._explains = past, order, explains
+        self._ignored: dict[Stage, Claims[None]] = {}
+        self.renamed: dict[Node, str] = {}  # The earlier key of a job whose values were edited.
+
+    def ignored(self, stage: Stage) -> Claims[None] | None:
+        if stage.ignored and stage not in self._ignored:
+            claims = self._ignored[stage] = Claims()
+            for pattern in stage.ignored:
+                claims.add(pattern, None)
+        return self._ignored.get(stage)
+
+    def decide(self, nodes: list[Node], survey: Survey) -> list[Decision]:
+        """Set the state of nodes that do not depend on each other. Returns those to submit."""
+        past, decisions, doubtful = self._past, [], {}
+        for node in nodes:
+            stage = node.stage
+            settled = all(map(_VERSIONS, node.dependencies))
+            if stage is None:
+                self._decide_group(node, settled)
+                continue
+            was = self.renamed.get(node) if self.renamed else None
+            record = past.jobs[stage.name].pop(was or node.key, "n0 ")
+            letter, summary = record[0], record[record.index(" ") + 1 :]
+            if stage.step.temporary or node.rare:
+                past.ids[node] = id_in(record)
+            orders = self._order(node, letter)
+            if letter == "f" and settled:
+                orders = Extra(stays=True) | (orders or Extra())
+            if was:
+                orders = Extra(was=was) | (orders or Extra())
+            is_current = letter in "dD" and not orders and self._has_its_name(node, record)
+            if is_current and settled and summary and self._is_sealed(node, summary, survey):
+                node.state, node.versions = REUSED, summary[16:]
+            elif orders and ("again" in orders or "accept" in orders):
+                node.state = RUNS if "again" in orders else ACCEPTED
+                decisions.append(Decision(node, orders.get("again", ""), orders))
+            elif summary and (settled or self._explains):
+                doubtful[id_in(record)] = node, orders, is_current
+            else:
+                node.state = MAY_RUN if summary else RUNS
+                decisions.append(Decision(node, _WITHOUT_TRACE[letter], orders))
+        found = past.traces(list(doubtful)) if doubtful else {}
+        for job, (node, orders, is_current) in doubtful.items():
+            decision = self._judge(node, found.get(job), survey, is_current)
+            decisions += [decision._replace(orders=orders)] if decision else []
+        return decisions
+
+    def _decide_group(self, node: Node, settled: bool) -> None:
+        node.state = REUSED if settled else MAY_RUN
+        if settled:
+            members = [
+                traces.Versions(each.versions[:16], each.versions[16:]) for each in node.reads
+            ]
+            node.versions = "".join(traces.of_group(members))
+
+    def _has_its_name(self, node: Node, record: str) -> bool:
+        names = self._past.names
+        return not names or names.pop(id_in(record), node.item.name) == node.item.name
+
+    def _always(self, node: Node) -> str:
+        uses, after = edges(node)
+        return traces.combine([e.versions[:16] for e in uses], [e.versions[16:] for e in after])
+
+    def _is_sealed(self, node: Node, summary: str, survey: Survey) -> bool:
+        """The quick test, for a job that names each of its files and has had none touched."""
+        assert node.stage is not None and node.stage.recipe is not None
+        scripts = node.get("scripts") if node.rare else ()
+        status, files = survey.finder.status, []
+        for pattern in (*node.inputs, *scripts, *node.outputs):
+            path = syntax.literal(pattern)
+            if found := status(path) if path else None:
+                files.append((path or "", states.state_of(found)))
+            elif pattern not in scripts:
+                return False
+        always = self._always(node) if node.follows or node.stage.barriers else ""
+        return summary.startswith(traces.seal(node.stage.recipe.stamp(node.item), always, files))
+
+    def _judge(
+        self, node: Node, traced: Traced | None, survey: Survey, is_current: bool
+    ) -> Decision | None:
+        assert node.stage is not None
+        node.state = RUNS
+        if traced is None:
+            return Decision(node)
+        trace = traced.trace
+        unsettled = [each for each in node.dependencies if not each.versions]
+        sources = traces.combine((), [each.versions[:16] for each in node.reads])
+        basis = Basis(*trace["basis"]) if unsettled else Basis(self._always(node), sources)
+        makers = [self._past.ids.get(each, 0) for each in consumed_jobs(node)]
+        gone = {p for each in self._past.traces(makers).values() for p in each.trace["outputs"]}
+        ignored = self.ignored(node.stage)
+        question = judge.Question(describe(node), basis, trace, ignored, traced.taken, gone)
+        reason, renewed, edited = judge.judge(question, survey)
+        if reason:
+            return Decision(node, reason)
+        if unsettled or edited:
+            node.state = MAY_RUN if unsettled else ACCEPTED
+            return Decision(node, _because_of(node, unsettled) if unsettled else "")
+        node.state, node.versions = REUSED, "".join(trace["versions"])
+        # The dispatcher then notes the new times, so that the files are not read again.
+        return None if is_current and renewed == trace else Decision(node)
+
+
+_WITHOUT_TRACE = {
+    "n": "new",
+    "w": "it has not succeeded yet",
+    "x": "it has not succeeded yet",
+    "f": "it failed",
+    "r": "it is running now",
+    "d": "it was changed since an earlier version of Pilotage ran it",
+    "D": "it was changed since an earlier version of Pilotage ran it",
+}
+
+
+def _because_of(node: Node, unsettled: list[Node]) -> str:
+    earlier = unsettled[0]
+    while earlier.stage is None:
+        earlier = next(each for each in earlier.reads if not each.versions)
+    if shared := [
+        path for path in earlier.outputs if path in node.inputs or unsettled[0] in node.reads
+    ]:
+        change = "changed" if earlier.state == ACCEPTED else "would be made again"
+        return f"{syntax.literal(shared[0]) or shared[0]} {change}"
+    return f"it comes after {earlier.label}"

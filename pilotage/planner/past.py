@@ -1,0 +1,124 @@
+"""What a run remembers of a pipeline's earlier jobs, and of the files that they wrote."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pilotage.ledger.pages import Query
+from pilotage.ledger.traces import Written
+from pilotage.pipeline import expansion, model
+from pilotage.pipeline.graph import Node
+from pilotage.pipeline.model import Pipeline
+from pilotage.pipeline.workflow import Pending
+from pilotage.rundir.layout import Layout
+from pilotage.traces import aside
+from pilotage.traces.states import EDITED, FOLDER, Survey
+from pilotage.traces.trace import Trace
+
+_JOBS_A_QUERY = 500
+_PATHS_A_QUERY = 10_000
+_SHOWN = 5
+
+
+class Traced(NamedTuple):
+    trace: Trace
+    taken: set[str]
+
+
+def id_in(record: str) -> int:
+    return int(record[1 : record.index(" ")])
+
+
+def some(paths: Iterable[str]) -> str:
+    names = sorted(paths)
+    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+
+
+class Past:
+    """With no `query`, the run does not exist yet. Unless it `acts`, it changes no file."""
+
+    def __init__(self, pipeline: Pipeline, run: str, query: Query | None, *, acts: bool) -> None:
+        self._pipeline, self._run, self._query, self._acts = pipeline, run, query, acts
+        # By step and key, as the query `planned` gives them. Each is taken out when it is used.
+        self.jobs: dict[str, dict[str, str]] = {}
+        self.names: dict[int, str] = {}  # Of the jobs whose names may change while their keys stay.
+        self.ids: dict[Node, int] = {}  # Of the jobs whose files may have to be asked about later.
+        self.is_empty = True
+        self.gone: set[str] = set()  # The leftovers that a dry run would have moved.
+        self.notes: list[str] = []
+
+    def load(self, began: float, retry: float) -> None:
+        steps = self._pipeline.steps.values()
+        named = [step.name for step in steps if self._may_be_renamed(step)]
+        after: int | None = 0
+        while self._query and after is not None:
+            page = self._query("planned", began=began, retry=retry, named=named, after=after)
+            for step, text in page["steps"].items():
+                self.jobs.setdefault(step, {}).update({r[:32]: r[32:] for r in text.split(",")})
+            self.names.update(page["names"])
+            after = page["next"]
+        self.is_empty = not self.jobs
+
+    def _may_be_renamed(self, step: model.Step) -> bool:
+        while not (step.naming or step.cross) and step.follows:
+            step = self._pipeline.steps[step.follows]
+        return bool(step.naming or step.cross or expansion.sheet_path(self._pipeline, step))
+
+    def _ask(self, name: str, argument: str, values: list[Any], most: int) -> Iterator[Any]:
+        for start in range(0, len(values) if self._query else 0, most):
+            assert self._query is not None
+            yield from self._query(name, **{argument: values[start : start + most]})
+
+    def traces(self, jobs: list[int]) -> dict[int, Traced]:
+        rows = self._ask("traces", "jobs", jobs, _JOBS_A_QUERY)
+        return {job: Traced(trace, set(taken)) for job, trace, taken in rows}
+
+    def written(self, paths: list[str]) -> list[Written]:
+        return list(map(Written._make, self._ask("written", "paths", paths, _PATHS_A_QUERY)))
+
+    def temporary_files(self, nodes: list[Node]) -> list[str]:
+        traces = self.traces([self.ids[node] for node in nodes if node in self.ids])
+        return [path for each in traces.values() for path in each.trace["outputs"]]
+
+    def leftovers(self, paths: list[str], is_pending: Pending) -> set[str]:
+        """Set aside those of these undeclared files that a job wrote, out of globs' reach."""
+        rows = [] if self.is_empty else self.written(paths)
+        unusable = {row.path for row in rows if is_pending(row.step)}
+        survey = Survey(self._pipeline.directory, self._run)
+        rows = [row for row in rows if row.path not in unusable and row.origin != EDITED]
+        folders = [row.path for row in rows if survey.state(row.path) is FOLDER]
+        inner = [
+            p for each in folders for p, _ in survey.finder.walk(each, follow=False) if p != each
+        ]
+        rows += [row for row in self.written(inner) if row.origin != EDITED]
+        ours = {
+            r.path for r in rows if survey.current(r.path, r.state, survey.output_state(r.path))
+        }
+        if changed := {row.path for row in rows} - ours - self.gone:
+            self.notes.append(
+                f"{some(changed)}: written by a job that the pipeline no longer has, and changed "
+                "since. A glob still matches that, so remove it unless it should be used."
+            )
+        self.gone |= ours
+        if ours and self._acts:
+            self._set_aside(survey, ours)
+        return unusable | ours
+
+    def _set_aside(self, survey: Survey, paths: set[str]) -> None:
+        label = f"dropped-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        folder = os.path.join(Layout(self._run).superseded, label)
+        places = set()
+        for path in sorted(paths, reverse=True):
+            full = survey.finder.absolute(path)
+            if survey.output_state(path) is not FOLDER:
+                place = aside.move(survey.finder, path, folder) or folder
+                places.add(folder if place.startswith(folder) else os.path.dirname(place))
+            elif not os.listdir(full):
+                os.rmdir(full)
+        self.gone -= paths
+        if places:
+            self.notes.append(
+                f"Moved {some(paths)} to {some(places)}: no job of the pipeline writes that any "
+                "more, and a glob would have picked it up."
+            )

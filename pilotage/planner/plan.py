@@ -1,0 +1,192 @@
+"""Goes through a pipeline's jobs in order, and says which to submit and which to drop.
+
+A real run and a dry run both use this. It keeps nothing that the ledger and the files lack, so a
+new planner finds its place by starting over.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from pilotage.base.errors import DataError
+from pilotage.ledger.pages import Query
+from pilotage.patterns import syntax
+from pilotage.pipeline import graph
+from pilotage.pipeline.graph import Node, Stage
+from pilotage.pipeline.linking import stage_of
+from pilotage.pipeline.model import Pipeline, mistake
+from pilotage.pipeline.workflow import Workflow
+from pilotage.planner import format1
+from pilotage.planner.choosing import Choice
+from pilotage.planner.forecast import Decision, Forecaster
+from pilotage.planner.past import Past, id_in
+from pilotage.planner.request import Request
+from pilotage.traces.states import FOLDER, Survey
+from pilotage.wire.messages import Extra
+
+_SLICE = 2_000  # Jobs decided between two looks at the news.
+
+
+class Plan:
+    def __init__(
+        self, pipeline: Pipeline, run: str, request: Request, query: Query | None, *, acts: bool
+    ) -> None:
+        self.pipeline, self._run, self._query = pipeline, run, query
+        self._targets, self._again, self._accept = (
+            Choice(pipeline, words) for words in (request.targets, request.again, request.accept)
+        )
+        self.past = Past(pipeline, run, query, acts=acts)
+        self.workflow = Workflow(pipeline, run, self.past)
+        self.forecaster = Forecaster(self.past, self._orders, explains=not acts)
+        self.wanted: dict[str, int] = {}  # How many jobs of each step this run is about.
+        self._format1: format1.Format1 | None = None
+        self._whole: set[Stage] = set()  # The steps all of whose jobs are wanted already.
+        self._chosen: set[Stage] = set()
+        self._accepted: set[Node] = set()
+        self._first = True
+
+    def load(self, began: float, retry: float, old: list[format1.Old]) -> list[int]:
+        """Read the run's earlier jobs, and return those of steps that were removed."""
+        self.past.load(began, retry)
+        self._format1 = format1.Format1(self.workflow, self._run, old) if old else None
+        gone = [self.past.jobs.pop(step) for step in self.past.jobs.keys() - self.pipeline.steps]
+        return [id_in(record) for jobs in gone for record in jobs.values() if record[0] != "x"]
+
+    def advance(self) -> tuple[list[Node], list[int]]:
+        """The jobs that can now be decided, in order, and the ids of earlier ones to drop.
+
+        The first call raises DataError for any mistake that shows before a job has run.
+        """
+        ready, dropped = self.workflow.advance(), []
+        for stage in ready:
+            try:
+                for choice in (self._targets, self._again, self._accept):
+                    choice.check(stage)
+            except DataError as error:
+                self._refuse(stage, error)
+            dropped += self._match(stage)
+        try:
+            ordered = graph.in_order(self._newly_wanted())
+        except graph.Cycle as cycle:
+            stage = stage_of(cycle.nodes[0])
+            problem = (
+                f"a cycle of files: {' waits for '.join(node.label for node in cycle.nodes[:9])}. "
+                "Give one of them a file of its own, or order the steps with `after`."
+            )
+            self._refuse(stage, mistake(self.pipeline.path, stage.name, "inputs", problem))
+            ordered = []
+        for name, count in Counter(node.stage.name for node in ordered if node.stage).items():
+            self.wanted[name] = self.wanted.get(name, 0) + count
+        self._first = False
+        return ordered, dropped
+
+    def _refuse(self, stage: Stage, error: DataError) -> None:
+        if self._first:
+            raise error
+        self.workflow.refuse(stage, error)
+
+    def _match(self, stage: Stage) -> list[int]:
+        """Pair the step's jobs with the earlier ones, and return the ids of those left over."""
+        earlier, renamed = self.past.jobs.setdefault(stage.name, {}), self.forecaster.renamed
+        if not earlier:
+            return []
+        unmatched = earlier.keys() - [node.key for node in stage.nodes or ()]
+        for node, key in self._format1.match(stage) if self._format1 else ():
+            if key in unmatched and node.key not in earlier:
+                unmatched.remove(renamed.setdefault(node, key))
+        live = [key for key in unmatched if earlier[key][0] != "x"]
+        # A row of which one cell was edited carries on as the same job, with the same story.
+        by_name = {self.past.names.get(id_in(earlier[key])): key for key in live}
+        for node in stage.nodes or () if live else ():
+            if node.key not in earlier and node not in renamed and node.item.name in by_name:
+                renamed[node] = by_name.pop(node.item.name)
+        kept = set(renamed.values())
+        return [id_in(earlier.pop(key)) for key in live if key not in kept]
+
+    def needed_stages(self) -> tuple[list[Stage], list[Stage]]:
+        """The steps of which all jobs are wanted, and the targets whose items are not known yet."""
+        stages = self.workflow.stages
+        if not self._targets.steps:
+            return list(stages.values()), []
+        unready = [stages[name] for name in self._targets.steps if not stages[name].ready]
+        seen, pending, whole = set(unready), list(unready), []
+        while pending:
+            stage = pending.pop()
+            whole += stage.awaits
+            more = {
+                each for each in (*stage.parents, *stage.doubts, *stage.awaits) if not each.ready
+            }
+            pending += more - seen
+            seen |= more
+        return whole, unready
+
+    def _newly_wanted(self) -> list[Node]:
+        nodes: list[Node] = []
+        for stage in self.needed_stages()[0]:
+            if stage.ready and not stage.broken and stage not in self._whole:
+                self._whole.add(stage)
+                nodes += stage.nodes or ()
+        for stage in map(self.workflow.stages.__getitem__, self._targets.steps):
+            if stage.ready and not stage.broken and stage not in self._chosen:
+                self._chosen.add(stage)
+                nodes += filter(self._targets.has, stage.nodes or ())
+        return nodes
+
+    def unfinished_steps(self) -> list[str]:
+        whole, unready = self.needed_stages()
+        waiting = {*(stage for stage in whole if not stage.ready), *unready}
+        return [
+            name
+            for name, stage in self.workflow.stages.items()
+            if stage in waiting or stage.done < self.wanted.get(name, 0)
+        ]
+
+    def _orders(self, node: Node, letter: str) -> Extra | None:
+        if self._again.steps and letter not in "Dr" and self._again.has(node):
+            return Extra(again="it was named in --again")
+        if self._accept.steps and letter != "D" and self._accept.has(node):
+            return Extra(accept=True)
+        if self._format1 and self._is_unchanged_before(node) and self._format1.holds(node):
+            self._accepted.add(node)
+            return Extra(accept=True)
+        return None
+
+    def _is_unchanged_before(self, node: Node) -> bool:
+        for each in node.dependencies:
+            if (
+                each.stage is None
+                and each not in self._accepted
+                and self._is_unchanged_before(each)
+            ):
+                self._accepted.add(each)
+            if not each.versions and each not in self._accepted:
+                return False
+        return True
+
+    def decide(self, nodes: list[Node]) -> Iterator[tuple[list[Node], list[Decision]]]:
+        """A slice at a time: its nodes, and those of them that have to be submitted."""
+        survey = self._survey()
+        for stage, some in itertools.groupby(nodes, lambda node: node.stage):
+            if (
+                stage
+                and not self.past.is_empty
+                and self._clear_leftovers(stage, list(some), survey)
+            ):
+                survey = self._survey()
+        for _, level in itertools.groupby(nodes, lambda node: node.depth):
+            while part := list(itertools.islice(level, _SLICE)):
+                yield part, self.forecaster.decide(part, survey)
+
+    def _survey(self) -> Survey:
+        return Survey(self.pipeline.directory, self._run, self.past.gone)
+
+    def _clear_leftovers(self, stage: Stage, nodes: list[Node], survey: Survey) -> bool:
+        paths: dict[str, object] = {}
+        is_declared = self.workflow.linker.claims.is_declared
+        for pattern in {each for node in nodes for each in node.inputs if not is_declared(each)}:
+            path = syntax.literal(pattern)
+            if path is None:
+                paths.update(dict.fromkeys(survey.finder.matches(pattern)))
+            if path is None or survey.state(path) is FOLDER:
+                paths.update(survey.listing(pattern, self.forecaster.ignored(stage)))
+        return bool(paths and self.workflow.leftovers_in(paths))

@@ -1,0 +1,63 @@
+"""Removes a job's temporary outputs once all the jobs that read them are done."""
+
+import contextlib
+import os
+from collections import Counter
+
+from pilotage.pipeline.graph import Node, Stage
+from pilotage.pipeline.linking import stage_of
+from pilotage.planner.plan import Plan
+from pilotage.traces.states import FOLDER, MADE, OVERWRITTEN, Survey
+
+
+class Temporaries:
+    def __init__(self, plan: Plan, run: str) -> None:
+        self._plan, self._run = plan, run
+        self._counted: set[Stage] = set()
+        self._readers: Counter[Node] = Counter()  # Those that are not done.
+        self._unread: dict[Stage, list[Node]] = {}
+        self._open: set[Stage] = set()  # Steps whose files a step without items might read.
+
+    def count_readers(self) -> None:
+        """Call this whenever steps have become ready."""
+        workflow = self._plan.workflow
+        stages = workflow.stages.values()
+        if not any(stage.step.temporary for stage in stages):
+            return
+        for stage in stages:
+            if stage.ready and stage not in self._counted:
+                self._counted.add(stage)
+                for node in stage.nodes or ():
+                    for writer in node.get("consumes"):
+                        if writer.stage is None and not self._readers[writer]:
+                            self._readers.update(writer.reads)
+                        self._readers[writer] += 1
+        self._open = {s for s in stages if s.step.temporary and workflow.may_gain_readers(s)}
+
+    def note_done(self, node: Node) -> None:
+        self._release(node.get("consumes"))
+
+    def _release(self, writers: list[Node]) -> None:
+        for writer in writers:
+            self._readers[writer] -= 1
+            if self._readers[writer]:
+                continue
+            if writer.stage is None:
+                self._release(list(writer.reads))
+            elif writer.stage.step.temporary:
+                self._unread.setdefault(writer.stage, []).append(writer)
+
+    def remove(self) -> None:
+        stages = [stage for stage in self._unread if stage not in self._open]
+        nodes = [n for stage in stages for n in self._unread.pop(stage) if not self._readers[n]]
+        if not nodes:
+            return
+        past, survey = self._plan.past, Survey(self._plan.pipeline.directory, self._run)
+        nodes = [node for node in nodes if any(map(survey.finder.matches, node.outputs))]
+        steps = {stage_of(node).name for node in nodes}
+        for row in sorted(past.written(past.temporary_files(nodes)), reverse=True):
+            now = survey.output_state(row.path)
+            is_ours = row.step in steps and row.origin in (MADE, OVERWRITTEN)
+            if is_ours and survey.current(row.path, row.state, now):
+                with contextlib.suppress(OSError):  # A folder may hold a file of the user's.
+                    (os.rmdir if now is FOLDER else os.unlink)(survey.finder.absolute(row.path))

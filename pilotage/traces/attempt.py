@@ -1,0 +1,241 @@
+"""The files of one attempt: clears old outputs, notes the inputs, and reports what was written.
+
+It runs in the job's process, or in the dispatcher for a node that shares no files.
+"""
+
+import contextlib
+import os
+import time
+from typing import Optional
+
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.traces import judge, states
+from pilotage.traces.aside import SetAside
+from pilotage.traces.clearing import CleanStart
+from pilotage.traces.outputs import OutputWatch, is_unchanged
+from pilotage.traces.states import EDITED, FOLDER, FOUND, MADE, OVERWRITTEN, Listing, State, Survey
+from pilotage.traces.trace import Inputs
+from pilotage.wire.messages import DONE, INTERRUPTED, Detail, Extra, Observed
+
+_SLOW = 0.005  # Seconds. An input that takes longer to list is not listed for every job,
+_PATIENCE = 20  # but only after this many times as long.
+
+# For such inputs: until when each summary is used. It holds no digest of contents, so if the files
+# change meanwhile, the job is outdated, even if they are changed back.
+_recent: dict[tuple[str, str, str], tuple[float, states.Summary]] = {}
+
+
+class Attempt:
+    def __init__(self, directory: str, run: str, job: int, attempt: int, extra: Extra) -> None:
+        self._directory, self._run, self._extra = directory, run, extra
+        self._orders = extra.get("orders", {})
+        self._shared = extra.get("shared", [])
+        self._outputs = [syntax.tidy(each, directory) for each in extra.get("outputs", ())]
+        self._survey = Survey(directory, run)
+        self.observed = Observed(inputs={}, outputs=[], cleared=[], notes=[])
+        aside = SetAside(self._survey.finder, run, job, attempt)
+        self._clean = CleanStart(aside, extra, self._outputs, self.observed)
+        self._listings: dict[str, Listing] = {}
+        self._inputs: Inputs = {}
+        self._watch: Optional[OutputWatch] = None
+        self.made_folders: list[str] = []
+
+    @property
+    def ignored(self) -> Optional[Claims[None]]:
+        blob = self._extra.get("ignored")
+        return states.ignored_in(os.path.join(self._run, "blobs", blob)) if blob else None
+
+    def begin(self, *, local: bool, watch: bool = True) -> None:
+        """Raises OSError if an old output cannot be moved."""
+        finder = self._survey.finder
+        for folder in ("", *self._extra.get("folders", ())):
+            finder.refresh(folder)
+        if self._orders.get("earlier") or self._orders.get("unreported"):
+            self._clean.clear(self._survey, resume=self._may_resume())
+            self._survey = Survey(self._directory, self._run)
+        for pattern in judge.read_patterns(self._extra):
+            self._note_input(pattern)
+        self.observed["inputs"] = self._inputs
+        if watch:
+            self._watch = OutputWatch(self._survey, self._outputs, self._shared, local)
+
+    def unmatched(self) -> Optional[str]:
+        """An input that matches nothing."""
+        for pattern in self._extra.get("inputs", ()):
+            if not self._inputs[pattern] and not self._survey.finder.matches(pattern):
+                return syntax.literal(pattern) or pattern
+        return None
+
+    def _note_input(self, pattern: str) -> None:
+        began, whole = time.monotonic(), "consumes" in self._extra
+        key = (
+            self._directory,
+            pattern,
+            self._orders.get("basis", "") + self._extra.get("ignored", ""),
+        )
+        until, summary = _recent.get(key, (0.0, []))
+        if began < until and not whole and not self._writes_into(pattern):
+            self._inputs[pattern] = summary
+            return
+        listing = self._listings[pattern] = self._survey.listing(pattern, self.ignored)
+        recorded = self._inputs[pattern] = self._survey.record(listing, whole=whole)
+        took = time.monotonic() - began
+        if took > _SLOW and isinstance(recorded, list):
+            _recent[key] = time.monotonic() + _PATIENCE * took, [*recorded[:3], ""]
+
+    def _writes_into(self, pattern: str) -> bool:
+        """Whether the job's own outputs may have to be told from this input's files."""
+        claims: Claims[None] = Claims()
+        for output in self._outputs:
+            claims.add(output, None)
+        return any(True for _ in claims.overlapping(pattern)) and not self._extra.get("ignored")
+
+    def _may_resume(self) -> bool:
+        """Checkpoints count only if they were made from the same inputs."""
+        if not (since := self._orders.get("resume")):
+            return False
+        patterns = judge.read_patterns(self._extra)
+        listings = (self._survey.listing(pattern, self.ignored) for pattern in patterns)
+        return all(state[1] <= since for listing in listings for state in listing.values())
+
+    def make_folders(self) -> None:
+        """Make the folders in which the outputs will lie."""
+        for pattern in self._outputs:
+            folder, missing = _fixed_folder(pattern), []
+            while folder not in ("", "/") and not self._survey.finder.status(folder):
+                missing.append(self._survey.finder.absolute(folder))
+                folder = os.path.dirname(folder)
+            if missing:
+                with contextlib.suppress(OSError):  # The job's own error will say more.
+                    os.makedirs(missing[0], exist_ok=True)
+                    self.made_folders += missing
+
+    # --- The end
+
+    def end(self) -> tuple[list[str], Optional[str]]:
+        """The paths that the outputs match, and the first output that matches nothing."""
+        watch = self._watch
+        assert watch is not None
+        watch.stop()
+        survey = self._survey = Survey(self._directory, self._run)
+        matched: dict[str, None] = {}
+        rows: dict[str, list[object]] = {}
+        missing = None
+        for pattern in self._outputs:
+            matches, listing = watch.after(survey, pattern)
+            if not matches and missing is None:
+                missing = pattern
+            origins = {path: self._origin(path, state, pattern) for path, state in listing.items()}
+            own = {p: listing[p] for p, origin in origins.items() if origin != FOUND}
+            path = syntax.literal(pattern)
+            is_file = listing.get(path or "", FOLDER) is not FOLDER and len(listing) == 1
+            if pattern in self._shared and not is_file:  # What changed may be another job's.
+                origins = dict.fromkeys(origins, FOUND)
+            if path in listing:
+                own[path] = (
+                    listing[path] if origins[path] != FOUND else survey.state(path) or FOLDER
+                )
+            own = own or {each: listing[each] for each in matches if each in listing}
+            matched.update(dict.fromkeys(sorted(p for p in matches if p in own or path)))
+            for each, state in survey.completed(own).items():
+                rows.setdefault(each, [each, pattern, origins[each], state])
+        self.observed["outputs"] = list(rows.values())
+        self._leave_out(set(rows))
+        self._clean.put_back(survey)
+        return list(matched), missing
+
+    def expect(self, paths: list[str], staged: Observed) -> None:
+        """These files are about to be installed, for an attempt on an unshared node."""
+        self.observed.update(staged)
+        self._inputs = staged["inputs"]
+        self._listings = {p: each for p, each in self._inputs.items() if isinstance(each, dict)}
+        self._watch = OutputWatch(self._survey, self._outputs, self._shared, False, paths)
+
+    def _origin(self, path: str, state: State, pattern: str) -> str:
+        assert self._watch is not None
+        before = self._watch.before.get(path)
+        if path in self._clean.resumed:
+            return self._clean.resumed[path]
+        if before is None:
+            return MADE
+        if judge.is_read(self._extra, path) and state is not FOLDER:
+            named = path == syntax.literal(pattern)
+            return EDITED if named or not is_unchanged(before, state) else FOUND
+        return FOUND if is_unchanged(before, state) else OVERWRITTEN
+
+    def _leave_out(self, written: set[str]) -> None:
+        """What a job writes is no input of its own."""
+        for pattern, listing in self._listings.items():
+            if (rest := states.without(listing, written)) is not listing:
+                self._listings[pattern] = rest
+                recorded = self._inputs[pattern]
+                self._inputs[pattern] = (
+                    states.without(recorded, written)
+                    if isinstance(recorded, dict)
+                    else self._survey.record(rest)
+                )
+        for script in self._extra.get("scripts", ()):
+            if not self._inputs[script]:  # The command may have built the program that it runs.
+                listing = states.without(self._survey.listing(script), written)
+                self._inputs[script] = self._survey.record(listing)
+
+    def _changed_input(self) -> Optional[str]:
+        """A file that was changed while the job may have been reading it.
+
+        New and deleted files do not count, and neither does a folder that the job works in: a job
+        often leaves an index beside its input, or compresses it, or adds to a log.
+        """
+        for pattern, recorded in self._inputs.items():
+            if pattern == "." or self._works_in(pattern):
+                continue
+            listing = recorded if isinstance(recorded, dict) else self._listings.get(pattern, {})
+            for path, state in listing.items():
+                now = self._survey.state(path)
+                if now and not self._survey.current(path, state, now):
+                    return path
+        return None
+
+    def _works_in(self, pattern: str) -> bool:
+        return any(output.startswith(pattern + "/") for output in self._outputs)
+
+    def conclude(self, detail: Detail) -> tuple[str, Detail]:
+        """The verdict on an attempt that has done its work, and its detail with the files."""
+        detail["observed"] = self.observed
+        if (path := self._changed_input()) and not self._orders.get("final"):
+            detail["cause"], detail["summary"] = "changed", f"{path} changed while the job ran"
+            return INTERRUPTED, detail
+        if path:
+            self.observed["notes"].append(
+                f"{path} changed again while a job read it, so the next run repeats that job. If "
+                "the job itself changes the file, add it to the job's outputs too."
+            )
+        if self._orders.get("again"):
+            written = [row[0] for row in self.observed["outputs"]]
+            self._clean.aside.discard([*self.observed["cleared"], *written])
+        return DONE, detail
+
+    def arrays(self) -> dict[str, list[str]]:
+        """The values of `${inputs[@]}` and `${outputs[@]}`. An output's glob stays a glob."""
+        wanted = self._extra.get("arrays", ())
+        outputs = [syntax.literal(pattern) or pattern for pattern in self._outputs]
+        return {name: self._paths_read() if name == "inputs" else outputs for name in wanted}
+
+    def _paths_read(self) -> list[str]:
+        """The files and folders that the inputs name: in their order, and each glob's sorted."""
+        found: list[str] = []
+        for pattern in self._extra.get("inputs", ()):
+            if (path := syntax.literal(pattern)) is not None:
+                found.append(path)
+                continue
+            ignored = self.ignored
+            matches = self._survey.finder.matches(pattern)
+            found += sorted(
+                (m for m in matches if not (ignored and ignored.covers(m))), key=syntax.natural
+            )
+        return list(dict.fromkeys(found))
+
+
+def _fixed_folder(pattern: str) -> str:
+    """The folder that holds all of a pattern's matches."""
+    return os.path.dirname(syntax.ends(pattern)[0])

@@ -1,0 +1,172 @@
+"""How files are known: by size and time, and small ones also by their content.
+
+A file's state is the list `[size, time, mark, digest]`, as JSON stores it. The mark is made of the
+inode and its change time. While the first three stay the same, the content is never read again. If
+only the mark differs, as after `cp -a`, a small file is read and a large one counts as unchanged.
+"""
+
+import functools
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Collection
+from typing import Any, Final, Optional, Union
+
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.patterns.finder import Finder
+
+State = list[Any]
+Listing = dict[str, State]
+Summary = list[Any]
+"""Stands for a long listing: `[count, digest of marks, digest of times, digest of contents]`."""
+
+SMALL: Final = 2**20
+FOLDER: Final[State] = [-1, 0, 0, ""]
+
+# How an output came to be a job's.
+MADE: Final = "made"
+OVERWRITTEN: Final = "overwritten"  # It replaced a file that no job had written.
+EDITED: Final = "edited"  # The job also reads it, and it was there before.
+REWORKED: Final = "reworked"  # The same, where an earlier job had made it.
+FOUND: Final = "found"  # The job left it as it was, or other jobs may have written it.
+
+_SUMMARIES_KEPT = 64
+_LISTED = 32  # More files than this, for one input, are recorded as a summary.
+_MOST_FILES_READ = 10_000  # For one input or output, so that a data set is not read for its digest.
+_MOST_BYTES_READ = 64 * 2**20
+
+
+def digest(*parts: object) -> str:
+    text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=8).hexdigest()
+
+
+def state_of(found: os.stat_result) -> State:
+    """Without a digest. A pipe or a device has no content to track, and counts as a folder."""
+    if not stat.S_ISREG(found.st_mode):
+        return FOLDER
+    return [found.st_size, found.st_mtime_ns, (found.st_ino ^ found.st_ctime_ns) % 2**40, ""]
+
+
+def identity(state: State) -> str:
+    """Equal for files that count as the same."""
+    return str(state[3] if state[3] and state[0] <= SMALL else state[:2] + state[3:])
+
+
+def same(old: State, new: State) -> bool:
+    return bool(identity(old) == identity(new) if old[3] and new[3] else old[:2] == new[:2])
+
+
+@functools.lru_cache(maxsize=4096)  # Many jobs read the same script or settings.
+def _content(path: str, size: int, time: int, mark: int) -> str:
+    try:
+        if size > SMALL:  # A link that is pointed at another file is a change, whatever its time.
+            return digest(os.readlink(path))
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.sha256(file.read(SMALL + 1)).hexdigest()[:24]
+    except OSError:
+        return ""
+
+
+@functools.lru_cache(maxsize=16)
+def ignored_in(blob: str) -> Claims[None]:
+    """The patterns in a blob that a pipeline's planner wrote."""
+    claims: Claims[None] = Claims()
+    with open(blob, "rb") as file:
+        for pattern in json.load(file):
+            claims.add(pattern, None)
+    return claims
+
+
+class Survey:
+    """Looks at one directory's files, each folder and each glob once."""
+
+    def __init__(self, directory: str, run: str, gone: Collection[str] = ()) -> None:
+        """`gone` are files to take as absent."""
+        self.finder = Finder(directory, os.path.realpath(run) if run else "")
+        self.gone = gone
+        self._listings: dict[tuple[str, int], Listing] = {}
+        self._summaries: dict[tuple[int, bool], tuple[Listing, Summary]] = {}
+
+    def state(self, path: str) -> Optional[State]:
+        found = self.finder.status(path)
+        return None if found is None else state_of(found)
+
+    def output_state(self, path: str) -> Optional[State]:
+        """A job that makes a link makes the link alone, and not what it points to."""
+        found = self.state(path)
+        try:
+            target = os.readlink(self.finder.absolute(path))
+        except (OSError, ValueError):
+            return found
+        return [0, 0, int(digest(target), 16) % 2**40, "link " + digest(target)]
+
+    def complete(self, path: str, state: State) -> State:
+        """The state with its digest."""
+        if state[3] or state[0] < 0:
+            return state
+        return [*state[:3], _content(self.finder.absolute(path), *state[:3])]
+
+    def completed(self, listing: Listing) -> Listing:
+        small = sum(state[0] for state in listing.values() if 0 < state[0] <= SMALL)
+        if len(listing) > _MOST_FILES_READ or small > _MOST_BYTES_READ:
+            return listing
+        return {path: self.complete(path, state) for path, state in listing.items()}
+
+    def current(self, path: str, old: State, new: Optional[State]) -> Optional[State]:
+        """The file's state if it counts as unchanged, and otherwise None."""
+        if new and old[0] is None:  # Format 1 recorded only when the job ended.
+            return new if new[1] <= old[1] else None
+        if new is None or new[0] != old[0]:
+            return None
+        if new[:3] == old[:3]:
+            return old
+        new = self.complete(path, new)
+        return new if same(old, new) else None
+
+    def listing(self, pattern: str, ignored: Optional[Claims[None]] = None) -> Listing:
+        """The files that an input names. `ignored` ones count only if it names them alone."""
+        path = syntax.literal(pattern)
+        if path is not None and (state := self.state(path)) is not FOLDER:
+            return {} if state is None else {path: state}
+        if (pattern, id(ignored)) not in self._listings:
+            listing = self._listings[pattern, id(ignored)] = {}
+            for match in self.finder.matches(pattern):
+                state = self.state(match)
+                inner = (
+                    self.finder.walk(match, follow=True) if state is FOLDER else [(match, False)]
+                )
+                for path, is_folder in inner:
+                    if is_folder or path in self.gone or (ignored and ignored.covers(path)):
+                        continue
+                    if found := state if path == match else self.state(path):
+                        listing[path] = found
+        return self._listings[pattern, id(ignored)]
+
+    def summary(self, listing: Listing, *, contents: bool) -> Summary:
+        if (id(listing), contents) not in self._summaries:
+            rows = sorted(listing.items())
+            marks = digest(*((path, state[:3]) for path, state in rows))
+            times = digest(*((path, state[:2]) for path, state in rows))
+            full = sorted(self.completed(listing).items()) if contents else []
+            content = digest(*((path, identity(state)) for path, state in full)) if full else ""
+            if len(self._summaries) > _SUMMARIES_KEPT:
+                self._summaries.clear()
+            # Holding the listing keeps its id from being used for another.
+            self._summaries[id(listing), contents] = listing, [len(rows), marks, times, content]
+        return self._summaries[id(listing), contents][1]
+
+    def record(self, listing: Listing, *, whole: bool = False) -> Union[Listing, Summary]:
+        """What a trace keeps of an input."""
+        if whole or len(listing) <= _LISTED:
+            return self.completed(listing)
+        return self.summary(listing, contents=True)
+
+
+def without(listing: Listing, paths: Collection[str]) -> Listing:
+    """The same listing itself, if it has none of these."""
+    if not any(path in listing for path in paths):
+        return listing
+    return {path: state for path, state in listing.items() if path not in paths}
