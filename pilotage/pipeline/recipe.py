@@ -41,6 +41,10 @@ class Recipe:
         ]
         self._outputs = [self._template("outputs", each, own, sheet) for each in step.outputs]
         self._scripts = self._script_templates(f"{step.init}\n{step.run}", own)
+        if re.search(r"\.(sif|simg|img)\Z", step.container) and step.container[0] != "/":
+            self._scripts += [
+                (each, True) for each in self._optional_templates([step.container], own)
+            ]
         self._folders = self._optional_templates(commands.folders(step.run), own)
         self.makes_folders = commands.makes_folders(step.run)
         self.arrays = sorted(set(_ARRAYS.findall(step.run)) - set(own))

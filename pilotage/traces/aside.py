@@ -70,13 +70,6 @@ class SetAside:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.rename(place, target)
 
-    def copy(self, path: str) -> str:
-        """Save a person's version of a file that the job is about to write."""
-        target = place_in(self._for_good, path)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        shutil.copy2(self._finder.absolute(path), target, follow_symlinks=False)
-        return target
-
     def discard(self, paths: list[str]) -> None:
         """The attempt has succeeded, so the old versions of these outputs can go."""
         for folder in (self._until_success, self._until_success + ".elsewhere"):

@@ -57,7 +57,9 @@ class Attempt:
         for pattern in judge.read_patterns(self._extra):
             self._note_input(pattern)
         self.observed["inputs"] = self._inputs
-        if watch:
+        if not watch:
+            self._clean.say_where()
+        else:
             self._watch = OutputWatch(self._survey, self._outputs, self._shared, local)
 
     def unmatched(self) -> Optional[str]:
@@ -142,7 +144,6 @@ class Attempt:
                 rows.setdefault(each, [each, pattern, origins[each], state])
         self.observed["outputs"] = list(rows.values())
         self._leave_out(set(rows))
-        self._clean.put_back(survey)
         return list(matched), missing
 
     def expect(self, paths: list[str], staged: Observed) -> None:
@@ -198,6 +199,10 @@ class Attempt:
 
     def _works_in(self, pattern: str) -> bool:
         return any(output.startswith(pattern + "/") for output in self._outputs)
+
+    def put_back(self) -> None:
+        """Call this last, however the attempt has ended."""
+        self._clean.put_back(self._survey)
 
     def conclude(self, detail: Detail) -> tuple[str, Detail]:
         """The verdict on an attempt that has done its work, and its detail with the files."""

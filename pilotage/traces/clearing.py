@@ -1,6 +1,6 @@
 """Gives an attempt a clean start, by setting aside what earlier attempts left in its outputs.
 
-A file is moved only if a job wrote it and nobody has changed it since.
+Only a file that a job wrote, and that nobody has changed since, is ever removed.
 """
 
 import contextlib
@@ -22,7 +22,10 @@ class CleanStart:
         self.aside = aside
         self.resumed: dict[str, str] = {}  # The origins of the files that the job carries on from.
         self._extra, self._outputs, self._told = extra, outputs, told
-        self._borrowed: dict[str, str] = {}
+        # Where files wait that are, or may be, a person's. They come back unless the job writes
+        # them.
+        self._changed: dict[str, str] = {}
+        self._doubtful: dict[str, str] = {}
 
     def clear(self, survey: Survey, *, resume: bool) -> None:
         """With `resume`, the files stay, and count as written by this attempt."""
@@ -39,11 +42,8 @@ class CleanStart:
             if now is FOLDER:
                 folders.append(path)
             elif not survey.current(path, state, now):
-                copy = self.aside.copy(path)
-                self._told["notes"].append(
-                    f"{path} was changed by hand, and its job has to run again. "
-                    f"The changed file is saved as {copy}."
-                )
+                if place := self.aside.take(path, keep=True):
+                    self._changed[path] = place
             elif resume:
                 self.resumed[path] = origin
             else:
@@ -54,7 +54,7 @@ class CleanStart:
             elif resume:
                 self.resumed[path] = MADE
             elif (place := self.aside.take(path, keep=True)) and not surely:
-                self._borrowed[path] = place
+                self._doubtful[path] = place
         for folder in sorted(folders, reverse=True):
             if resume:
                 self.resumed[folder] = MADE
@@ -62,9 +62,25 @@ class CleanStart:
             with contextlib.suppress(OSError):  # It holds a file that is not the job's.
                 os.rmdir(survey.finder.absolute(folder))
 
+    def say_where(self) -> None:
+        """For an attempt on another node, at whose end nothing is put back."""
+        for path, place in {**self._changed, **self._doubtful}.items():
+            self._told["notes"].append(
+                f"{path} is not as its job left it, and the job runs again. It is saved as {place}."
+            )
+
     def put_back(self, survey: Survey) -> None:
         """Return the files that may be a person's, unless the job has written them anew."""
-        for path, place in self._borrowed.items():
+        changed, doubtful, self._changed, self._doubtful = self._changed, self._doubtful, {}, {}
+        for path, place in changed.items():
+            if survey.output_state(path) is None:
+                self.aside.put_back(path, place)
+            else:
+                self._told["notes"].append(
+                    f"{path} was changed by hand, and its job had to write it again. "
+                    f"The changed file is saved as {place}."
+                )
+        for path, place in doubtful.items():
             if survey.output_state(path) is None:
                 self.aside.put_back(path, place)
                 self._told["notes"].append(

@@ -65,7 +65,7 @@ def test_running_again_runs_only_what_changed_and_what_follows_it(local):
 
     (local.folder / "y*.a").unlink()
     local.pilotage("run", "p.toml", check=True)
-    assert ran(local) == ["a y*", "b y*", "c"]
+    assert ran(local) == ["a y*"]  # It gives the same bytes again.
 
     local.write("source", "22\n")
     local.pilotage("resubmit", local.folder / RUN, cwd="/", check=True)
@@ -120,7 +120,10 @@ def test_a_dry_run_and_a_bad_pipeline_create_nothing(local):
     assert refused.returncode == 65
     assert 'p.toml: steps.a.inputs: "source" matches nothing' in refused.stderr
     local.write("source", "")
-    assert "a: 2 jobs" in local.pilotage("run", "p.toml", "--dry-run", check=True).stdout
+    assert (
+        "a: 2 of 2 would run; new"
+        in local.pilotage("run", "p.toml", "--dry-run", check=True).stdout
+    )
     assert sorted(path.name for path in local.folder.iterdir()) == ["p.toml", "site.toml", "source"]
 
 

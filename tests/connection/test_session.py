@@ -17,7 +17,7 @@ def test_batches_stay_far_below_the_frame_limit():
     box = outbox.Outbox()
     for _ in range(200):
         put(box, 2**16)
-    batches = list(box.cut(box.queued(), retry=True))
+    batches = list(box.cut(box.queued()))
     assert [batch.batch for batch in batches] == list(range(1, len(batches) + 1))
     assert sum(len(batch.keys) for batch in batches) == 200
     assert max(len(frames.encode(batch)) for batch in batches) < frames.MAX_FRAME / 16
@@ -30,7 +30,7 @@ def test_submitting_waits_until_earlier_jobs_are_accepted():
     late.start()
     late.join(0.1)
     assert box.queued() == 1
-    (batch,) = box.cut(1, retry=True)
+    (batch,) = box.cut(1)
     assert box.accept(batch.batch) == [2**25]
     assert box.accept(batch.batch) is None
     late.join()

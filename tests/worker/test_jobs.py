@@ -142,13 +142,13 @@ def test_commands_are_strict_and_their_variables_stay_text(node):
 
 def test_a_glob_records_only_what_the_attempt_wrote(node):
     (node.folder / "old.txt").touch()
-    job = node.shell("touch new.txt 'a[1]'", extra={"outputs": ["*.txt", "a[[]1]"]})
+    job = node.shell("touch new.txt 'a[1]'", extra={"orders": {}, "outputs": ["*.txt", "a[[]1]"]})
     assert node.result(job).detail["outputs"] == ["new.txt", "a[1]"]
 
 
 @pytest.mark.slow
 def test_a_missing_output_fails_the_job(node):
-    result = node.result(node.shell("true", extra={"outputs": ["absent"]}))
+    result = node.result(node.shell("true", extra={"orders": {}, "outputs": ["absent"]}))
     assert (result.verdict, result.detail["cause"]) == (m.FAILED, "outputs")
 
 

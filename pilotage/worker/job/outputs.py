@@ -21,6 +21,13 @@ def run(files: Attempt, extra: m.Extra, job: Callable[[], Ending]) -> Ending:
     except OSError as error:
         summary = one_line(f"an old output cannot be set aside: {error}")
         return m.NODE_FAULT, b"", m.Detail(cause="directory", summary=summary)
+    try:
+        return _run(files, extra, job)
+    finally:
+        files.put_back()
+
+
+def _run(files: Attempt, extra: m.Extra, job: Callable[[], Ending]) -> Ending:
     planned = extra["orders"].get("planned")
     if planned and (pattern := files.unmatched()):
         return _failure(files, "unmatched", f'"{pattern}" matches nothing')

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from pilotage.client.identity import keys
+from pilotage.client.identity import format1, keys
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.client.submit.functions import Functions
 from pilotage.pickling import values
@@ -125,10 +125,10 @@ def test_equal_calls_get_their_own_keys_in_bounded_memory():
 
 
 @pytest.mark.parametrize("pattern", ["data/a.txt", "data", "data/*.txt", "**/*.txt"])
-def test_an_input_counts_by_size_and_time(tmp_path, pattern):
+def test_in_format_1_an_input_counts_by_size_and_time(tmp_path, pattern):
     (tmp_path / "data").mkdir()
     (file := tmp_path / "data/a.txt").write_text("one")
-    files = keys.Files(str(tmp_path))
+    files = format1.Files(str(tmp_path))
     before = files.state([pattern])
     assert files.state([pattern]) == before
     os.utime(file, (1, 1))
@@ -137,9 +137,11 @@ def test_an_input_counts_by_size_and_time(tmp_path, pattern):
 
 @pytest.mark.parametrize("output", ["data/a.txt", "data", "data/*.txt"])
 @pytest.mark.parametrize("pattern", ["data/a.txt", "data", "data/*.txt"])
-def test_an_input_that_an_earlier_job_writes_counts_by_that_job(tmp_path, output, pattern):
+def test_in_format_1_an_input_that_an_earlier_job_writes_counts_by_that_job(
+    tmp_path, output, pattern
+):
     def state(writer):
-        files = keys.Files(str(tmp_path))
+        files = format1.Files(str(tmp_path))
         files.declare([output], writer)
         return files.state([pattern])
 

@@ -57,6 +57,7 @@ class Rig:
             self._threads.append(thread)
             thread.start()
 
+        os.makedirs(self.layout.root, exist_ok=True)
         self.transfers = Transfers(self.layout, background)
         return [held for node in self.nodes for held in node.connected()]
 
@@ -116,9 +117,7 @@ class Rig:
         return self.event(job)
 
     def prepare(self, outputs, detail):
-        ready = []
-        self.transfers.prepare(str(self.project), {"outputs": outputs}, detail, ready.append)
-        return self.until(lambda: ready)[0]
+        return self.transfers.prepare(str(self.project), {"outputs": outputs}, detail)
 
     def results(self):
         """The project's files, without the run's."""

@@ -96,7 +96,9 @@ def test_a_pipeline_runs_on_a_node_that_sees_only_its_inputs(local):
     local.pilotage(*command, check=True)
 
     assert (local.folder / "all").read_text() == "ONE\nTHREE\n"
-    assert [p.read_text() for p in local.folder.glob("run/superseded/*/out/*.txt")] == ["TWO\n"]
+    assert [
+        p.read_text() for p in local.folder.glob("run/superseded/*/out/*.txt")
+    ] == []  # An old output goes once its replacement has succeeded.
 
 
 @pytest.mark.parametrize("site", [UNSHARED, BY_FILES], ids=["unshared", "by-files"])
