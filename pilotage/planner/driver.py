@@ -71,6 +71,7 @@ class Driver:
         self._temporaries.count_readers()
         self._drop(gone + dropped)
         self._slices = self.plan.decide(nodes)
+        self._session.remember("steps", json.dumps(self.plan.outline()))
 
     def _drop(self, jobs: list[int]) -> None:
         """A job that is still running might write a file that another is about to."""

@@ -132,6 +132,16 @@ class Plan:
                 nodes += filter(self._targets.has, stage.nodes or ())
         return nodes
 
+    def outline(self) -> dict[str, object]:
+        """For each step: how many jobs it has, if that is known, and the steps that it waits for."""
+        return {
+            name: {
+                "jobs": None if stage.nodes is None else len(stage.nodes),
+                "after": sorted(each.name for each in {*stage.parents, *stage.doubts}),
+            }
+            for name, stage in self.workflow.stages.items()
+        }
+
     def unfinished_steps(self) -> list[str]:
         whole, unready = self.needed_stages()
         waiting = {*(stage for stage in whole if not stage.ready), *unready}
