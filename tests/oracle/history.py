@@ -57,7 +57,9 @@ def run(world, random):
 
 
 def run_failing(world, random):
-    job = random.choice(list(world.model.fresh({}).jobs.values()))
+    if not (jobs := list(world.model.fresh({}).jobs.values())):
+        return
+    job = random.choice(jobs)
     once = "retries" in job.step.traits and random.random() < 0.7
     if random.random() < 0.7:  # Or else it seldom runs.
         job.step.remark += 1
@@ -86,10 +88,41 @@ def run_disturbed(world, random, *during):
         world.run(["pilotage", "resubmit", "run", "--failed"])
 
 
+def run_a_step(world, random):
+    step = random.choice(world.study.live)
+    world.story.append(f"run step {step.name} and what it needs")
+    world.run([*world.study.command, step.name], target=step)
+
+
+def run_a_step_again(world, random):
+    step = random.choice(world.study.live)
+    world.story.append(f"run --again {step.name}")
+    for name in [name for name in world.model.settled if name.startswith(f"{step.name}:")]:
+        del world.model.settled[name]
+    ran = world.run([*world.study.command, "--again", step.name])
+    for job in world.model.last.jobs.values():
+        if job.step is step and job.name not in ran:
+            raise Fault(f"ignored: {job.name} did not run again")
+
+
+def run_accepting(world, random):
+    step = random.choice(world.study.live)
+    run(world, random)
+    if step.output != "undeclared" and "temporary" not in step.traits:
+        step.remark += 1
+        world.save()
+        world.story.append(f"edit step {step.name} to remark {step.remark}, and --accept it")
+        fresh = world.model.fresh(world.snapshot())
+        world.model.settled |= {
+            n: fresh.grounds[n] for n, j in fresh.jobs.items() if j.step is step
+        }
+        world.run([*world.study.command, "--accept", step.name])
+
+
 def run_with_a_row_twice(world, random):
     study = world.study
     roots = [step for step in study.live if step.items == "sheet" and not step.source]
-    if isinstance(study, Pipeline) and any(step.output == "file" for step in roots):
+    if any(step.output == "file" and step.shape != "where" for step in roots):
         study.rows.append([*random.choice(study.rows)[:2], "9"])
         world.save()
         world.story.append(f"run with one more row, {','.join(study.rows[-1])}, and drop it again")
@@ -109,7 +142,14 @@ def generate(kind, seed):
     for number in range(random.randint(2, 4)):
         actions += some(edits.BETWEEN_RUNS, [1, 1, 2, 2, 3, 4]) if number else ()
         runs = [run] * (4 if number else 16) + [run_disturbed] * 4 + [run_failing] * 2
-        [action] = some([*runs, run_with_a_row_twice], [1])
+        if kind == "pipeline":
+            runs = [
+                *runs * 3,
+                run_with_a_row_twice,
+                run_accepting,
+                *[run_a_step, run_a_step_again] * 2,
+            ]
+        [action] = some(runs, [1])
         if action.act is run_disturbed:
             action = action._replace(during=some(edits.DURING_A_RUN, [0, 1, 1, 2]))
         actions += (action,)
@@ -162,7 +202,7 @@ def _shorter(history):
     actions = history.actions
     for at, action in reversed(list(enumerate(actions))):
         instead = [()]
-        instead += [(Action(run, 0),)] * (action.act in (run_failing, run_disturbed))
+        instead += [(Action(run, 0),)] * (action.act not in (run, undo, *edits.BETWEEN_RUNS))
         instead += [
             (action._replace(during=action.during[:n] + action.during[n + 1 :]),)
             for n in range(len(action.during))

@@ -10,9 +10,23 @@ from pathlib import Path
 
 from tests.oracle import history
 from tests.oracle.host import Remote
-from tests.oracle.world import Machine
 
 _CHECKOUT = Path(__file__).parents[2]
+
+
+class Machine:
+    """Everything happens on one host."""
+
+    site = '[allocation]\ncores = 2\n\n[network]\naddresses = ["127.0.0.1"]\n'
+    patience = 60  # Seconds after which a command counts as hung.
+    moment = 0.1  # Seconds in which a new run has usually met the jobs of the last.
+
+    def __init__(self, host):
+        self.files = self.login = host
+        self.start, self.kill_all = host.start, host.kill_all
+
+    def wait_for_all(self):
+        return self.login.wait_for_all(self.patience)
 
 
 @contextlib.contextmanager

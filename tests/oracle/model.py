@@ -83,8 +83,12 @@ class Model:
 
     def reason(self, job, fresh, before):
         """Whether the job may run."""
-        missing = job.outputs and any(path not in before for path in job.writes)
-        return missing or self.settled.get(job.name) != fresh.grounds[job.name]
+        if self.settled.get(job.name) != fresh.grounds[job.name]:
+            return True
+        if not job.outputs or all(path in before for path in job.writes):
+            return False
+        readers = _readers(job, fresh) if "temporary" in job.step.traits else []
+        return not readers or any(self.reason(each, fresh, before) for each in readers)
 
     def unsettle(self, before, disk):
         """A run was disturbed, so nobody knows how far it got with the jobs that it had to run."""
@@ -100,8 +104,11 @@ class Model:
         self.unsettle(outcome.before, outcome.after)
         self._check_users_files(outcome, lambda name: name not in self.settled)
 
-    def judge(self, outcome, excused=()):
-        """Check a run that nothing disturbed. The jobs in `excused` may run without a reason."""
+    def judge(self, outcome, excused=(), target=None):
+        """Check a run that nothing disturbed. The jobs in `excused` may run without a reason.
+
+        `target` is the one step that was asked for.
+        """
         self.executions += outcome.began
         self._check_users_files(outcome, outcome.began.__contains__)
         fresh = self.fresh(outcome.after)
@@ -112,11 +119,15 @@ class Model:
         }
         if outcome.code != bool(failed):
             raise Fault(f"exit: {outcome.code}, and the jobs that failed are {sorted(failed)}")
-        blocked = _blocked(fresh, failed)
+        blocked = _blocked(fresh, failed) if target is None else _unwanted(fresh, target)
+        if target and (extra := [n for n in outcome.began if n[0] not in _ancestry(target)]):
+            raise Fault(f"wasteful: {extra[0]} ran, which step {target.name} does not need")
         done = [job for job in fresh.jobs.values() if job.name not in blocked]
         for job in done:
             self._check_current(job, fresh, outcome)
-        self._check_leftovers(fresh, outcome, bool(failed))
+        self._check_leftovers(fresh, outcome, bool(failed or target))
+        if not blocked:
+            self._check_temporary(fresh, outcome)
         for name, times in outcome.began.items():
             if name not in excused:
                 self._check_needed(name, times, fresh, outcome)
@@ -137,7 +148,7 @@ class Model:
     def _check_current(self, job, fresh, outcome):
         for path in sorted({*job.writes, *matching(job.outputs, outcome.after)}):
             found, expected = _text(outcome.after, path), fresh.files.get(path)
-            if found != expected:
+            if found != expected and not (found is None and "temporary" in job.step.traits):
                 raise Fault(f"stale: {path} holds {found!r}, and a fresh run gives {expected!r}")
         expected = fresh.results[job.name]
         if outcome.results is not None and (found := outcome.results[job.name]) != expected:
@@ -145,6 +156,13 @@ class Model:
         for path, change in self.changes.items():
             if change.job == job.name and change.result != expected:
                 raise Fault(f"stale: {job.name} is outdated, and the edited {path} hid that")
+
+    def _check_temporary(self, fresh, outcome):
+        for job in fresh.jobs.values():
+            if "temporary" in job.step.traits and _readers(job, fresh):
+                for path in outcome.after.keys() & job.writes - self.changes.keys():
+                    if job.name in outcome.began:
+                        raise Fault(f"kept: {path} is temporary, and its readers are done")
 
     def _check_users_files(self, outcome, may_have_run):
         for path, text in (self.study.data | self.study.texts()).items():
@@ -168,7 +186,8 @@ class Model:
         picked = matching(globs, left)
         for path in sorted(left):
             text = outcome.before[path].text
-            if _text(outcome.after, path) == text:
+            temporary = [step.name for step in self.study.steps if "temporary" in step.traits]
+            if _text(outcome.after, path) == text or path.partition("/")[0] in temporary:
                 continue
             if path not in picked and not failing:
                 raise Fault(f"destructive: {path}, which a dropped job left, was moved or changed")
@@ -195,11 +214,30 @@ def _result(job, fresh, disk):
     return f"<{drawn}{job.label}{''.join(read + taken)}>"
 
 
+def _needs(job, other):
+    return other.name in (*job.behind, *job.takes) or matching(job.inputs, other.writes)
+
+
+def _readers(job, fresh):
+    return [other for other in fresh.jobs.values() if _needs(other, job)]
+
+
 def _blocked(fresh, failed):
     """The failed jobs, and those that cannot run without them."""
     blocked = set(failed)
     for job in fresh.jobs.values():
-        unwritten = [path for name in blocked for path in fresh.jobs[name].writes]
-        if blocked & {*job.behind, *job.takes} or matching(job.inputs, unwritten):
+        if any(_needs(job, fresh.jobs[name]) for name in blocked):
             blocked.add(job.name)
     return blocked
+
+
+def _unwanted(fresh, target):
+    wanted = []
+    for job in reversed(fresh.jobs.values()):
+        if job.step is target or any(_needs(other, job) for other in wanted):
+            wanted.append(job)
+    return fresh.jobs.keys() - {job.name for job in wanted}
+
+
+def _ancestry(step):
+    return [step.name, *_ancestry(step.source)] if step else []

@@ -6,14 +6,22 @@ from string import Template
 from tests.oracle.study import Job, Step, Study, matching, some
 
 _ROOTS = ["sheet", "sheet", "sheet", "documents", "values", "range", "single"]
-# For each source of items: its `foreach`, how a command names an item, and the item's own input.
-_FOREACH = {
-    "sheet": ('{csv = "samples.csv"}', "$sample-$lane", "raw/$sample-$lane.txt"),
-    "documents": ('"docs/*.txt"', "$stem", "$item"),
-    "values": (None, "$item", None),
-    "range": (None, "$item", None),
-    "single": (None, "all", None),
-    "files": (None, "$stem", None),
+# For each source of items: how a command names an item, and the item's own input.
+_ITEMS = {
+    "sheet": ("$sample-$lane", "raw/$sample-$lane.txt"),
+    "documents": ("$stem", "$item"),
+    "values": ("$item", None),
+    "range": ("$item", None),
+    "single": ("all", None),
+    "files": ("$stem", None),
+}
+_FOLLOWING = ("follow", "trust", "group")
+_LABELS = {
+    "variable": "$QUALITY",
+    "parameter": "$depth",
+    "init": "$prepared",
+    "tool": "$(sh tool.sh)",
+    "index": "$index",
 }
 
 
@@ -22,6 +30,7 @@ class Pipeline(Study):
 
     follow      `{step = ...}`, and it declares the files that it reads
     trust       `{step = ...}`, and it does not
+    group       `{step = ..., by = ...}`, and it reads `${inputs[@]}`
     files       only its `inputs` tie it to the source
     folder      the same, and they name the source's whole folder
     after       `after` and `inputs`
@@ -29,30 +38,40 @@ class Pipeline(Study):
     fan         `after`, and a `foreach` over the source's files
     """
 
-    command = ("pilotage", "run", "pipeline.toml", "--run", "run", "--site", "site.toml")
     leaves_jobs_behind = False
 
     def __init__(self, random):
         super().__init__(random)
+        self._sets_depth = random.random() < 0.5  # With --set, and not in the file.
         for name in "abcde"[: random.randint(2, 5)]:
-            source = (
-                random.choice(self.steps[-2:]) if self.steps and random.random() < 0.85 else None
-            )
+            tied = self.steps and random.random() < 0.85
+            source = random.choice(self.steps[-2:]) if tied else None
             items, link = _tie(random, source) if source else (random.choice(_ROOTS), "")
             output = random.choice(["file"] * 4 + ["directory", "chunks", "undeclared"])
-            traits = some(random, variable=0.25, tool=0.25, reference=0.3, retries=0.3, index=0.1)
+            traits = some(random, variable=0.2, tool=0.2, retries=0.3, parameter=0.2, init=0.1)
+            traits |= some(random, reference=0.3 * (link != "group"), named=0.5)
             if output == "file":
                 traits |= some(random, noisy=0.15, large=0.07)
-            if items not in ("sheet", "values") or source:
-                traits.discard("index")
-            self.steps.append(Step(name, items, source, link, output, traits))
+            if output != "undeclared" and not traits & {"noisy", "large"}:
+                traits |= some(random, temporary=0.15)
+            step = Step(name, items, source, link, output, traits)
+            step.shape = _shape(random, step)
+            if items in ("sheet", "values") and not source and not step.shape:
+                traits |= some(random, index=0.1)
+            self.steps.append(step)
+
+    @property
+    def command(self):
+        depth = ["--set", f"depth=d{self.quality}"] * self._sets_depth
+        return ["pilotage", "run", "pipeline.toml", "--run", "run", "--site", "site.toml", *depth]
 
     def variables(self):
         return {"QUALITY": f"q{self.quality}"}
 
     def texts(self):
+        depth = f'[vars]\ndepth = "d{0 if self._sets_depth else self.quality}"\n'
         return {
-            "pipeline.toml": "\n".join(map(self._table, self.live)),
+            "pipeline.toml": "\n".join([depth, *map(self._table, self.live)]),
             "samples.csv": self.sheet(),
             "tool.sh": f"echo t{self.tool}\n",
         }
@@ -62,91 +81,100 @@ class Pipeline(Study):
 
     def jobs(self, step, files, earlier):
         found = []
-        for index, variables in enumerate(self._items(step, files), 1):
-            variables |= {"index": index} if "index" in step.traits else {}
-
-            def fill(texts, variables=variables):
-                return [Template(text).substitute(variables) for text in texts]
-
-            [id] = fill([_FOREACH[step.items][1]])
-            label = self._label(step).replace("$(sh tool.sh)", f"t{self.tool}")
-            label = Template(label).substitute(variables, **self.variables())
-            behind = []
-            if step.link in ("follow", "trust"):
-                behind = [f"{step.source.name}:{id}"]
+        settings = self.variables() | {"depth": f"d{self.quality}", "prepared": f"i{self.tool}"}
+        for index, (variables, members) in enumerate(self._items(step, files), 1):
+            if "index" in step.traits:
+                variables = variables | {"index": index}
+            id = _fill(_id(step), variables)
+            label = _fill(
+                _label(step).replace("$(sh tool.sh)", f"t{self.tool}"), variables | settings
+            )
+            reads, inputs = ([_fill(each, variables) for each in part] for part in _reading(step))
+            ids = sorted(_fill(_id(step.source), member) for member in members)
+            behind = [f"{step.source.name}:{each}" for each in ids]
+            if step.link == "group":
+                reads = inputs = [step.source.written(each) for each in ids]
             elif step.link in ("after", "barrier", "fan"):
                 behind = [job.name for job in earlier if job.step is step.source]
             recipe = label, step.remark, sorted(variables.items())
-            reads, inputs = map(fill, self._reading(step))
-            declared, writes = step.declared(id), step.writes(id)
-            name = f"{step.name}:{id}"
-            found.append(
-                Job(name, label, recipe, reads, inputs, declared, writes, behind, [], step)
-            )
+            paths = reads, inputs, step.declared(id), step.writes(id)
+            found.append(Job(f"{step.name}:{id}", label, recipe, *paths, behind, [], step))
         return found
 
     def _items(self, step, files):
+        """Each item's variables, and those of the source's items that it follows."""
+        if step.link in _FOLLOWING:
+            items = [(each, [each]) for each, _ in self._items(step.source, files)]
+        else:
+            items = [(each, []) for each in self._listed(step, files)]
+        match step.shape:
+            case "where":
+                return [item for item in items if item[0]["dose"] != "1"]
+            case "cross":
+                return [(each | {"region": v}, led) for each, led in items for v in self.values]
+            case "by":
+                groups = {}
+                for each, _ in items:
+                    groups.setdefault(each["sample"], []).append(each)
+                agreed = [set.intersection(*({*m.items()} for m in ms)) for ms in groups.values()]
+                return list(zip(map(dict, agreed), groups.values(), strict=True))
+        return items
+
+    def _listed(self, step, files):
         match step.items:
             case "sheet":
-                return [
-                    dict(zip(("sample", "lane", "dose"), row, strict=True)) for row in self.rows
-                ]
+                return [dict(zip(("sample", "lane", "dose"), r, strict=True)) for r in self.rows]
             case "values":
                 return [{"item": value} for value in self.values]
             case "range":
                 return [{"item": number + 1} for number in range(len(self.values))]
             case "single":
                 return [{}]
-        while step.items == "files" and step.link != "fan":
-            step = step.source
         pattern = step.source.written("*") if step.items == "files" else "docs/*.txt"
         paths = matching([pattern], files)
         return [{"item": path, "stem": path.split("/")[1].removesuffix(".txt")} for path in paths]
 
-    def _label(self, step):
-        parts = {"variable": "$QUALITY", "tool": "$(sh tool.sh)", "index": "$index"}
-        used = [text for trait, text in parts.items() if trait in step.traits]
-        return ",".join([f"{step.name}{step.version}", *["$dose"] * (step.items == "sheet"), *used])
-
-    def _reading(self, step):
-        """The patterns that it reads, and those that it declares."""
-        _, id, own = _FOREACH[step.items]
-        plain = ["reference.txt"] * ("reference" in step.traits)
-        source = step.source
-        if not source:
-            return ([own, *plain] if own else plain,) * 2
-        if step.link == "fan":
-            return (["$item", *plain],) * 2
-        id = "all" if source.items == "single" else "*" if step.items == "single" else id
-        declared = source.declared(id) if id != "*" else [source.written(id)]
-        declared = {"trust": [], "barrier": [], "folder": [source.name]}.get(step.link, declared)
-        return [source.written(id), *plain], [*declared, *plain]
+    def _foreach(self, step):
+        if step.link in _FOLLOWING:
+            keys = [f'step = "{step.source.name}"']
+        elif step.items == "sheet":
+            keys = ['csv = "samples.csv"', *['name = "$sample.$lane"'] * _is_named(step)]
+        elif step.items == "range":
+            keys = [f"range = [1, {len(self.values)}]"]
+        elif step.items == "single":
+            keys = []
+        else:
+            listed = {"values": self.values, "documents": "docs/*.txt"}.get(step.items)
+            return json.dumps(listed or step.source.written("*"))
+        shapes = {
+            "by": 'by = "sample"',
+            "where": 'where = {dose = ["0", "2"]}',
+            "cross": f"cross = {{region = {json.dumps(self.values)}}}",
+        }
+        keys += [shapes[step.shape]] if step.shape else []
+        return "{" + ", ".join(keys) + "}" if keys else ""
 
     def _table(self, step):
-        foreach, id, _ = _FOREACH[step.items]
-        if step.link in ("follow", "trust"):
-            foreach = f'{{step = "{step.source.name}"}}'
-        elif step.link == "fan":
-            foreach = f'"{step.source.written("*")}"'
-        elif step.items == "values":
-            foreach = json.dumps(self.values)
-        elif step.items == "range":
-            foreach = f"{{range = [1, {len(self.values)}]}}"
-        reads, inputs = self._reading(step)
+        id, foreach = _id(step), self._foreach(step)
+        reads, inputs = _reading(step)
+        reads = ['"${inputs[@]}"'] if step.link == "group" else reads
         writes = " ".join(step.writes(id))
         noise = "$SRANDOM~" * ("noisy" in step.traits)
         commands = [
             f". ../control/job.sh; begin {step.name}:{id}",
             *[f"take {' '.join(reads)}"] * bool(reads),
             *[f"[[ ! -e {writes} ]] || : > {writes}"] * (step.output == "undeclared"),
-            f'put "{noise}{self._label(step)}" {writes}',
+            f'put "{noise}{_label(step)}" {writes}',
             *[f"truncate -s 1025K {writes}"] * ("large" in step.traits),
         ]
         keys = {
             "after": [step.source.name] if step.link in ("after", "barrier", "fan") else None,
+            "init": f"export prepared=i{self.tool}" * ("init" in step.traits),
             "run": "; ".join(commands) + f" # {step.remark}" * bool(step.remark),
             "inputs": inputs,
             "outputs": step.declared(id),
+            "temporary": "temporary" in step.traits,
+            "optional": "where" in _shapes(step),
             "retries": int("retries" in step.traits),
             "priority": step.priority,
         }
@@ -155,21 +183,80 @@ class Pipeline(Study):
         return "\n".join([*lines, ""])
 
 
+def _fill(text, variables):
+    return Template(text).substitute(variables)
+
+
+def _shapes(step):
+    """All that was done to the step's items, by it or by the steps that it follows."""
+    earlier = _shapes(step.source) if step.link in _FOLLOWING else set()
+    return earlier | {step.shape} - {""}
+
+
+def _is_named(step):
+    return "named" in step.traits and step.shape != "cross"
+
+
+def _has_rows(step):
+    return step.items == "sheet" and "by" not in _shapes(step)
+
+
+def _id(step):
+    """How the step's command names its item."""
+    if step.shape == "by":
+        return "$sample"
+    id = _id(step.source) if step.link in _FOLLOWING else _ITEMS[step.items][0]
+    return id + "-$region" * (step.shape == "cross")
+
+
+def _label(step):
+    used = [text for trait, text in _LABELS.items() if trait in step.traits]
+    return ",".join([f"{step.name}{step.version}", *["$dose"] * _has_rows(step), *used])
+
+
+def _reading(step):
+    """The patterns that it reads, and those that it declares."""
+    source, own = step.source, _ITEMS[step.items][1]
+    plain = ["reference.txt"] * ("reference" in step.traits)
+    if not source or step.link == "group":
+        return ([own, *plain] if own and not source else plain,) * 2
+    if step.link == "fan":
+        return (["$item", *plain],) * 2
+    gathers = step.items == "single" and step.link not in _FOLLOWING and _id(source) != "all"
+    id = "*" if gathers else _id(source)
+    declared = [source.written(id)] if gathers else source.declared(id)
+    declared = {"trust": [], "barrier": [], "folder": [source.name]}.get(step.link, declared)
+    return [source.written(id), *plain], [*declared, *plain]
+
+
 def _tie(random, source):
     """The items and the link of a step that reads `source`.
 
     Nothing reads undeclared files by a glob: Pilotage cannot know which of them a dropped job left.
+    Nor does a glob read a step that may have no items.
     """
-    if source.items == "single":
-        choices = [(random.choice(_ROOTS), "barrier")]
-        if source.output != "undeclared":
-            choices += [(random.choice(_ROOTS), link) for link in ("files", "after")]
+    declares, shapes = source.output != "undeclared", _shapes(source)
+    globbed = declares and "where" not in shapes
+    if _id(source) == "all":
+        links = ["barrier", *["files", "after"] * declares]
+        choices = [(random.choice(_ROOTS), link) for link in links]
     else:
-        choices = [(source.items, "trust")]
-        if source.output != "undeclared":
-            choices += [(source.items, "follow")] * 2
-            choices += [("single", link) for link in ("files", "folder", "after")]
-            choices += [(source.items, "files")] * 2 * (source.items != "files")
-    if source.output in ("file", "chunks"):
+        choices = [(source.items, "trust"), *[(source.items, "follow")] * 2 * declares]
+        choices += [("single", link) for link in ("files", "folder", "after")] * globbed
+        if declares and not shapes and source.items != "files":
+            choices += [(source.items, "files")] * 2
+        if _has_rows(source) and source.output in ("file", "directory") and "cross" not in shapes:
+            choices += [("sheet", "group")] * 4
+    if globbed and source.output != "directory":
         choices.append(("files", "fan"))
+    return random.choice(choices)
+
+
+def _shape(random, step):
+    if step.link == "group":
+        return "by"
+    choices = [""] * 5
+    if step.link in _FOLLOWING or (not step.source and step.items in ("sheet", "single")):
+        choices += ["cross"] * ("cross" not in _shapes(step) and step.items != "files")
+        choices += ["where"] * _has_rows(step)
     return random.choice(choices)

@@ -27,6 +27,7 @@ _UNUSED += (
     "pilotage.providers.slurm.",
     "pilotage.providers.htcondor.",
 )
+_clock_readers = []  # The modules that note, as they are imported, when the command began.
 
 
 class Request(NamedTuple):
@@ -41,7 +42,8 @@ def load(address):
 
     for module in pkgutil.walk_packages(pilotage.__path__, "pilotage."):
         if not module.name.startswith(_UNUSED) and not module.name.endswith(".__main__"):
-            importlib.import_module(module.name)
+            loaded = importlib.import_module(module.name)
+            _clock_readers.extend([loaded] * hasattr(loaded, "BEGAN"))
     _warm_up()
     _Popen.address = address
     subprocess.Popen = _Popen
@@ -96,7 +98,8 @@ def become(command):
 def _run(command):
     from pilotage import cli, worker
 
-    cli.BEGAN = time.time()
+    for module in _clock_readers:
+        module.BEGAN = time.time()
     match [os.path.basename(command[0]), *(word for word in command[1:] if word != "-P")]:
         case ["bash", script]:
             os._exit(worker.main(os.path.join(os.path.dirname(script), "ticket.json")))

@@ -38,6 +38,7 @@ class Step:
     remark: int = 0  # An edit that does not.
     priority: int = 0
     removed: bool = False
+    shape: str = ""  # by, where or cross, if a pipeline's step does that to its items.
 
     def writes(self, id):
         match self.output:

@@ -13,26 +13,6 @@ from tests.oracle.model import Fault, Model, Outcome
 _KIT = (Path(__file__).parent / "kit/job.sh").read_text()
 
 
-class Machine:
-    """Everything happens on one host."""
-
-    site = '[allocation]\ncores = 2\n\n[network]\naddresses = ["127.0.0.1"]\n'
-    patience = 60  # Seconds after which a command counts as hung.
-    moment = 0.1  # Seconds in which a new run has usually met the jobs of the last.
-
-    def __init__(self, host):
-        self.files = self.login = host
-
-    def wait(self, pid, folder, seconds):
-        return self.login.wait(pid, seconds)
-
-    def wait_for_all(self, folder):
-        return self.login.wait_for_all(self.patience)
-
-    def kill_all(self):
-        self.login.kill_all()
-
-
 class World:
     def __init__(self, machine, root, study):
         self.machine, self.files, self.root, self.study = machine, machine.files, root, study
@@ -91,12 +71,13 @@ class World:
             path: found[path] for path in found if not path.startswith(("raw/", "docs/", "ref"))
         }
 
-    def run(self, command=None, broken="-", once=False):
-        """Run the study to its end, and judge it."""
+    def run(self, command=None, broken="-", once=False, target=None):
+        """Run the study to its end, judge it, and return the names of the jobs that ran."""
         before = self.snapshot()
         self._order(broken=broken, once=f"failed-{self.count()}" if once else "-")
         outcome = self._finish(self._start(command), before)
-        self.model.judge(outcome, self._excused)
+        self.model.judge(outcome, self._excused, target)
+        return outcome.began.keys()
 
     def run_refused(self):
         """Run a study that must be refused before it does anything."""
@@ -124,13 +105,13 @@ class World:
             self.machine.kill_all()
         elif ending == "Ctrl-C":
             self.machine.login.send(pid, signal.SIGINT)
-            self.machine.wait(pid, self.folder, self.machine.patience)
+            self.machine.login.wait(pid, self.machine.patience)
         elif ending.startswith("kill -9 the command"):
             self.machine.login.send(pid, signal.SIGKILL)
-            self.machine.wait(pid, self.folder, self.machine.patience)
+            self.machine.login.wait(pid, self.machine.patience)
         if overlapping := ending.endswith("run again at once"):
             pid = self._start()
-            self.machine.wait(pid, self.folder, self.machine.moment)
+            self.machine.login.wait(pid, self.machine.moment)
         self._order()
         outcome = self._finish(pid, before)
         self.model.judge_disturbed(outcome)
@@ -151,14 +132,14 @@ class World:
         variables |= {"PYTHONDONTWRITEBYTECODE": "1", **self.study.variables()}
         self._log = f"said-{self.count()}"
         log = f"{self.root}/control/{self._log}"
-        return self.machine.login.start(command or self.study.command, self.folder, variables, log)
+        return self.machine.start(command or self.study.command, self.folder, variables, log)
 
     def _new_events(self):
         return Counter(self.files.read(f"{self.root}/control", "log.*").splitlines()) - self._events
 
     def _holds_a_job(self, pid):
         deadline = time.monotonic() + self.machine.patience
-        while self.machine.wait(pid, self.folder, self.machine.moment / 10) is None:
+        while self.machine.login.wait(pid, self.machine.moment / 10) is None:
             if held := [line for line in self._new_events() if line.startswith("held")]:
                 self.story.append(f"    {held[0]}")
                 return True
@@ -167,10 +148,10 @@ class World:
         return False
 
     def _finish(self, pid, before):
-        code = self.machine.wait(pid, self.folder, self.machine.patience)
+        code = self.machine.login.wait(pid, self.machine.patience)
         if code is None:
             raise Fault("hung: the run does not end")
-        if left := self.machine.wait_for_all(self.folder):
+        if left := self.machine.wait_for_all():
             raise Fault(f"hung: the run has ended, and left {left}")
         events = self._new_events()
         self._events += events

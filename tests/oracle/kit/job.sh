@@ -18,6 +18,7 @@ begin() { # JOB
 take() { # FILE...; what follows a # makes no difference to the result
     local file line
     for file; do
+        [[ ! -d $file ]] || file+=/part.txt
         [[ -e $file ]] || { echo "$file is missing" >&2; return 1; }
         read -r line < "$file" || true
         taken+=" $file=${line%%#*}"
