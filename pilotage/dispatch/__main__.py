@@ -1,7 +1,8 @@
 """The dispatcher's process: `python -m pilotage.dispatch RUN [--stay] [--carry-on]`.
 
 Its standard input is one line, a JSON list of encoded sites. It answers with one line on standard
-output: `holding`, `lost`, or `error <exit code> <JSON text>`.
+output: `holding`, `lost`, or `error <exit code> <JSON text>`. With `--batch` a scheduler has
+started it, and it reads nothing.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from functools import partial
 
 from pilotage import site
 from pilotage.base.errors import PilotageError, Tempfail, limit_reached
+from pilotage.dispatch import batch
 from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.net import network
 from pilotage.dispatch.server import Server
@@ -67,14 +69,22 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool, carry_on
     seed = int.from_bytes(os.urandom(8))
     core = Core(run.id, held.epoch, time.monotonic(), stay=stay, temporary=run.temporary, seed=seed)
     server = Server(run, held, core)
-    stop = partial(core.handle, events.StopRequested())
-    signal.signal(signal.SIGTERM, lambda *_: server.loop.call_soon(stop))
+
+    def on_sigterm() -> None:
+        if batch.is_in_care(run):
+            batch.hand_over()
+        core.handle(events.StopRequested())
+
+    signal.signal(signal.SIGTERM, lambda *_: server.loop.call_soon(on_sigterm))
     try:
         recorded = [known.config for known in core.state.pools.by_name.values() if known.active]
         sites = sites or recorded or [site.load(None)]
         core.handle(events.SitesChosen(sites))
-        if carry_on:
+        in_care = batch.is_in_care(run)
+        if carry_on or in_care:
             core.handle(events.CarryOn())
+        if in_care or any(each.dispatcher.batch for each in sites):
+            batch.yield_to_the_job(run, held.epoch, partial(server.loop.call_soon, batch.hand_over))
         listener = network.listen(sites, _previous_port(run, held.epoch))
         server.listen(listener)
         held.publish(network.addresses(sites), listener.getsockname()[1])
@@ -83,6 +93,7 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool, carry_on
         _answer("holding")
         gc.freeze()
         server.serve()
+        batch.end(run, _log)
     except PilotageError as error:
         # The allocations stay: their workers keep what is not committed, for a successor.
         if held.held():
@@ -97,19 +108,21 @@ def _dispatch(run: Run, held: hold.Hold, sites: list[Site], stay: bool, carry_on
         removal.remove(run.layout)
 
 
-def _compete(run: Run, sites: list[Site], stay: bool, carry_on: bool) -> None:
+def _compete(run: Run, sites: list[Site], stay: bool, carry_on: bool) -> bool:
+    """Returns False if another dispatcher holds the run."""
     while held := hold.acquire(run.layout, _period(run, sites)):
         try:
             _dispatch(run, held, sites, stay, carry_on)
-            return
+            return True
         except HoldLapsed:
             _log(f"epoch {held.epoch} lapsed")
             sites, carry_on = [], True  # A client may have changed the sites since.
             if not os.path.exists(run.layout.identity):
-                return
+                return True
         finally:
             held.release()
     _answer("lost")
+    return False
 
 
 def main(arguments: list[str]) -> int:
@@ -120,12 +133,17 @@ def main(arguments: list[str]) -> int:
         most = _MAX_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
     try:
-        sites = [site.decode(text) for text in json.loads(sys.stdin.readline())]
+        in_job = "--batch" in arguments[1:]
+        sites = [site.decode(text) for text in json.loads("[]" if in_job else sys.stdin.readline())]
         run = directory.find(arguments[0])
-        if "--open-log" in arguments[1:]:
+        if in_job or "--open-log" in arguments[1:]:
             with open(run.layout.log, "ab") as log:
                 os.dup2(log.fileno(), 2)
+        if in_job:
+            return batch.serve(run, partial(_compete, run, [], False, True), _log)
         _compete(run, sites, "--stay" in arguments[1:], "--carry-on" in arguments[1:])
+    except batch.HandedOver:
+        _log("has handed the run over")
     except PilotageError as error:
         _log(str(error))
         _answer(f"error {error.exit_code} {json.dumps(str(error))}")

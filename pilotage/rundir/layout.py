@@ -19,6 +19,9 @@ class Layout:
         self.mail = self._at("mail")  # Connections made of files.
         self.superseded = self._at("superseded")  # Outputs that were moved aside.
         self.scripts = self._at("scripts")  # The jobs that each script last asked for.
+        self.batch = self._at("batch")  # The script and logs of the dispatcher's own job.
+        self.batch_site = self._at("batch", "site.json")  # There while that job is wanted.
+        self.batch_expected = self._at("batch", "expected")  # The site is about to be written.
         self.log = self.host_log("dispatcher")
         self.latest_log = self._at("dispatcher.log")  # A link to the latest holder's log.
 

@@ -224,6 +224,14 @@ TABLES: dict[str, dict[str, Reader]] = {
         "lease": _duration(3),
         "startup": _duration(1),
     },
+    "dispatcher": {
+        "batch": switch,
+        "partition": _names,
+        "qos": line,
+        "walltime": _duration(60),
+        "memory": _size,
+        "options": _options,
+    },
     "network": {
         "addresses": _list(line),
         "ports": _ports,

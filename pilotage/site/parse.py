@@ -10,7 +10,16 @@ from pilotage import text
 from pilotage.base.errors import SiteError
 from pilotage.site import keys
 from pilotage.site.provider_traits import BUILT_IN, traits
-from pilotage.site.types import Allocation, HTCondor, Least, Network, Site, Slurm, Worker
+from pilotage.site.types import (
+    Allocation,
+    Dispatcher,
+    HTCondor,
+    Least,
+    Network,
+    Site,
+    Slurm,
+    Worker,
+)
 
 _TOP = ("provider", "extends", "only_when_named")
 
@@ -64,6 +73,7 @@ def parse(layers: Sequence[Layer], name: str, source: str) -> Site:
         htcondor=HTCondor(**found["htcondor"]),
         worker=Worker(**found["worker"]),
         network=Network(**found["network"]),
+        dispatcher=Dispatcher(**found["dispatcher"]),
         only_when_named=_only_when_named(layers),
         # As the dispatcher will see it, once it has travelled as JSON.
         plugin=msgspec.json.decode(msgspec.json.encode(plugin)),
@@ -107,7 +117,8 @@ def _read(layer: Layer, key: str, reader: keys.Reader, value: object) -> Any:
 
 def _unknown(key: str, table: str | None) -> str:
     here = list(keys.TABLES[table]) if table else [*_TOP, *keys.TABLES]
-    homes = {name: f"under [{home}]" for home, names in keys.TABLES.items() for name in names}
+    tables = reversed(keys.TABLES.items())  # Of two tables that have a key, the first is named.
+    homes = {name: f"under [{home}]" for home, names in tables for name in names}
     homes |= dict.fromkeys(_TOP, "at the top of the file, before any [table]")
     word = key.lower().replace("-", "_")
     meant = word if word in homes else keys.SYNONYMS.get(word)
@@ -132,6 +143,9 @@ def _cross_check(site: Site, path: str) -> None:
             refuse(path, "worker.launcher", '"single" would use only one node. Write "srun".')
     if worker.launcher == "srun" and traits(site).one_node:
         refuse(path, "worker.launcher", '"srun" needs provider = "slurm". Leave the key out.')
+    if site.dispatcher.batch and not traits(site).runs_dispatcher:
+        why = 'it needs HTCondor, or SLURM with submit = "sbatch". Leave the key out.'
+        refuse(path, "dispatcher.batch", why)
     if site.network.transport == "files" and worker.shared_filesystem is False:
         why = '"files" needs a shared file system, but worker.shared_filesystem is false.'
         refuse(path, "network.transport", f"{why} Remove one of them.")

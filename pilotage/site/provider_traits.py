@@ -20,6 +20,7 @@ class Traits(Struct, frozen=True):
     launcher: str = "single"  # The default of `worker.launcher`.
     node_count: str = ""  # The variable that tells an allocation how many nodes it was given.
     refuses_impossible: bool = False  # A request that no node could meet is refused, not queued.
+    runs_dispatcher: bool = False  # It can run the dispatcher as a job.
     elastic: bool = False  # The scheduler itself picks a time and a node count from a range.
     end_time: str = ""  # A command that prints when its allocation ends, in seconds since 1970.
 

@@ -79,6 +79,17 @@ class Network(Struct, frozen=True):
     transport: Literal["auto", "tls", "files"] = "auto"
 
 
+class Dispatcher(Struct, frozen=True):
+    """Where a detached run's dispatcher lives. The other keys describe its job on SLURM."""
+
+    batch: bool = False
+    partition: str | None = None
+    qos: str | None = None
+    walltime: float | None = None
+    memory: int | None = None
+    options: tuple[str, ...] = ()
+
+
 class Site(Struct, frozen=True):
     name: str = "local"  # Unique among a run's sites.
     source: str = "local"  # The file's absolute path, or the name of a shipped site.
@@ -90,6 +101,7 @@ class Site(Struct, frozen=True):
     network: Network = Network()
     plugin: dict[str, Any] = {}  # The table named after a provider from another package.
     only_when_named: bool = False  # It takes only the jobs that name it.
+    dispatcher: Dispatcher = Dispatcher()
 
 
 def encode(site: Site) -> str:

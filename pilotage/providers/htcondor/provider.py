@@ -33,7 +33,7 @@ ANALYSE_AGAIN = 600  # Seconds until the next, if all have had one.
 
 
 def traits(site: Site) -> Traits:
-    return Traits("htcondor", one_node=True)
+    return Traits("htcondor", one_node=True, runs_dispatcher=True)
 
 
 class HTCondorProvider(Provider):

@@ -50,6 +50,7 @@ def traits(site: Site) -> Traits:
         launcher="srun",
         node_count="SLURM_JOB_NUM_NODES",
         refuses_impossible=True,
+        runs_dispatcher=site.slurm.submit == "sbatch",
         elastic=True,
         end_time='SLURM_TIME_FORMAT=%s squeue --noheader --format=%e --jobs="$SLURM_JOB_ID"',
     )
@@ -61,10 +62,14 @@ def complete(site: Site) -> Site:
         refuse(path, "slurm.immediate", 'only salloc can refuse to queue. Add submit = "salloc".')
     if slurm.use == "bindings" and slurm.submit != "sbatch":
         refuse(path, "slurm.use", 'the bindings serve only submit = "sbatch". Write "commands".')
-    for word in slurm.options:
-        option = word.partition("=")[0] if word.startswith("--") else word[:2]
-        if option in _FORBIDDEN:
-            refuse(path, "slurm.options", f"{option} {_FORBIDDEN[option]}. Remove it.")
+    if site.dispatcher.batch and site.worker.shared_filesystem is False:
+        why = "its node must see the run directory, but worker.shared_filesystem is false."
+        refuse(path, "dispatcher.batch", f"{why} Remove one of them.")
+    for table, options in (("slurm", slurm.options), ("dispatcher", site.dispatcher.options)):
+        for word in options:
+            option = word.partition("=")[0] if word.startswith("--") else word[:2]
+            if option in _FORBIDDEN:
+                refuse(path, f"{table}.options", f"{option} {_FORBIDDEN[option]}. Remove it.")
     if slurm.submit == "inside":
         return _inside(without_ranges(site))
     return _with_variables(without_ranges(site, *fixed) if (fixed := _fixed(site)) else site)

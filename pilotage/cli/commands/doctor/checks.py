@@ -74,8 +74,12 @@ def examine(name: str | None, patience: float) -> Iterator[Finding]:
 def _host(config: Site) -> Iterator[Finding]:
     for text in host.mount_warnings(Path.cwd()):
         yield Finding("note", "mount", text)
-    if host.logout_kills():
+    if host.logout_kills() and not config.dispatcher.batch:
         text = "This host kills your processes when you log out, and so would end a detached run."
+        if site.traits(config).runs_dispatcher:
+            text += (
+                f"\nTo let the scheduler run it, set dispatcher.batch = true in {config.source}."
+            )
         yield Finding("note", "logout", text)
 
 
