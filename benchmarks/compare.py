@@ -51,6 +51,16 @@ def add(left: Any, right: Any) -> Any:
     return left + right
 
 
+def nested_count(leaves: int) -> int:
+    """Counts the leaves of a binary tree. Each inner call submits two more, and waits for them."""
+    if leaves == 1:
+        return 1
+    import pilotage
+
+    parts = leaves // 2, leaves - leaves // 2
+    return sum(results([pilotage.context().submit(nested_count, part) for part in parts]))
+
+
 def results(futures: list[Any]) -> list[int]:
     return [future.result() for future in futures]
 
@@ -69,6 +79,7 @@ class Pool:
     submit: Callable[[Any, float, object], Any]  # task's arguments -> a handle
     gather: Callable[[list[Any]], Any]  # handles -> their values
     call: Callable[..., Any]  # any function and its arguments -> a handle whose value may be freed
+    count: Callable[[int], int]  # as `nested_count`
     folder = "."  # where it keeps results on the submitting host's disk
 
     def start(self, workers: int) -> None:
@@ -94,6 +105,7 @@ class Pilotage(Pool):
         Path("site.toml").write_text(self.site.format(workers))
         self.pool = pilotage.Executor("site.toml", run="run")
         self.submit, self.gather = partial(self.pool.submit, task), results
+        self.count = lambda leaves: self.pool.submit(nested_count, leaves).result()
         self.call = lambda *call: self.pool.options(keep=False).submit(*call)
 
     def shell(self, n: int) -> float:
@@ -261,6 +273,13 @@ class Ray(Pool):
         remote = {function: ray.remote(function).remote for function in (leaf, add)}
         self.call = lambda function, *args: remote[function](*args)
 
+        def count(leaves: int) -> int:
+            parts = () if leaves == 1 else (leaves // 2, leaves - leaves // 2)
+            return sum(ray.get([remote_count.remote(part) for part in parts])) or 1
+
+        remote_count = ray.remote(count)
+        self.count = lambda leaves: ray.get(remote_count.remote(leaves))
+
 
 def processes(*fields: str) -> list[dict[str, Any]]:
     return [p.info for p in psutil.process_iter(["pid", *fields]) if None not in p.info.values()]
@@ -329,6 +348,13 @@ def chain(peer: Pool, n: int) -> Result:
     if peer.gather([handle]) not in (None, [n]):
         raise RuntimeError("wrong result")
     return {"ms_per_link": (time.perf_counter() - start) / n * 1e3}
+
+
+def nested(peer: Pool, n: int) -> Result:
+    start = time.perf_counter()
+    if peer.count(n) != n:
+        raise RuntimeError("wrong result")
+    return {"tasks_per_s": (2 * n - 1) / (time.perf_counter() - start)}
 
 
 def backlog(peer: Pool, n: int) -> Result:
@@ -408,6 +434,7 @@ WORKS: dict[str, tuple[Callable[[Pool, int], Result], int]] = {
     "noop": (noop, 20_000), "latency": (latency, 300), "shared-arg": (shared_arg, 1000),
     "short": (short, 4000), "chain": (chain, 500), "backlog": (backlog, 100_000),
     "cold": (cold, 1), "shell": (shell, 2000), "reduction": (reduction, 256),
+    "nested": (nested, 64),
 }  # fmt: skip
 
 
@@ -461,6 +488,8 @@ def main() -> None:
         parser.error(f"the {args.peer} adapter has no dependencies")
     if "shell" in names and not hasattr(PEERS[args.peer], "shell"):
         parser.error(f"the {args.peer} adapter runs no shell")
+    if "nested" in names and args.peer.split("-")[0] not in ("pilotage", "ray"):
+        parser.error(f"the {args.peer} adapter runs no nested calls")
     if "reduction" in names and args.peer.split("-")[0] not in ("pilotage", "dask", "ray"):
         parser.error(f"the {args.peer} adapter runs no reduction")
     if args.peer == "xargs" and set(names) != {"shell"}:

@@ -41,6 +41,7 @@ GROUPS = {
             *("pilotage-unshared shared-arg:100", "pilotage-unshared shared-arg:1000"),
         ],
     ),
+    "nested": Group(40, ["pilotage nested", "ray nested"]),
     "reduction": Group(
         90, [f"{peer} reduction" for peer in ("pilotage", "pilotage-unshared", "dask", "ray")]
     ),

@@ -72,6 +72,8 @@ def _against_peers(of: Medians) -> Iterator[Row]:
     for peer, target in (("hyperqueue-shell", 2), ("xargs", 0.8)):
         ratio = of("shell", "tasks_per_s") / of("shell", "tasks_per_s", peer)
         yield "shell", f"rate ÷ that of {peer}", ratio, "≥", target
+    ours, rays = (of("nested", "tasks_per_s", peer) for peer in ("pilotage", "ray"))
+    yield "nested", f"rate ({number(ours)} calls/s) ÷ Ray's", ours / rays, ">", 1
     sync = of("sync", "sync_ms")
     for work, name, syncs in (("latency", "p50_ms", 2), ("chain", "ms_per_link", 1)):
         peer, best = of.best(work, name, min)

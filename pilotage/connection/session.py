@@ -166,12 +166,14 @@ class Session:
         everything: bool = False,
         force: bool = False,
         drop: bool = False,
+        stop: bool = False,
         timeout: float | None = None,
     ) -> int:
         """How many jobs were cancelled. Their `Finished` has been delivered by then."""
         parts = _parts(list(jobs)) or [[]]
         asked = [
-            m.Cancel(next(self._numbers), part, step, everything, force, drop) for part in parts
+            m.Cancel(next(self._numbers), part, step, everything, force, drop, stop)
+            for part in parts
         ]
         return sum(self._ask(message, timeout).total for message in asked)
 

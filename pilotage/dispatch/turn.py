@@ -73,6 +73,11 @@ class TurnRunner:
     def from_worker(self, peer: str, message: m.Message) -> None:
         if isinstance(message, m.Output):
             self.ledger.add_output(message)
+        elif isinstance(message, m.Spec):
+            self.definitions.add(message, self.core.state.changes)
+        elif isinstance(message, m.SubmitChildren):
+            known = self._current().by_keys([*message.keys, *_dependencies(message.extras)])
+            self.core.handle(events.ChildrenSubmitted(peer, message, known))
         else:
             self.core.handle(events.WorkerReported(peer, message))
 

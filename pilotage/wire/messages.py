@@ -28,6 +28,7 @@ UNSTARTED: Final = "unstarted"  # The worker never started it, and never will.
 CANCELLED: Final = "cancelled"  # By a user, or with the cause "dependency".
 STRANDED: Final = "stranded"  # A site error for this job alone. It stays queued in the ledger.
 DROPPED: Final = "dropped"  # In the ledger only: its pipeline or script no longer has it.
+NOT_CANCELLED: Final = "not-cancelled"  # Answers `CancelChildren` for a child that has started.
 
 GROUP: Final = ""
 """The step of a job that runs nothing, and only stands for the jobs in its `reads`."""
@@ -140,6 +141,7 @@ class Context(NamedTuple):
     argv: list[str] = []
     log_levels: dict[str, int] = {}  # By logger. "" is the root, and "*" is `logging.disable`.
     log_formats: dict[str, str] = {}  # For the loggers that have a handler; "" is the default.
+    overrides: dict[str, str] = {}  # Variables that come before all others, on every node.
 
 
 class Spec(NamedTuple):
@@ -277,7 +279,45 @@ class Upload(NamedTuple):
     data: bytes
 
 
+class SubmitChildren(NamedTuple):
+    """Jobs that a running job submits, new or known by key. Their specs come first."""
+
+    job: int
+    fence: int
+    keys: list[bytes]
+    specs: list[str]
+    payloads: list[bytes]
+    extras: list[Optional[Extra]]
+
+
+class AwaitChildren(NamedTuple):
+    """A job lends its share of the worker until these children of its have all ended."""
+
+    job: int
+    fence: int
+    keys: list[bytes]
+
+
+class CancelChildren(NamedTuple):
+    """Cancels those that have not started. `ChildrenEnded` answers for each."""
+
+    job: int
+    fence: int
+    keys: list[bytes]
+
+
 # --- Dispatcher to worker
+
+
+class ChildrenEnded(NamedTuple):
+    """For the job that submitted them. A child may be named more than once."""
+
+    job: int
+    fence: int
+    keys: list[bytes]
+    states: list[str]  # DONE, FAILED, CANCELLED or NOT_CANCELLED.
+    results: list[bytes]
+    details: list[Optional[Detail]]
 
 
 class Needs(NamedTuple):
@@ -312,6 +352,13 @@ class Recall(NamedTuple):
 
 class Kill(NamedTuple):
     """End these attempts now, and report them as INTERRUPTED or UNSTARTED."""
+
+    jobs: list[int]
+    fences: list[int]
+
+
+class Interrupt(NamedTuple):
+    """Like `Kill`, but a job may first clean up. Its result is its last progress."""
 
     jobs: list[int]
     fences: list[int]
@@ -436,6 +483,7 @@ class Cancel(NamedTuple):
     force: bool = False
     # The jobs, finished ones too, leave the run's counts. The answer counts those still running.
     drop: bool = False
+    stop: bool = False  # With `force`: let attempts clean up, and never run these jobs again.
 
 
 class Remember(NamedTuple):
@@ -535,6 +583,7 @@ Message = Union[
     Welcome, Heartbeat, Context, Spec, Progress,
     WorkerHello, Running, Results, Output, Obituary, Goodbye, Stage, Fetch, Upload,
     Needs, Lease, Recall, Kill, Acknowledge, Stop, Manifest, Chunk, Uploaded,
+    SubmitChildren, AwaitChildren, CancelChildren, ChildrenEnded, Interrupt,
     ClientHello, Submit, Join, Resume, Cancel, Remember, Query, Leave,
     Plan, Outlook, PlanEnded, Reused,
     Accepted, Resumed, Started, Finished, Cancelled, Answer, Notice, Halt, Left,

@@ -1,9 +1,12 @@
 """What a running job can ask about itself."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Optional
+from typing import TYPE_CHECKING, Any, NamedTuple, Optional
 
 from pilotage.base.errors import PilotageError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 
 class JobContext(NamedTuple):
@@ -16,8 +19,37 @@ class JobContext(NamedTuple):
     memory: int  # Bytes, or 0 for no limit.
     gpus: float  # A whole number, or a share of one.
 
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        """Run `fn(*args, **kwargs)` as a child of this job, and return its future."""
+        return self.options().submit(fn, *args, **kwargs)
+
+    def options(self, **options: Any) -> "ChildSubmitter":
+        """For children with these options."""
+        return ChildSubmitter({}).options(**options)
+
+
+class ChildSubmitter:
+    """What `JobContext.options` returns."""
+
+    def __init__(self, chosen: dict[str, Any]) -> None:
+        self._chosen = chosen
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        return _children().submit(self._chosen, fn, args, kwargs)  # type: ignore[no-any-return]
+
+    def options(self, **options: Any) -> "ChildSubmitter":
+        return ChildSubmitter(_children().options(self._chosen, options))
+
+
+def _children() -> Any:
+    if family is None:
+        raise PilotageError("Only a running job can submit jobs through its context.")
+    return family()
+
 
 # A job process sets these.
+run = ""  # The directory of its run.
+family: Optional[Callable[[], Any]] = None
 describe: Optional[Callable[[], JobContext]] = None
 publish: Optional[Callable[[Any], None]] = None
 

@@ -22,7 +22,8 @@ def check(state, committed):
                 state.workers.by_id.get(worker.id) is worker and worker.leases.get(number) is job
             )
             require(known and job.state != WAITING, "job", number, "has a lease that nobody holds")
-            owned[job.queue.owner] = owned.get(job.queue.owner, 0) + 1
+            owned[job.queue.owner] = owned.get(job.queue.owner, 0) + (not job.lending)
+        require(worker or not job.lending, "job", number, "lends what it does not have")
         runnable = not (worker or job.blockers or number in state.queues.delayed) and bool(
             job.watchers
         )
@@ -39,7 +40,8 @@ def check(state, committed):
     require(
         queued == {queue: queue.count for queue in state.queues.ready.values()}, "queues miscount"
     )
-    require(state.workers.leases == sum(owned.values()), "leases are miscounted")
+    leased = sum(bool(job.worker) for job in state.graph.jobs.values())
+    require(state.workers.leases == leased, "leases are miscounted")
     for client in state.clients.by_id.values():
         counted = watched.get(client, 0), owned.get(client, 0)
         require((client.jobs, client.leases) == counted, "the jobs of", client.id, "are miscounted")
@@ -52,19 +54,22 @@ def _check_worker(state, worker):
         state.graph.jobs[number] for number, lent in state.workers.lent.items() if worker in lent
     ]
     cores = memory = gpus = 0
-    for job in (*worker.leases.values(), *borrowers):
+    holders = (*worker.leases.values(), *borrowers)
+    # A parent takes back what it lent, whatever has started meanwhile.
+    parents = any(job.id in state.graph.families for job in holders)
+    for job in (job for job in holders if not job.lending):
         shape = job.shape
         if fit.takes_whole_workers(shape):
             cores += worker.hello.cores
             alone = len(worker.leases) + len(borrowers) == 1
-            require(alone or job.history.get("fate"), "job", job.id, "shares", worker.id)
+            require(alone or parents or job.history.get("fate"), "job", job.id, "shares", worker.id)
         else:
             cores += shape.cores
         memory += shape.memory
         gpus += shape.gpus
     taken = worker.cores, worker.memory, worker.gpus
     require(taken == (cores, memory, gpus), "what", worker.id, "has taken is miscounted")
-    require(gpus <= worker.hello.gpus, "the GPUs of", worker.id, "are overbooked")
+    require(parents or gpus <= worker.hello.gpus, "the GPUs of", worker.id, "are overbooked")
     free = fit.is_open(state, worker) and cores < worker.hello.cores and not worker.slots
     require(
         free == (worker in state.workers.free), worker.id, "is wrongly taken for free, or for busy"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pilotage.wire import messages as m
 from pilotage.worker.agent.leases import Leases, results
-from pilotage.worker.agent.slots import Outcome
+from pilotage.worker.agent.slots import LENT, Outcome
 from pilotage.worker.deadline import FREEZE, KILL, Deadline
 from tests.simulation.timeline import Process, connect
 
@@ -26,6 +26,7 @@ class Attempt:
     since: float | None = None  # When it last began to execute. None while it does not.
     ended: float | None = None
     complete: bool = False
+    waits: bool = False  # For its children.
 
     def __str__(self):
         return f"job {self.job.key[0]} ({self.task.name}) fence {self.job.key[1]} on {self.node}"
@@ -188,6 +189,8 @@ class Agent(Process):
         leases = self.leases
         while leases.disturbed:
             self._disturb(leases.disturbed.pop(0))
+        while leases.child_ends:
+            self._hear_of_children(*leases.child_ends.pop(0))
         while taken := leases.start(now):
             self._begin(*taken)
         self.guard.do(self.guard.watch, leases.guard_deadline(now))
@@ -263,7 +266,8 @@ class Agent(Process):
     def _go(self, attempt):
         attempt.since = self.world.now
         self.world.promises.executes(attempt)
-        self.world.after(attempt.left, self._complete, attempt, attempt.since)
+        if not attempt.waits:
+            self.world.after(max(0, attempt.left), self._complete, attempt, attempt.since)
 
     def _halt(self, attempt):
         if attempt.since is not None:
@@ -279,12 +283,40 @@ class Agent(Process):
     def _complete(self, attempt, since):
         if attempt.since != since:
             return
+        if attempt.task.children and not attempt.job.children:
+            attempt.waits = True
+            self.do(self._submit_children, attempt)
+            return
         self._stop(attempt)
         attempt.complete = True
         if attempt.verdict == m.SUSPECT:
             self.guard.crash_agent()
         else:
             self.do(self._reap, attempt)
+
+    def _submit_children(self, attempt):
+        job, leases = attempt.job, self.leases
+        if job.key not in self.attempts:
+            return
+        children = leases.children_of(job)
+        for task in attempt.task.children:
+            self.world.tasks[task.payload] = task
+            children.submit(task.key, task.spec, task.payload, task.extra or None)
+        children.wait([task.key for task in attempt.task.children])
+        leases.has_news(job)
+        leases.announce(job)
+        leases.give_back(attempt.rest)
+        leases.slots.release(attempt.slot)
+        attempt.rest, attempt.slot = [], LENT
+        self._turn(self.clock())
+
+    def _hear_of_children(self, job, rows):
+        for key, state, result, _ in rows:
+            self.world.promises.told_parent(key, state, result)
+        if (attempt := self.attempts.get(job.key)) and attempt.waits and not job.waits:
+            attempt.waits, attempt.left = False, 0
+            if attempt.since is not None:
+                self.world.after(0, self._complete, attempt, attempt.since)
 
     def _reap(self, attempt):
         if attempt.job.key in self.attempts:

@@ -73,6 +73,13 @@ class Promises:
         if job.outcome.verdict == m.DONE and not job.spec.reentrant:
             self._spooled[job.key] = self.world.now
 
+    def told_parent(self, key, state, result):
+        number = self._ids[key]
+        if state == m.DONE:
+            require(result in self._succeeded.get(number, ()), "wrong result of child", number)
+        else:
+            require(number in self._unsuccessful, "child", number, "is falsely said to be", state)
+
     # --- What is committed
 
     def committed(self, written):
@@ -112,6 +119,8 @@ class Promises:
             require(fence >= old.fence, "the fence of job", number, "fell")
             is_checked = "check" in (row.history or {}) or fence > old.fence
             require(old.state != m.DONE or redefined or is_checked, "job", number, "ends twice")
+            stopped = "stopped" in (old.history or {})
+            require(not stopped or redefined, "job", number, "was stopped, and goes on")
         for attempt in self._executing[number]:
             self._check_lease(attempt)
         if state not in _ENDS or (old and old.state == state and old.fence == fence):
@@ -132,6 +141,8 @@ class Promises:
             require(deserved, "false failure of job", number, outcome)
         else:
             blocked = any(self._ids[other.key] in self._unsuccessful for other in task.needs)
+            parent = (row.history or {}).get("parent", [None])[0]
+            blocked = blocked or parent in self._unsuccessful
             require(blocked or number in self.cancelled, "nobody cancelled job", number)
 
     def _check_counts(self):

@@ -73,6 +73,20 @@ def _kind(world, step):
     return options, pick((0.001, 0.02, 1.0, 3.0, 3.0))
 
 
+def _children(world, parent, kinds):
+    random, children = world.random, []
+    for number in range(random.randint(1, 3)):
+        options, seconds = random.choice(kinds)
+        options = options | {"priority": parent.spec.priority + 1}  # As the agent has it.
+        needs = tuple(random.sample(children, min(len(children), random.choice((0, 0, 1)))))
+        ends = random.choice([ends for ends in _ENDS if m.SUSPECT not in ends])
+        child = Task(f"{parent.name}.{number}", seconds / 2, ends, needs, options=options)
+        if parent.name.count(".") < 2 and world.chance(0.25):
+            child.children = _children(world, child, kinds)
+        children.append(child)
+    return tuple(children)
+
+
 def _tasks(world):
     random, tasks = world.random, []
     kinds = [_kind(world, step) for step in "ab"]
@@ -91,6 +105,8 @@ def _tasks(world):
             stamp=random.choice(("", "", "v1")),
             options=options,
         )
+        if not (slow or task.stamp) and world.chance(0.15):
+            task.children = _children(world, task, kinds)
         tasks.append(task)
     return tasks
 
@@ -104,7 +120,8 @@ def _start_script(world, tasks):
         script.later(pause, script.submit, tasks[split:])
     if world.chance(0.3):
         victims = random.sample(tasks, random.randint(1, 2))
-        script.later(random.uniform(0, 4), script.cancel, victims, world.chance(0.5))
+        how = random.choice(((False, False), (False, False), (True, False), (True, True)))
+        script.later(random.uniform(0, 4), script.cancel, victims, *how)
     script.later(pause + 0.001, script.leave_when_done)
 
 
@@ -169,4 +186,4 @@ def play(world):
 
 
 def _is_too_big(task):
-    return task.spec.cores > 4 or any(map(_is_too_big, task.needs))
+    return task.spec.cores > 4 or any(map(_is_too_big, (*task.needs, *task.children)))

@@ -21,6 +21,7 @@ class Task:
     peak: int = 0
     stamp: str = ""
     options: dict = field(default_factory=dict)
+    children: tuple = ()  # It submits these when its own time is up, and waits for them all.
 
     def __post_init__(self):
         options = {"step": "step", **self.options}
@@ -77,11 +78,13 @@ class Script(Process):
         self._resume = m.Resume(failed)
         self._send(self._resume)
 
-    def cancel(self, tasks, force=False):
+    def cancel(self, tasks, force=False, stop=False):
         jobs = [self.ids[task.name] for task in tasks if task.name in self.ids]
         self.world.promises.cancelled.update(jobs)
         self._batches += 1
-        self._requests[self._batches] = request = m.Cancel(self._batches, jobs, force=force)
+        self._requests[self._batches] = request = m.Cancel(
+            self._batches, jobs, force=force, stop=stop
+        )
         self._send(request)
 
     def leave(self):

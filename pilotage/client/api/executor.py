@@ -156,6 +156,7 @@ class Executor(Submitter):
         if setup is not None and not callable(setup):
             raise TypeError(f"setup must be a callable without arguments, not {setup!r:.80}")
         layout = folders.place(run)
+        folders.refuse_from_its_job(layout)
         with (
             folders.removed_on_error(layout, run is None),
             starter.started_early(layout) as candidate,

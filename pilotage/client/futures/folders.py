@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 
+from pilotage.base.errors import PilotageError
 from pilotage.rundir.layout import Layout
 from pilotage.rundir.removal import TEMPORARY
 from pilotage.rundir.removal import remove as remove
@@ -16,6 +18,15 @@ def place(path: Path | None) -> Layout:
     if path is not None and not os.fspath(path):
         raise ValueError("run='': name a directory, or leave `run` out.")
     return Layout(_temporary_folder() if path is None else os.fspath(path))
+
+
+def refuse_from_its_job(layout: Layout) -> None:
+    job = sys.modules.get("pilotage.worker.current")
+    if job and job.run and os.path.realpath(job.run) == os.path.realpath(layout.root):
+        raise PilotageError(
+            "An Executor cannot be used inside a job of its own run: jobs that wait for it would "
+            "keep every core, and deadlock. Use pilotage.context().submit(...), which lends them."
+        )
 
 
 def _temporary_folder() -> str:

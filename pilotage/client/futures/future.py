@@ -43,6 +43,8 @@ class Owner(Protocol):
 
     def cancel(self, futures: Iterable["Future[Any]"]) -> None: ...
 
+    def stop(self, future: "Future[Any]") -> None: ...
+
 
 class Waiter(queue.SimpleQueue["Future[Any]"]):
     """Queues the futures that it was added to, as they end."""
@@ -110,6 +112,10 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         """Ask the dispatcher to cancel the job. True only if it never started, and never will."""
         self._tracker.cancel([self])
         return self.cancelled()
+
+    def stop(self) -> None:
+        """End the job even if it is running, and for good. Its `finally` blocks run first."""
+        self._tracker.stop(self)
 
     def result(self, timeout: float | None = None) -> T:
         if (error := self.exception(timeout)) is not None:
@@ -276,6 +282,9 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     def _finish(self, state: str, packed: bytes, detail: messages.Detail | None) -> None:
         if state == messages.DONE:
             self._end(FINISHED, packed)
+        elif detail and detail.get("cause") == "stopped":
+            self._progress = packed or self._progress
+            self._end(FINISHED, b"", (state, detail))
         elif state == messages.CANCELLED and not (detail and detail.get("cause") == "dependency"):
             self._end(CANCELLED, None)
         else:

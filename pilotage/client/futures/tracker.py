@@ -73,6 +73,12 @@ class Tracker:
             with contextlib.suppress(PilotageError, RuntimeError):
                 self.session.cancel(jobs)
 
+    def stop(self, future: Future[Any]) -> None:
+        self.await_admission([future])
+        if future._id and not future.done():
+            with contextlib.suppress(PilotageError, RuntimeError):  # As in `cancel`.
+                self.session.cancel([future._id], force=True, stop=True)
+
     def cancel_soon(self, futures: Iterable[Future[Any]]) -> None:
         """Like `cancel`, without waiting: a dropped iterator may be finalized on any thread."""
         futures = list(futures)

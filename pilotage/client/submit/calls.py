@@ -40,13 +40,19 @@ Packed = tuple[Template, bytes, bytes, Extra | None, list[Any]]
 class Calls:
     """`lasting` is whether the run is kept. Otherwise nothing is fingerprinted."""
 
-    def __init__(self, store: BlobStore, setup: Callable[[], object] | None, lasting: bool) -> None:
+    def __init__(
+        self,
+        store: BlobStore,
+        setup: Callable[[], object] | None,
+        lasting: bool,
+        context: Context | None = None,
+    ) -> None:
         self._store = store
         self._setup = setup
         self._lasting = lasting
         self._lock = threading.RLock()
         self._salt = os.urandom(8)  # Two executors may have different versions of a module.
-        self.context = context = make_context()
+        self.context = context = context or make_context()
         self._captures = Captures(store, self.context, lasting)
         self._generators = CopiedGenerators()
         self._setup_roots: Roots = {}

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from pilotage.client.futures.folders import Path
@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     outputs: Path | Iterable[Path] | None
     reentrant: bool | None
     checkpoints: bool | None
+    setup: Callable[[], object] | None
+    env: Mapping[str, Any] | None
 
 
 def whole(least: int) -> Callable[[Any], int]:
@@ -87,6 +89,18 @@ def _patterns(value: Any) -> list[str]:
     return patterns
 
 
+def _setup(value: Any) -> Any:
+    if not callable(value):
+        raise TypeError("it must be a function without arguments")
+    return value
+
+
+def _env(value: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        raise TypeError("it must be a dict of variables by name")
+    return tuple(variable_texts(dict(value), None).items())
+
+
 _FOR_SPEC: dict[str, Callable[[Any], Any]] = {
     "priority": whole(-(2**31)),
     "cores": whole(1),
@@ -99,6 +113,7 @@ _FOR_SPEC: dict[str, Callable[[Any], Any]] = {
     "checkpoints": _flag,
 }
 _CHECKS = {**_FOR_SPEC, "key": _key, "after": _after, "inputs": _patterns, "outputs": _patterns}
+_CHECKS |= {"setup": _setup, "env": _env}
 
 
 def checked(name: str, value: Any, check: Callable[[Any], Any]) -> Any:
@@ -127,6 +142,8 @@ class Settings:
         self._chosen = chosen
         self.for_spec = tuple(sorted(item for item in chosen.items() if item[0] in _FOR_SPEC))
         self.key: str | None = chosen.get("key")
+        self.setup: Callable[[], object] | None = chosen.get("setup")
+        self.env: tuple[tuple[str, str], ...] = chosen.get("env", ())
         self.after: list[Future[Any]] = chosen.get("after", [])
         self.inputs: list[str] = chosen.get("inputs", [])
         self.outputs: list[str] = chosen.get("outputs", [])
@@ -160,9 +177,9 @@ def command_text(command: str | Sequence[Any]) -> str:
     return _text("A command", command)
 
 
-def variable_texts(variables: dict[str, Any], command: str) -> dict[str, str]:
+def variable_texts(variables: dict[str, Any], command: str | None) -> dict[str, str]:
     for name in variables:
-        if name in _FROM_SUBPROCESS and not re.search(rf"\$\{{?{name}\b", command):
+        if command and name in _FROM_SUBPROCESS and not re.search(rf"\$\{{?{name}\b", command):
             raise TypeError(
                 f"shell() takes environment variables, and the command does not use ${name}. "
                 f"{_FROM_SUBPROCESS[name]}"

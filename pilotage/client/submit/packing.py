@@ -19,6 +19,7 @@ from pilotage.client.submit.files import DeclaredFiles
 from pilotage.client.submit.functions import step_name
 from pilotage.client.submit.options import Settings, command_text, variable_texts
 from pilotage.client.submit.picklers import Packer
+from pilotage.client.submit.variants import Variants
 from pilotage.connection.definitions import make_spec
 from pilotage.inspection import failures
 from pilotage.ledger.directory import Run
@@ -50,6 +51,7 @@ class JobBuilder:
         self._calls = calls
         # Nothing is ever reused from a temporary run, so its keys need only differ.
         self._lasting = not monitor.run.temporary
+        self._variants = Variants(calls, self._tracker.store, self._lasting)
         self._serial = itertools.count(int.from_bytes(os.urandom(15)))
         self._occurrences = keys.Occurrences()
         self._files = DeclaredFiles(calls.context.directory, say)
@@ -81,7 +83,8 @@ class JobBuilder:
     ) -> Future[Any]:
         self.check_open()
         try:
-            template, mark, payload, extra, needs = self._calls.pack(fn, args, kwargs, step)
+            calls = self._variants.with_setup(settings.setup) if settings.setup else self._calls
+            template, mark, payload, extra, needs = calls.pack(fn, args, kwargs, step)
         except Exception as error:
             failures.check_room(error, self.monitor.run.layout.root)
             failed: Future[Any] = Future(self._tracker, step or step_name(fn))
@@ -127,6 +130,8 @@ class JobBuilder:
                 extra["needs"] = [earlier._key.hex() for earlier in needs]
             if self._may_be_of_format_1 and (settings.inputs or settings.outputs):
                 self._look_for_format_1()
+        if settings.env:
+            template = self._variants.with_env(template, settings.env)
         spec = self._specs.get((template, settings.for_spec)) or self._define(template, settings)
         with self.monitor.submitting:
             if self.monitor.closing:

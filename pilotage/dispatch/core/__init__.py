@@ -8,7 +8,15 @@ from collections.abc import Mapping
 from random import Random
 
 from pilotage.dispatch.core import clients, events, plans, takeover, workers
-from pilotage.dispatch.core.graph import admission, cancelling, checking, jobs, nodes, verdicts
+from pilotage.dispatch.core.graph import (
+    admission,
+    cancelling,
+    checking,
+    children,
+    jobs,
+    nodes,
+    verdicts,
+)
 from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.placement import assign
 from pilotage.dispatch.core.pools import allocations, scaling, sites
@@ -38,6 +46,7 @@ class Core:
     def restore(self, snapshot: Snapshot, specs: Mapping[str, m.Spec]) -> None:
         self.state.graph.specs = specs
         takeover.restore(self.state, snapshot)
+        children.restore(self.state)
 
     def accepts(self, hello: m.WorkerHello | m.ClientHello) -> bool:
         """Whether to take a connection that opens with this hello."""
@@ -54,6 +63,8 @@ class Core:
                 admission.on_submit(state, event)
             case events.JobsChecked(answers, known):
                 checking.on_checked(state, answers, known)
+            case events.ChildrenSubmitted(sender, message, known):
+                children.on_submit(state, sender, message, known)
             case events.JobsJoined(sender, message, known):
                 admission.on_join(state, known_clients[sender], message, known)
             case events.RunResumed():
@@ -122,10 +133,11 @@ class Core:
         due = state.now >= self.next_wake()
         if state.now >= self._next_tick:
             self._next_tick = state.now + TICK
-            for part in (workers, verdicts, checking, assign, clients):
+            for part in (workers, verdicts, checking, children, assign, clients):
                 part.on_tick(state)
         if state.clients.disk_full:
             clients.halt_for_full_disk(state)
+        children.settle(state)
         assign.place(state)
         if state.nodes.undecided and (due or state.nodes.changed):
             nodes.review(state)

@@ -26,6 +26,12 @@ class WorkerReported(NamedTuple):
     message: m.Message  # From the worker's connection, or from its spool.
 
 
+class ChildrenSubmitted(NamedTuple):
+    worker: str
+    message: m.SubmitChildren
+    known: Mapping[bytes, Recorded]
+
+
 class SpoolRead(NamedTuple):
     worker: str
 
@@ -137,6 +143,6 @@ Event = (
     WorkerConnected | WorkerReported | SpoolRead | Disconnected | SitesChosen | StopRequested
     | ClientConnected | JobsSubmitted | JobsJoined | RunResumed | CancelRequested | ClientLeft
     | JobsChecked | PlanRequested | PlannerReported | PlannerExited | FinalRan | CarryOn
-    | AskAnswered | PollAnswered | GiveBackAnswered
+    | ChildrenSubmitted | AskAnswered | PollAnswered | GiveBackAnswered
 )
 # fmt: on

@@ -25,6 +25,16 @@ class Replay(NamedTuple):
     states: list[str]
 
 
+class ChildEnds(NamedTuple):
+    """Rows for `ChildrenEnded`, less the outcomes that the ledger holds."""
+
+    parents: list[int]
+    fences: list[int]
+    keys: list[bytes]
+    jobs: list[int]
+    states: list[str]
+
+
 class Ask(NamedTuple):
     site: str
     config: Site
@@ -72,7 +82,7 @@ class RunFinal(NamedTuple):
     exit_code: int
 
 
-Outgoing = Message | Grant | Replay
+Outgoing = Message | Grant | Replay | ChildEnds
 Effect = Ask | Poll | GiveBack | ReadSpool | HangUp | StartPlanner | StopPlanner | RunFinal
 _Batch = TypeVar("_Batch", bound=Outgoing)
 

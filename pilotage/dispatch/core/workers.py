@@ -6,7 +6,7 @@ on the scheduler's proof, or after the guard's deadline. Its spool is always rea
 
 from math import inf
 
-from pilotage.dispatch.core.graph import cancelling, verdicts
+from pilotage.dispatch.core.graph import cancelling, children, verdicts
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool
 from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.pools import allocations
@@ -87,6 +87,10 @@ def on_message(state: State, sender: str, message: m.Message) -> None:
             state.out.send(worker.id, message)
         case m.Progress() if worker:
             on_progress(state, worker, message)
+        case m.AwaitChildren():
+            children.on_await(state, sender, message)
+        case m.CancelChildren():
+            children.on_cancel(state, sender, message)
         case m.Goodbye(reason) if worker:
             remove(state, worker, reason)
 

@@ -1,11 +1,12 @@
 """Builds the messages that the core asks for, with the ledger's payloads and in small frames."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import astuple
 
-from pilotage.dispatch.core.instructions import Grant, Outgoing, Replay
+from pilotage.dispatch.core.instructions import ChildEnds, Grant, Outgoing, Replay
 from pilotage.dispatch.net.variables import NamedVariables, without_login
 from pilotage.dispatch.tracing.recorder import Recorder
 from pilotage.ledger.definitions import Definitions
@@ -70,6 +71,8 @@ class MessageBuilder:
                 self._grant(peer, message)
             elif isinstance(message, Replay):
                 self._replay(peer, message)
+            elif isinstance(message, ChildEnds):
+                self._child_ends(peer, message)
             elif isinstance(message, m.Finished):
                 self._finished(peer, message)
             else:
@@ -83,6 +86,17 @@ class MessageBuilder:
         outcomes = self._ledger.outcomes(replay.jobs)
         _, attempts, *_, details, results = map(list, zip(*map(astuple, outcomes), strict=True))
         self._finished(client, m.Finished(replay.jobs, replay.states, attempts, results, details))
+
+    def _child_ends(self, worker: str, ends: ChildEnds) -> None:
+        for lease, group in groupby(zip(*ends, strict=True), lambda row: row[:2]):
+            *_, keys, jobs, states = map(list, zip(*group, strict=True))
+            over = [job for job, end in zip(jobs, states, strict=True) if end != m.NOT_CANCELLED]
+            found = {outcome.job: outcome for outcome in self._ledger.outcomes(over)}
+            results = [found[job].result if job in found else b"" for job in jobs]
+            details = [found[job].detail if job in found else None for job in jobs]
+            for cut in _cuts(_weights(results, details)):
+                columns = keys[cut], states[cut], results[cut], details[cut]
+                self._send(worker, m.ChildrenEnded(lease[0], lease[1], *columns))
 
     def _grant(self, worker: str, grant: Grant) -> None:
         stored = self._ledger.payloads(grant.jobs)

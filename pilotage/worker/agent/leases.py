@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from typing import Any, Optional
 
 from pilotage.wire import messages as m
+from pilotage.worker.agent.children import Children
 from pilotage.worker.agent.slots import Job, Key, Outcome, Slot, Slots
 from pilotage.worker.deadline import FREEZE, KILL, RUN, Deadline
 
@@ -47,6 +48,7 @@ class Leases:
         self.held: dict[Key, Job] = {}
         self.live: dict[Key, Job] = {}  # Handed to a process, and not known to be over.
         self.disturbed: list[Job] = []  # Live jobs that were recalled, or that must be killed.
+        self.child_ends: list[tuple[Job, list[tuple[Any, ...]]]] = []  # To pass on to parents.
         self.arrived: list[Job] = []
         self.forgotten: list[Key] = []  # Filled only with `staging`.
         self.epoch = 0
@@ -73,6 +75,7 @@ class Leases:
         self._settled_before: set[Key] = set()
         self._outbox: list[m.Message] = []
         self._started: list[Job] = []
+        self._parents: dict[Key, Children] = {}  # Of live jobs that have something to say.
         self._over: list[Job] = []
 
     # --- The connection
@@ -129,9 +132,14 @@ class Leases:
             needs = self._needs.setdefault(key, m.Needs(*key, [], []))
             needs.results.extend(message.results)
             needs.blobs.extend(message.blobs)
-        elif isinstance(message, (m.Recall, m.Kill)):
-            kill_verdict = m.INTERRUPTED if isinstance(message, m.Kill) else ""
-            self._withdraw(list(zip(message.jobs, message.fences)), kill_verdict)
+        elif isinstance(message, (m.Recall, m.Kill, m.Interrupt)):
+            kill_verdict = "" if isinstance(message, m.Recall) else m.INTERRUPTED
+            keys = list(zip(message.jobs, message.fences))
+            self.withdraw(keys, kill_verdict, gently=isinstance(message, m.Interrupt))
+        elif isinstance(message, m.ChildrenEnded):
+            job = self.live.get((message.job, message.fence))
+            if job and job.children and (rows := job.children.ended(message)):
+                self.child_ends.append((job, rows))
 
     def _welcome(self, epoch: int, now: float) -> None:
         if epoch < self.epoch:
@@ -149,11 +157,16 @@ class Leases:
         self._outbox += (output for outputs in self._outputs.values() for output in outputs)
         self._started = [job for job in self.held.values() if job.announced and not job.outcome]
         self._over = [job for job in self.held.values() if job.outcome and not job.withheld]
+        for job in self.live.values():
+            if job.children:
+                job.children.say_again()
+                self.has_news(job)
 
     def patience(self) -> float:
         """How long results may wait for more. Only short jobs' do, while work is queued."""
         over = self._over
-        if not 0 < 2 * len(over) < len(self.slots.queue) or self._outbox or self._started:
+        urgent = self._outbox or self._started or self._parents
+        if not 0 < 2 * len(over) < len(self.slots.queue) or urgent:
             return 0.0
         done = [j.outcome.duration for j in over if j.outcome and j.outcome.verdict == m.DONE]
         if len(done) < len(over):
@@ -166,8 +179,11 @@ class Leases:
         """What to send now. Heartbeats among it should overtake everything that is queued."""
         messages, started, over = self._outbox, self._started, self._over
         self._outbox, self._started, self._over = [], [], []
+        parents, self._parents = self._parents, {}
         if not self.welcomed:
             return []
+        for children in parents.values():
+            messages += children.drain()
         if started:
             messages.append(m.Running(*map(list, zip(*(job.key for job in started)))))
         if over:
@@ -186,12 +202,14 @@ class Leases:
                 self._outbox.append(m.Heartbeat(now))
             self._unanswered += 1
             self._beat_due = now + self._interval
-        if self.welcomed or self.live or not self.epoch:
+        # Without a dispatcher, a job that waits for its children would wait for ever.
+        if self.welcomed or not self.epoch or not all(job.waits for job in self.live.values()):
             self._needed = now
         elif not self.leaving:
             unstored = any(not (job.spooled and self.hello.shared) for job in self.held.values())
             if now - self._needed >= max(self._idle, self.hello.lease if unstored else 0):
                 self.leave("no dispatcher")
+                self.kill_all()
         due = self.deadline.next_check(now, self._margin)
         return min(due, self._beat_due) if self._linked else due
 
@@ -273,7 +291,7 @@ class Leases:
             self._settled_before, self._settled = self._settled, set()
         self._settled.update(keys)
 
-    def _withdraw(self, keys: list[Key], kill_verdict: str) -> None:
+    def withdraw(self, keys: list[Key], kill_verdict: str, gently: bool = False) -> None:
         """Give back unstarted leases. With a `kill_verdict`, also kill the started ones."""
         for key in keys:
             if key in self._settled or key in self._settled_before:
@@ -282,6 +300,7 @@ class Leases:
             if key in self.live:
                 job.recalled = True
                 job.kill_verdict = job.kill_verdict or kill_verdict
+                job.gently = gently if kill_verdict else job.gently
                 self.disturbed.append(job)
             elif job.outcome is None:
                 self.finish(job, _UNSTARTED)
@@ -291,12 +310,12 @@ class Leases:
         queue.extend(waiting)
 
     def kill_all(self, verdict: str = m.INTERRUPTED) -> None:
-        self._withdraw([key for key, job in self.held.items() if not job.outcome], verdict)
+        self.withdraw([key for key, job in self.held.items() if not job.outcome], verdict)
 
     def leave(self, reason: str) -> None:
         """Start nothing more, and give back what has not started."""
         self.leaving = self.leaving or reason
-        self._withdraw([key for key, job in self.held.items() if not job.outcome], kill_verdict="")
+        self.withdraw([key for key, job in self.held.items() if not job.outcome], kill_verdict="")
 
     def goodbye(self) -> Optional[m.Goodbye]:
         return m.Goodbye(self.leaving) if self.leaving and not self.live else None
@@ -341,7 +360,16 @@ class Leases:
         self._outbox.append(output)
 
     def progress(self, job: Job, value: bytes) -> None:
+        job.progress = value
         self._outbox.append(m.Progress(*job.key, value))
+
+    def children_of(self, job: Job) -> Children:
+        """Call `has_news` after each change to it."""
+        job.children = job.children or Children(job.key, job.spec)
+        return job.children
+
+    def has_news(self, job: Job) -> None:
+        self._parents[job.key] = self.children_of(job)
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         """The attempt and all its processes are over. Call again once it is no longer withheld."""

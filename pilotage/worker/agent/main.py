@@ -19,6 +19,7 @@ from pilotage.worker.agent.leases import Leases
 from pilotage.worker.agent.link import Link, sees_run
 from pilotage.worker.agent.process_config import ProcessConfigBuilder
 from pilotage.worker.agent.processes import JobProcesses
+from pilotage.worker.agent.relay import Relay
 from pilotage.worker.guard_link import END_SIGNALS, RENEWAL, UNREACHABLE, GuardLink
 
 _FIRST_CONNECTION = 20.0
@@ -66,7 +67,7 @@ class _Agent:
         self._files = files = self._delivery.files
         configs = ProcessConfigBuilder(guard, grant, shared, files.blobs if files else layout.blobs)
         finish = leases.finish if shared else self._delivery.finish
-        self._processes = JobProcesses(leases, configs, loop, cgroup, finish)
+        self._processes = JobProcesses(leases, configs, loop, cgroup, Relay(leases, files), finish)
         self._told = self._drained = 0.0
         self._signalled = self._terminated = False
         self._exit_began: Optional[float] = None
@@ -135,6 +136,8 @@ class _Agent:
             self._watch_first_connection(now)
         if leases.disturbed:
             processes.withdraw_jobs()
+        if leases.child_ends:
+            processes.pass_on_child_ends()
         self._tell_guard(now)
         self._delivery.stage()
         processes.tick(now)

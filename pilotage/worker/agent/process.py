@@ -10,7 +10,7 @@ import warnings
 from collections import deque
 from typing import Any, Optional
 
-from pilotage.base import system
+from pilotage.base import proc, system
 from pilotage.wire.messages import Detail, Output, Spec
 from pilotage.worker.agent.output_buffer import OutputBuffer
 from pilotage.worker.agent.slots import Job, Slot
@@ -18,10 +18,34 @@ from pilotage.worker.job import failures, pipes
 from pilotage.worker.job import main as child
 from pilotage.worker.job.calls import STACK_SIGNAL
 from pilotage.worker.job.pipes import Descriptors
+from pilotage.worker.job.stopping import STOP_SIGNAL
+
+STOP_GRACE = 10.0
+"""Seconds that a stopped job has to clean up."""
 
 _STACK_WAIT = 1.0
 _CLAIM_NUMBERS = 2**31
 _CLAIMS_AT_ONCE = select.PIPE_BUF // pipes.NUMBER.size
+
+
+class Feed:
+    """A pipe to a job process, with what it has not taken yet."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.unsent = bytearray()
+
+    def add(self, value: Any) -> None:
+        self.unsent += pipes.frame(value)
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            del self.unsent[: os.write(self.descriptor, self.unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:  # Its death is dealt with when it is reaped.
+            self.unsent.clear()
 
 
 class Process:
@@ -29,6 +53,7 @@ class Process:
         """Raises OSError if the node has no room for another process."""
         self.kind = kind
         self.config = config
+        self.cores = config.cores  # Of its latest jobs.
         self.jobs: deque[Job] = deque()  # In order. Only the first can be running.
         self.slot: Optional[Slot] = None
         self.since = 0.0  # When the first job began, or the process became idle.
@@ -41,12 +66,13 @@ class Process:
         self.first_began = 0.0  # When its first job began, after `setup`.
         self.retired = False
         self.code: Optional[int] = None  # Its exit code, once it has been reaped.
-        self.unsent = memoryview(b"")
+        self.stopping = False  # Its first job has been told to stop.
         self._spec: Optional[Spec] = None
         self._number = 0
         self._unread = b""
         self._printed: dict[int, OutputBuffer] = {}
         self._fork()
+        self.orders, self.news = Feed(self.ends.orders), Feed(self.ends.news)
         self._streams = {self.ends.stdout: 1, self.ends.stderr: 2}
         self._output = system.poller(select.POLLIN, *self._streams)
 
@@ -54,12 +80,12 @@ class Process:
         pairs: list[tuple[int, int]] = []
         signal.pthread_sigmask(signal.SIG_BLOCK, child.SIGNALS)
         try:
-            for _ in range(6):
+            for _ in range(7):
                 pairs.append(os.pipe())
             near, far = socket.socketpair()
             pairs.append((near.detach(), far.detach()))
-            orders, claims, reports, life, out, err, wakeup = pairs
-            for descriptor in (orders[1], claims[0], *reports, out[0], err[0], wakeup[0]):
+            orders, claims, reports, life, out, err, news, wakeup = pairs
+            for descriptor in (orders[1], claims[0], *reports, out[0], err[0], news[1], wakeup[0]):
                 os.set_blocking(descriptor, False)
             with warnings.catch_warnings():
                 # The agent's threads hold nothing that a job process uses.
@@ -67,7 +93,7 @@ class Process:
                 self.pid = os.fork()
             if not self.pid:
                 ends = Descriptors(
-                    orders[0], claims[0], reports[1], wakeup[1], life[0], out[0], err[0]
+                    orders[0], claims[0], reports[1], wakeup[1], life[0], out[0], err[0], news[0]
                 )
                 child.run(self.config, ends, out[1], err[1])
         except OSError:
@@ -76,37 +102,33 @@ class Process:
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, child.SIGNALS)
-        _close(orders[0], reports[1], wakeup[1], out[1], err[1])
+        _close(orders[0], reports[1], wakeup[1], out[1], err[1], news[0])
         self.ends = Descriptors(
-            orders[1], claims[1], reports[0], wakeup[0], life[1], out[0], err[0]
+            orders[1], claims[1], reports[0], wakeup[0], life[1], out[0], err[0], news[1]
         )
         self._unclaimed = claims[0]
         # The kill pipe works only while a reader is open, and the job process may die first.
         self._spare = life[0]
 
     def order(
-        self, jobs: list[Job], rows: list[Any], deadline: float, cpus: Optional[list[int]]
+        self,
+        jobs: list[Job],
+        rows: list[Any],
+        deadline: float,
+        cpus: Optional[list[int]],
+        resized: Any,
     ) -> None:
+        """`resized` has the cores and their variables, if those differ from the last order's."""
         spec, known = jobs[0].spec, self._spec
         self._spec = spec
         first = self._number % _CLAIM_NUMBERS
         self._number = first + len(jobs)
         changed = None if spec is known else (spec.function, spec.capture, spec.modules)
-        data = pipes.frame((first, deadline, changed, cpus, rows))
-        self.unsent = memoryview(bytes(self.unsent) + data)
-        self.flush()
+        self.orders.add((first, deadline, changed, cpus, resized, rows))
         self.jobs += jobs
         for start in range(first, self._number, _CLAIMS_AT_ONCE):
             numbers = range(start, min(start + _CLAIMS_AT_ONCE, self._number))
             os.write(self.ends.claims, struct.pack(f"{len(numbers)}I", *numbers))
-
-    def flush(self) -> None:
-        try:
-            self.unsent = self.unsent[os.write(self.ends.orders, self.unsent) :]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:  # Its death is dealt with when it is reaped.
-            self.unsent = memoryview(b"")
 
     def take_back(self) -> list[Job]:
         """Remove and return the jobs that have not started."""
@@ -174,6 +196,19 @@ class Process:
         else:
             self.killed, self.kill_at = True, now + _STACK_WAIT
             system.send([self.pid], STACK_SIGNAL)
+
+    def stop(self, now: float) -> None:
+        """Have the first job clean up and end. A call's process lives on, if it obeys in time."""
+        if self.stopping or self.killed or self.code is not None:
+            return
+        self.stopping, self.kill_at = True, min(self.kill_at, now + STOP_GRACE)
+        if self.config.shell:
+            self.killed = True
+            tree = [each.pid for each in proc.Table().below(self.pid)]
+            system.send([self.pid, *tree], signal.SIGTERM)
+        else:
+            self.config.stop[0] = self.jobs[0].key[0]
+            system.send([self.pid], STOP_SIGNAL)
 
     def close(self) -> None:
         self.retire(0.0)

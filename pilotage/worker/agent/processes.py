@@ -1,5 +1,7 @@
 """The agent's job processes: starts jobs in them, watches their limits, and ends them."""
 
+import errno
+import importlib
 import os
 import signal
 import time
@@ -13,10 +15,11 @@ from pilotage.base.loop import Loop
 from pilotage.wire import messages as m
 from pilotage.worker.agent import endings
 from pilotage.worker.agent.leases import Leases
-from pilotage.worker.agent.process import Process
+from pilotage.worker.agent.process import Feed, Process
 from pilotage.worker.agent.process_config import ProcessConfigBuilder
+from pilotage.worker.agent.relay import Relay
 from pilotage.worker.agent.resources import Cgroup
-from pilotage.worker.agent.slots import Job, Outcome, Slot
+from pilotage.worker.agent.slots import LENT, Job, Outcome, Slot
 from pilotage.worker.guard_link import MAX_PROCESSES
 from pilotage.worker.job import failures, pipes
 from pilotage.worker.job.commands import SIGNAL_WAIT
@@ -35,6 +38,7 @@ class JobProcesses:
         configs: ProcessConfigBuilder,
         loop: Loop,
         cgroup: Cgroup,
+        relay: Relay,
         finish: Callable[[Job, Outcome], None],
     ) -> None:
         self.processes: dict[int, Process] = {}
@@ -42,6 +46,8 @@ class JobProcesses:
         self._configs = configs
         self._loop = loop
         self._cgroup = cgroup
+        self._relay = relay
+        self._parents: dict[Job, Process] = {}  # The running jobs that have submitted jobs.
         self._finish = finish
         self._idle: list[Process] = []
         self._on_last_job: list[Process] = []  # They need more jobs soon.
@@ -76,7 +82,8 @@ class JobProcesses:
             self._order(process, slot, jobs, now)
         while self._on_last_job:
             process = self._on_last_job.pop()
-            usable = process.code is None and not process.killed
+            usable = process.code is None and not (process.killed or process.stopping)
+            usable = usable and not (process.jobs and process.jobs[0] in self._parents)
             if usable and process.slot and len(process.jobs) == 1:
                 jobs = self._leases.follow(process.jobs[0], process.slot, now)
                 self._order(process, process.slot, jobs, now)
@@ -84,9 +91,13 @@ class JobProcesses:
     def _order(self, process: Process, slot: Slot, jobs: list[Job], now: float) -> None:
         if jobs:
             rows = list(map(self._configs.row, jobs))
-            process.order(jobs, rows, self._leases.deadline.at, self._configs.cpus(slot))
-            if process.unsent:
-                self._write_orders(process)
+            resized = None
+            if process.cores != len(slot.cores):
+                process.cores = len(slot.cores)
+                resized = process.cores, self._configs.for_slot(jobs[0], slot)
+            process.order(jobs, rows, self._leases.deadline.at, self._configs.cpus(slot), resized)
+            if process.orders.unsent:
+                self._flush(process, process.orders)
             self.due = min(self.due, now + _SLOW)
 
     def _refuse(self, slot: Slot, jobs: list[Job], outcome: Outcome) -> None:
@@ -109,6 +120,8 @@ class JobProcesses:
             if index < surplus or set(process.kind[0]) & set(slot.gpus):  # It holds GPU memory.
                 self._idle.remove(process)
                 process.retire(now + _CLEANUP)
+        if not self._cells:
+            raise OSError(errno.ENOMEM, f"{MAX_PROCESSES:,} jobs are running or waiting on it")
         process = Process(kind, self._configs.build(job, slot, self._cells[-1]))
         process.first_began = now
         self._cells.pop()
@@ -118,14 +131,39 @@ class JobProcesses:
             self._loop.watch(stream, partial(self._on_output, process))
         return process
 
-    def _write_orders(self, process: Process) -> None:
+    def _flush(self, process: Process, feed: Feed) -> None:
         if process.code is None:
-            process.flush()
-            if process.unsent:
-                ready = partial(self._write_orders, process)
-                self._loop.watch(process.ends.orders, ready, reading=False, writing=True)
+            feed.flush()
+            if feed.unsent:
+                ready = partial(self._flush, process, feed)
+                self._loop.watch(feed.descriptor, ready, reading=False, writing=True)
             else:
-                self._loop.unwatch(process.ends.orders)
+                self._loop.unwatch(feed.descriptor)
+
+    # --- Jobs that submit jobs
+
+    def pass_on_child_ends(self) -> None:
+        ends, self._leases.child_ends = self._leases.child_ends, []
+        for job, rows in ends:
+            self._relay.to_job(job, rows, partial(self._send_news, job))
+
+    def _send_news(self, job: Job, news: Any) -> None:
+        if (process := self._parents.get(job)) and process.code is None:
+            process.news.add(news)
+            self._flush(process, process.news)
+
+    def _on_request(self, process: Process, kind: str, content: Any) -> None:
+        job = process.jobs[0]
+        if job not in self._parents:
+            self._parents[job] = process
+            self._leases.announce(job)
+            self._leases.give_back(process.take_back())  # They must not wait behind it.
+            # Many processes will now be started, which is quicker once this is loaded.
+            importlib.import_module("pilotage.worker.job.children.family")
+        if kind == pipes.AWAIT and process.slot is not None:
+            self._leases.slots.release(process.slot)
+            process.slot = LENT
+        self._relay.from_job(job, kind, content)
 
     # --- Listening
 
@@ -163,7 +201,14 @@ class JobProcesses:
             job, outcome = jobs[0], Outcome._make(report[:6])
             total, count = total + outcome.duration, count + 1
             # Most jobs are short and plain. Only the first can have been watched or have printed.
-            if count == 1 or report[6] or outcome.detail or outcome.peak or self._ending:
+            if (
+                count == 1
+                or job.children
+                or report[6]
+                or outcome.detail
+                or outcome.peak
+                or self._ending
+            ):
                 self._end(process, outcome, now)
             else:
                 self._finish(jobs.popleft(), outcome)
@@ -178,12 +223,17 @@ class JobProcesses:
     def _on_notice(self, process: Process, report: tuple[Any, ...], now: float) -> None:
         if report[0] == pipes.PREPARED:
             process.preparing, process.since, process.first_began = False, now, now
-        elif process.jobs and process.jobs[0].key[0] == report[1]:
+        elif not process.jobs or process.jobs[0].key[0] != report[1]:
+            return
+        elif report[0] != pipes.PROGRESS:
+            self._on_request(process, report[0], report[2])
+        else:
             self._leases.announce(process.jobs[0])
             self._leases.progress(process.jobs[0], report[2])
 
     def _end(self, process: Process, outcome: Outcome, now: float, crashed: bool = False) -> None:
         job = process.jobs.popleft()
+        self._parents.pop(job, None)
         last_words = process.last_words() if crashed else ""
         for output in process.take_output(last=True):
             self._leases.output(job, output)
@@ -199,12 +249,18 @@ class JobProcesses:
             pass
         elif kill_verdict:
             outcome = endings.killed(outcome, *kill_verdict, last_words)
+            if job.gently:
+                outcome = outcome._replace(result=job.progress)
         else:
             traps = process.traps or (job.spec.shell and b"trap " in job.payload)
-            wait = endings.wait_for_signal(outcome, traps, crashed)
+            # A parent's time was mostly its children's, and its own parent is waiting in turn.
+            own = outcome._replace(duration=0) if job.children else outcome
+            wait = endings.wait_for_signal(own, traps, crashed)
         if endings.failed(outcome) and self._last_oom_kill(now) >= process.since:
             outcome, wait = endings.beside_oom_kill(outcome), 0.0
         process.peak, process.traps, process.kill_verdict = 0, False, None
+        if process.stopping and not self._ending:
+            process.stopping, process.kill_at = False, _NEVER
         if wait:
             self._waiting[job] = now + wait, outcome
             self.due = min(self.due, now + wait)
@@ -282,7 +338,9 @@ class JobProcesses:
         self._take_back(process)
         if process.jobs and process.jobs[0] is job:
             process.kill_verdict = process.kill_verdict or (verdict, detail)
-            if detail is None:
+            if detail is None and job.gently:
+                process.stop(system.clock())
+            elif detail is None:
                 process.kill()
             else:
                 process.kill_with_stack(system.clock())
@@ -389,7 +447,7 @@ class JobProcesses:
             for process in self.processes.values()
             if process.jobs
             and process.jobs[0].announced
-            and not process.killed
+            and not (process.killed or process.jobs[0].waits)
             and process.code is None
         ]
         if not watched:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any, NamedTuple, Optional
 
 from pilotage.wire.messages import Context, Detail, Extra, Needs, Spec
+from pilotage.worker.agent.children import Children
 
 Key = tuple[int, int]  # A job and its fence.
 
@@ -33,6 +34,9 @@ class Job:
     announced = False
     recalled = False
     kill_verdict = ""  # The verdict that it gets when it has been killed.
+    gently = False  # It may clean up before it is killed.
+    progress = b""  # The last value that it reported.
+    children: Optional[Children] = None
     withheld = False  # It is over, but its result waits for its uploads.
     spooled = False
     outcome: Optional[Outcome] = None
@@ -54,6 +58,11 @@ class Job:
         self.extra = extra
 
     @property
+    def waits(self) -> bool:
+        """Whether it is waiting for its children."""
+        return self.children is not None and self.children.awaited
+
+    @property
     def memory(self) -> int:
         return self.extra.get("memory", self.spec.memory) if self.extra else self.spec.memory
 
@@ -65,6 +74,10 @@ class Slot(NamedTuple):
     gpus: tuple[int, ...]
     memory: int
     share: int = _WHOLE_GPU  # The thousandths that it has of each of its GPUs.
+
+
+LENT = Slot((), (), 0)
+"""In place of the slot of a job that has waited for its children. The dispatcher counts for it."""
 
 
 def _alike(one: Spec, other: Spec) -> bool:
@@ -130,6 +143,8 @@ class Slots:
         return jobs
 
     def release(self, slot: Slot) -> None:
+        if slot is LENT:
+            return
         self._cores = sorted((*self._cores, *slot.cores))
         for gpu in slot.gpus:
             self._gpus[gpu] += slot.share

@@ -6,12 +6,13 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import types
 from collections.abc import Callable
 from typing import Any, Optional
 
 from pilotage.base import proc, system
-from pilotage.pickling import values
+from pilotage.pickling import modules, values
 from pilotage.pickling.classes import Classes, restore
 from pilotage.rundir.blobs import BlobStore, is_full
 from pilotage.wire import messages as m
@@ -20,6 +21,7 @@ from pilotage.worker.job.failures import Ending
 from pilotage.worker.job.memory import Meter
 from pilotage.worker.job.pipes import Task
 from pilotage.worker.job.script_state import ScriptState
+from pilotage.worker.job.stopping import Stopper
 
 STACK_SIGNAL = signal.SIGVTALRM
 """On this signal, which programs hardly use, the process prints its stack and dies."""
@@ -30,13 +32,22 @@ _ZOMBIE_JOBS = 50  # After this many jobs, nobody is going to ask for a dead chi
 
 class Calls:
     def __init__(
-        self, context: m.Context, store: BlobStore, meter: Meter, prepared: Callable[[], None]
+        self,
+        context: m.Context,
+        store: BlobStore,
+        meter: Meter,
+        stopper: Stopper,
+        prepared: Callable[[], None],
     ) -> None:
         self.value: Any = None  # What the setup function gave.
         self._setup = context.setup
         self._store = store
         self._meter = meter
+        self._stopper = stopper
         self._prepared = prepared
+        self._running: Optional[tuple[Task, Any, BlobStore]] = None  # While a job's own code runs.
+        self._family: Any = None
+        self._family_lock = threading.Lock()
         self._cleanup: Optional[types.GeneratorType[Any, Any, Any]] = None
         self._functions: dict[bytes, tuple[Any, Classes]] = {}
         self._state = ScriptState(context)
@@ -91,10 +102,20 @@ class Calls:
             return failures.not_pickled(error, "an argument cannot be unpickled on the node: ")
         try:
             self._state.before_call()
+            self._running = task, args[0] if function is modules.call_with else (), outgoing
+            self._stopper.job = task.job
+            self._stopper.check()
             value = function(*args, **kwargs)
+            if self._family is not None:
+                value = self._family.finish(value)
+            self._stopper.job = 0
         except BaseException as error:
+            self._stopper.job = 0
             return failures.raised(error, _verdict(error), "exception", outgoing)
         finally:
+            self._running = None
+            if self._family is not None:
+                self._close_family()
             self._state.after_call()
         del args, kwargs
         try:
@@ -106,6 +127,32 @@ class Calls:
                 ending[2]["summary"] += f". {failures.one_line(culprit)}" if culprit else ""
             return ending
         return m.DONE, result, m.Detail(blobs=blobs) if blobs else None
+
+    def resize(self, variables: dict[str, str]) -> None:
+        """Later calls have another number of cores."""
+        self._state.keep(variables)
+        # Libraries that are loaded have read their thread counts. This package can change those.
+        with contextlib.suppress(ImportError, ValueError):
+            limit = importlib.import_module("threadpoolctl").threadpool_limits
+            blas, openmp = variables["OPENBLAS_NUM_THREADS"], variables["OMP_NUM_THREADS"]
+            limit({"blas": int(blas), "openmp": int(openmp.partition(",")[0])})
+
+    def family(self, tell: Callable[[tuple[Any, ...]], None], news: int) -> Any:
+        """The running job's children."""
+        from pilotage.worker.job.children.family import Family
+
+        with self._family_lock:
+            if self._running is None:
+                raise RuntimeError("Only a job's own call can submit jobs, and not its `setup`.")
+            if self._family is None:
+                task, changes, outgoing = self._running
+                self._family = Family(task, changes, self._store, outgoing, tell, news)
+            return self._family
+
+    def _close_family(self) -> None:
+        family, self._family = self._family, None
+        if os.getpid() == self._pid:
+            family.close()
 
     def _load(self, packed: bytes) -> tuple[Any, Classes]:
         if len(self._functions) >= _FUNCTIONS_KEPT:

@@ -22,6 +22,7 @@ from pilotage.worker.job.commands import Shell
 from pilotage.worker.job.failures import Ending
 from pilotage.worker.job.memory import Meter
 from pilotage.worker.job.pipes import AgentLink, Descriptors, Task
+from pilotage.worker.job.stopping import Stopper
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD, signal.SIGCONT)
 _NOTABLE = 1000  # Microseconds. A shorter job is worth neither a wake-up nor a measurement.
@@ -45,6 +46,8 @@ class ProcessConfig(NamedTuple):
     groups: memoryview
     cell: int
     inherited: memoryview  # A cell for the memory that earlier calls have left in the process.
+    stop: memoryview  # A cell for the id of a job that is to stop.
+    run: str
 
 
 def run(config: ProcessConfig, ends: Descriptors, stdout: int, stderr: int) -> NoReturn:
@@ -76,9 +79,9 @@ def _detach(ends: Descriptors, stdout: int, stderr: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), stdout, stderr)):
         os.dup2(source, target)
-    for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, *ends}:
-        with contextlib.suppress(OSError):
-            os.close(descriptor)
+    kept = [2, *sorted(ends), max(map(int, os.listdir("/dev/fd"))) + 1]
+    for below, above in zip(kept, kept[1:]):
+        os.closerange(below + 1, above)
     open_streams()
 
 
@@ -99,6 +102,7 @@ def _enter_context(config: ProcessConfig) -> None:
 class _JobProcess:
     def __init__(self, config: ProcessConfig, ends: Descriptors) -> None:
         self._config = config
+        self._cores = config.cores
         self._kill_pipe = ends.kill_pipe
         self._agent = AgentLink(ends)
         self._store = BlobStore(config.blobs)
@@ -112,9 +116,10 @@ class _JobProcess:
         if config.shell:
             self._runner = Shell(ends.kill_pipe, self._set_group)
         else:
-            self._runner = Calls(
-                config.context, self._store, Meter(config.inherited), self._prepared
-            )
+            meter, stopper = Meter(config.inherited), Stopper(config.stop)
+            self._runner = Calls(config.context, self._store, meter, stopper, self._prepared)
+            self._stopper, self._news = stopper, ends.news
+            current.run, current.family = config.run, self._family
             self._set_group(self._pid)
             current.describe, current.publish = self._describe, self._publish
 
@@ -124,7 +129,10 @@ class _JobProcess:
         rows: list[Any] = []
         while (number := agent.claim()) is not None:
             while not 0 <= number - first < len(rows):
-                first, deadline, spec, cpus, rows = agent.batch()
+                first, deadline, spec, cpus, resized, rows = agent.batch()
+                if resized and isinstance(self._runner, Calls):
+                    self._cores = resized[0]
+                    self._runner.resize(resized[1])
                 if spec:
                     self._function, self._capture, modules = spec
                     self._modules.add(modules)
@@ -172,6 +180,8 @@ class _JobProcess:
         def start() -> Ending:
             if "arrays" in extra:
                 more["arrays"] = files.arrays()
+            if files.observed["inputs"]:
+                more["version"] = f"{more.get('version', '')} {files.observed['inputs']}"
             return self._start(task, directory, outgoing)
 
         return outputs.run(files, extra, start) if "orders" in extra else start()
@@ -215,7 +225,7 @@ class _JobProcess:
     def _describe(self) -> current.JobContext:
         assert isinstance(self._runner, Calls)
         config, task = self._config, self._task
-        resources = config.cores, (task.more or {}).get("memory", 0), config.gpus
+        resources = self._cores, (task.more or {}).get("memory", 0), config.gpus
         return current.JobContext(self._runner.value, task.job, task.attempt, *resources)
 
     def _publish(self, value: Any) -> None:
@@ -226,5 +236,15 @@ class _JobProcess:
         data = cloudpickle.dumps(value, 5)
         if len(data) > _LARGEST_REPORT:
             raise ValueError(f"pilotage.report takes up to {_LARGEST_REPORT >> 20} MiB")
-        self._agent.tell((pipes.PROGRESS, self._task.job, data))
-        self._agent.wake_agent()
+        self._tell((pipes.PROGRESS, self._task.job, data))
+
+    def _tell(self, notice: tuple[Any, ...]) -> None:
+        with self._stopper.deferred():
+            self._agent.tell(notice)
+            self._agent.wake_agent()
+
+    def _family(self) -> Any:
+        assert isinstance(self._runner, Calls)
+        if os.getpid() != self._pid:
+            raise RuntimeError("A process that a job has forked cannot submit jobs.")
+        return self._runner.family(self._tell, self._news)

@@ -23,6 +23,7 @@ NUMBER = struct.Struct("I")
 # Besides verdicts, a report may start with one of these.
 PROGRESS = "progress"
 PREPARED = "prepared"  # The setup function has returned, and the job's own time begins.
+SUBMIT, AWAIT, CANCEL = "submit", "await", "cancel"  # What a job asks about its children.
 
 
 class Descriptors(NamedTuple):
@@ -35,6 +36,7 @@ class Descriptors(NamedTuple):
     kill_pipe: int
     stdout: int  # The reading ends. The job process only polls them.
     stderr: int
+    news: int  # The ends of the children that a job has submitted.
 
 
 class Task(NamedTuple):
@@ -55,6 +57,20 @@ class Task(NamedTuple):
 def frame(value: Any) -> bytes:
     data = marshal.dumps(value)
     return NUMBER.pack(len(data)) + data
+
+
+def read_frame(descriptor: int) -> Any:
+    """Wait for one whole frame, and read no further."""
+
+    def read(size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            if not (piece := os.read(descriptor, size - len(data))):
+                raise EOFError
+            data += piece
+        return data
+
+    return marshal.loads(read(NUMBER.unpack(read(NUMBER.size))[0]))
 
 
 def unframe(buffer: bytes) -> tuple[list[Any], bytes]:

@@ -43,6 +43,13 @@ class ScriptState:
         else:
             self._variables[name] = value
 
+    def keep(self, variables: dict[str, str]) -> None:
+        """Set variables for all later calls."""
+        os.environ.update(variables)
+        self._variables.update(
+            zip(map(os.fsencode, variables), map(os.fsencode, variables.values()))
+        )
+
     def enter(self, task: Task) -> None:
         """Give the job its variables, before any of its modules is imported."""
         self._job.set(task.job)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Optional, Union
 from pilotage.base.threads import Threads
 from pilotage.patterns import sandbox
 from pilotage.patterns.sandbox import Refused
-from pilotage.rundir.blobs import BlobStore
+from pilotage.rundir.blobs import BlobStore, digest_of
 from pilotage.wire import messages as m
 from pilotage.worker.staging import scratch
 from pilotage.worker.staging.cache import Cache, remove_tree
@@ -34,6 +34,7 @@ class Place(NamedTuple):
     directory: str
     modules: str  # Goes first on sys.path, unless it is "".
     outgoing: str  # For the blobs of its result. The folder may not exist yet.
+    inputs: str = ""  # A digest of the files that were copied there.
 
 
 class Staged(NamedTuple):
@@ -66,11 +67,13 @@ class _Lease:
         self.directory = folder  # Made only for a job that needs its own.
         self.outgoing = folder + ".result"
         self.outputs = outputs
+        self.digest = ""  # Of its inputs.
         self.made = False
         self.busy = False
         self.released = False
         self.again = False  # The connection changed while it was uploading.
         self.transfer: Optional[Transfer] = None
+        self.exchange: Optional[Transfer] = None  # For its children, while it runs.
         self.pins: list[str] = []
         self.inputs: dict[str, scratch.Stamp] = {}
         self.ended: Optional[Collected] = None
@@ -89,6 +92,7 @@ class Files:
         self._leases: dict[tuple[int, int], _Lease] = {}
         self._modules: dict[str, str] = {}  # Folders, by context.
         self._events: deque[tuple[Optional[_Lease], Optional[Event]]] = deque()
+        self._exchanged: deque[Callable[[], None]] = deque()
         self._wake = wake
         self._router = Router(partial(self._post, None))
         self._inward, self._outward, self._cleaner = (
@@ -100,6 +104,8 @@ class Files:
 
     def poll(self) -> list[Event]:
         """`Staged` and `Collected` events, and messages for the dispatcher that may be dropped."""
+        while self._exchanged:
+            self._exchanged.popleft()()
         events = []
         while self._events:
             lease, event = self._events.popleft()
@@ -157,6 +163,41 @@ class Files:
         self._upload(lease)
         return True
 
+    def exchange(
+        self,
+        job: int,
+        fence: int,
+        upload: list[str],
+        fetch: list[str],
+        then: Callable[[bool], None],
+    ) -> None:
+        """Move blobs for a running job's children. `poll` tells `then` whether that worked."""
+        lease = self._leases[job, fence]
+        transfer = lease.exchange = Transfer(self._router, self._cache)
+        store = BlobStore(lease.outgoing)
+        pins: list[str] = []
+
+        def finish(moved: bool) -> None:
+            if lease.released or lease.busy:
+                self._cache.unpin(pins)
+            else:
+                lease.pins += pins
+            then(moved)
+
+        def task() -> None:
+            moved = False
+            with contextlib.suppress(Abandoned, Unavailable, OSError):
+                for digest in filter(store.has, upload):  # It was given the others.
+                    transfer.upload(digest, store.path(digest))
+                for digest in fetch:
+                    transfer.fetch(digest)
+                    pins.append(digest)
+                moved = True
+            self._exchanged.append(partial(finish, moved))
+            self._wake()
+
+        (self._outward if upload else self._inward).run(task)
+
     def connected(self) -> list[tuple[int, int]]:
         """Resume on a new connection. The results named must wait for their next `Collected`."""
         self._router.restart()
@@ -174,6 +215,8 @@ class Files:
         if lease is None:
             return
         lease.released = True
+        if lease.exchange is not None:
+            lease.exchange.abandon()
         if lease.busy and lease.transfer is not None:
             lease.transfer.abandon()
         else:
@@ -220,7 +263,7 @@ class Files:
             lease.made = True
             os.makedirs(lease.directory, exist_ok=True)
         directory = lease.directory if own else self._common
-        return Place(directory, self._modules.get(home, ""), lease.outgoing)
+        return Place(directory, self._modules.get(home, ""), lease.outgoing, lease.digest)
 
     def _clear(self, lease: _Lease) -> None:
         if lease.made:
@@ -315,6 +358,7 @@ class Files:
         if inputs:
             remove_tree(lease.directory)  # An earlier try may have left part of another manifest.
             os.mkdir(lease.directory)
+            lease.digest = digest_of([ascii(manifest.files).encode()])
             lease.inputs = self._copy(transfer, manifest.files, lease.directory)
 
     def _copy(

@@ -125,6 +125,8 @@ class _Admission:
         traced = _is_traced(spec, new.extra)
         changed = self._has_new_recipe(job, old, new)
         facts = {name: orders[name] for name in ("again", "accept") if name in orders}
+        history = job.history or {}
+        retry = retry and "stopped" not in history and history.get("fate") != "stop"
         if changed and not traced:
             facts["why"] = recipe_change(old.get("stamp", ""), extra.get("stamp", ""))
         elif job.attempt or facts or "consumes" in extra or job.state == m.DONE or not spec.step:
@@ -267,10 +269,13 @@ def on_join(state: State, client: Client, join: m.Join, known: Mapping[int, Reco
 def on_resume(state: State, event: events.RunResumed) -> None:
     """Watch every unfinished job, and start the `unsuccessful` ones afresh."""
     client = state.clients.by_id[event.client]
-    state.out.send(client.id, m.Resumed(len(state.graph.jobs) + len(event.unsuccessful)))
+    # A child is its parent's business: that submits it again if need be, and hears of its end.
+    unsuccessful = [row for row in event.unsuccessful if "parent" not in (row.history or {})]
+    unfinished = sum(job.parent is None for job in state.graph.jobs.values())
+    state.out.send(client.id, m.Resumed(unfinished + len(unsuccessful)))
     for job in list(state.graph.jobs.values()):
         watching.watch(state, job, client)
-    revived = [(jobs.recall(state, recorded), recorded.extra) for recorded in event.unsuccessful]
+    revived = [(jobs.recall(state, recorded), recorded.extra) for recorded in unsuccessful]
     for job, extra in revived:
         if job.id in event.again:
             jobs.restart(state, job, why="it was named in --again")

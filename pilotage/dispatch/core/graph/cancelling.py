@@ -36,7 +36,7 @@ def on_cancel(state: State, client: Client, cancel: Cancel) -> None:
         if job.id not in state.graph.jobs:
             pending.count += job.spec.step != GROUP
         elif cancel.force:
-            jobs.cancel(state, job)
+            (jobs.stop if cancel.stop else jobs.cancel)(state, job)
             pending.count += job.spec.step != GROUP
         elif job.state == WAITING or (job.state == LEASED and _is_shared(job, client)):
             _withdraw(state, job, client)

@@ -21,7 +21,7 @@ from pilotage.wire.messages import (
 )
 
 # What a job's history keeps when it starts afresh.
-_LASTING = ("judged", "again", "why", "waits")
+_LASTING = ("judged", "again", "why", "waits", "parent", "anew")
 
 
 def create(state: State, spec: Spec) -> Job:
@@ -51,6 +51,8 @@ def restart(state: State, job: Job, **facts: object) -> None:
     if facts or "recheck" in history:
         job.note(**{"check": history.get("recheck"), **facts})
     job.fence += 1
+    if ("round" in history or "anew" in history) and (job.state == DONE or facts.get("again")):
+        job.note(anew=job.fence)  # Its children's results are as much in doubt as its own.
     transitions.move_job(state, job, WAITING)
 
 
@@ -118,8 +120,13 @@ def _conclude(state: State, job: Job, end: str, outcome: Outcome | None) -> None
     if outcome:
         state.changes.outcomes.append(outcome)
     transitions.move_job(state, job, DROPPED if job.history and "drop" in job.history else end)
+    is_child = job.history is not None and "parent" in job.history
+    if is_child or job.id in state.graph.families:
+        state.graph.ended_relatives.append((job, end))
     for client in job.watchers:
         client.jobs -= 1
+        if is_child:
+            continue
         if outcome:
             tell(state, client, end, outcome)
         elif client.connected:
@@ -224,6 +231,19 @@ def drop(state: State, job: Job) -> None:
         transitions.move_job(state, job, DROPPED)
 
 
+def stop(state: State, job: Job, progress: bytes = b"") -> None:
+    """Like `cancel`, but an attempt may clean up, and submitting the job again changes nothing."""
+    if job.worker:
+        job.note(fate="stop", recheck=None)
+        transitions.record_job(state, job)
+        leases.kill(state, job)
+    else:
+        job.note(stopped=True)
+        outcome = without_attempt(job, CANCELLED, "stopped", "it was stopped")
+        outcome.result = progress
+        finish(state, job, CANCELLED, outcome)
+
+
 def strand(state: State, job: Job, why: str) -> None:
     """Give a job and its dependants a site error, and park them."""
     stranded = [job]
@@ -232,7 +252,7 @@ def strand(state: State, job: Job, why: str) -> None:
         if job.id in state.graph.stranded:
             continue
         state.graph.stranded[job.id] = why
-        for client in job.watchers:
+        for client in job.watchers if job.parent is None else ():
             tell(state, client, STRANDED, without_attempt(job, STRANDED, "site", why))
         watching.set_watchers(state, job, ())
         stranded += waiting_on(state, job)

@@ -19,6 +19,7 @@ from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import Job
 from pilotage.dispatch.core.state.nodes import Streak
 from pilotage.dispatch.core.state.queues import Fault
+from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome
 from pilotage.site import traits
 from pilotage.wire import messages as m
@@ -194,6 +195,11 @@ def _end(state: State, streak: Streak) -> None:
         nodes.paused.discard((streak.node, None))
 
 
+def _working(worker: Worker) -> list[Job]:
+    """A parent that waits may be waiting for a held job, so its end cannot decide about that."""
+    return [job for job in worker.leases.values() if not job.lending]
+
+
 class _Review:
     """Decides what becomes of the held jobs, once this turn's leases are granted."""
 
@@ -205,7 +211,7 @@ class _Review:
         """The nodes that run each step now. Under None, those that run any."""
         running: defaultdict[str | None, set[str]] = defaultdict(set)
         for worker in self.state.workers.by_id.values():
-            for job in worker.leases.values():
+            for job in _working(worker):
                 running[job.spec.step].add(worker.hello.node)
                 running[None].add(worker.hello.node)
         return running
@@ -228,7 +234,7 @@ class _Review:
         scope = step if node in nodes.succeeded[None] else None
         waited = state.now - streak.last
         others_succeed = any(other != node for other in nodes.succeeded[scope])
-        leased = (job for worker in streak.workers for job in worker.leases.values())
+        leased = (job for worker in streak.workers for job in _working(worker))
         if not (paused and others_succeed) and any(scope in (None, j.spec.step) for j in leased):
             if waited > streak.quiet:
                 (_clear if paused else _let_stand)(state, streak)

@@ -8,9 +8,11 @@ A job's history holds these facts. The ledger stores them under the same names.
     kills      how many workers died while it ran alone; present once it is a suspect
     at_least   the seconds that it seems to need, after the walltime cut it off
     outlived   how many whole allocations it ran for without finishing
-    fate       "cancel" or "supersede": what to do once the current attempt is dead
+    fate       "cancel", "stop" or "supersede": what to do once the current attempt is dead
     outdated   the current attempt runs an earlier definition, so its result must not be used
     stale      the superseded attempt whose outputs are still to be moved aside
+    stopped    it was stopped, so it is not tried again
+    parent, round, anew   see `children`
     lent       the other workers of its multi-node lease
 """
 
@@ -58,6 +60,8 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
             state.changes.outcomes.append(outcome)
         if fate == "cancel":
             jobs.cancel(state, job)
+        elif fate == "stop":
+            jobs.stop(state, job, outcome.result if verdict == m.INTERRUPTED else b"")
         else:
             jobs.restart(state, job)
             queues.enqueue(state, job)

@@ -59,7 +59,7 @@ def _charge_owner(job: Job) -> None:
     """Count a lease against the job's new owner, so that `max_workers` outlasts a takeover."""
     assert job.queue is not None
     before, owner, shape = job.queue.owner, job.watchers[0], job.shape
-    for client, sign in ((before, -1), (owner, 1)):
+    for client, sign in () if job.lending else ((before, -1), (owner, 1)):
         client.leases += sign
         client.cores += sign * shape.cores
     job.queue = ReadyQueue(owner, shape)

@@ -43,6 +43,8 @@ def _depth(state: State, shape: Shape) -> int:
     seconds = _seconds(state, shape.step)
     if seconds > _SHORT:
         return 0
+    if shape.step in state.graph.parent_steps:  # Each would start as soon as another one waits.
+        return 0
     if shape.gpus or shape.avoid or fit.takes_whole_workers(shape):
         return 0
     return min(_MAX_DEPTH, int(_AHEAD / seconds))
@@ -189,6 +191,8 @@ class _Pass:
         if not (
             depth and self.one_client and self._running(queue.owner) == queue.owner.max_workers
         ):
+            return False
+        if state.graph.families:  # Waiting parents hold leases, but no slots.
             return False
         for worker in (*state.workers.limited, *state.workers.can_prefetch):
             slots = worker.slots or len(worker.leases)

@@ -1,6 +1,7 @@
 """Granting and ending leases, and counting what they take from workers and clients."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pilotage.dispatch.core import transitions
 from pilotage.dispatch.core.instructions import Grant
@@ -8,7 +9,7 @@ from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import LEASED, RUNNING, Job
 from pilotage.dispatch.core.state.workers import Worker
-from pilotage.wire.messages import Extra, Kill, Started
+from pilotage.wire.messages import Extra, Interrupt, Kill, Started
 
 
 def lease(state: State, job: Job, worker: Worker, others: Sequence[Worker] = ()) -> None:
@@ -65,10 +66,25 @@ def start(state: State, job: Job) -> None:
             state.out.batch(client.id, Started).jobs.append(job.id)
 
 
+def lend(state: State, job: Job, lending: bool) -> None:
+    """Free a waiting job's share of its workers, or take it back even if that overbooks them."""
+    assert job.worker is not None and job.queue is not None
+    if lending == job.lending:
+        return
+    job.lending, sign = lending, -1 if lending else 1
+    for worker in (job.worker, *state.workers.lent.get(job.id, ())):
+        fit.occupy(worker, job.shape, sign)
+        fit.reindex(state, worker)
+    job.queue.owner.leases += sign
+    job.queue.owner.cores += sign * job.shape.cores
+
+
 def end_lease(state: State, job: Job) -> None:
     """Free what a dead attempt held. The caller then requeues or finishes the job."""
     worker, queue = job.worker, job.queue
     assert worker is not None and queue is not None
+    if job.lending:
+        lend(state, job, False)
     del worker.leases[job.id]
     job.worker = None
     fit.occupy(worker, job.shape, -1)
@@ -83,6 +99,7 @@ def end_lease(state: State, job: Job) -> None:
 def kill(state: State, job: Job) -> None:
     """Ask for the attempt's end. The lease stays until the worker reports it."""
     if job.worker and job.worker.connected:
-        order = state.out.batch(job.worker.id, Kill)
+        kind = Interrupt if job.history and job.history.get("fate") == "stop" else Kill
+        order: Any = state.out.batch(job.worker.id, kind)
         order.jobs.append(job.id)
         order.fences.append(job.fence)

@@ -63,7 +63,9 @@ def _has_worker(state: State, queue: ReadyQueue) -> bool:
 def _give_up(state: State, pools: dict[ReadyQueue, list[AllocationPool]]) -> None:
     waiting = [queue for queue in pools if queue.count]
     if not waiting or any(
-        job.watchers for w in state.workers.by_id.values() for job in w.leases.values()
+        job.watchers and not job.lending
+        for w in state.workers.by_id.values()
+        for job in w.leases.values()
     ):
         return
     asked = [s for s in state.pools.by_name.values() if any(s in pools[queue] for queue in waiting)]
@@ -198,6 +200,8 @@ def _release_if_unused(
     elif _is_useless(state, allocation, waiting, unused):
         allocations.retire(state, allocation, "it cannot run any waiting job in the time it has")
         _count_if_unfit(state, allocation, waiting)
+    elif not waiting and any(worker.leases for worker in workers):
+        allocation.needed = state.now  # Its jobs wait for children that run elsewhere.
     elif unused >= limits.idle and spare and not _awaits_nodes(allocation, waiting):
         allocations.retire(state, allocation, f"it was idle for {limits.idle:.0f} s")
 

@@ -34,6 +34,12 @@ class Job:
     queue: ReadyQueue | None = None  # Where it is queued, or was when it was leased.
     shape: Shape = _NO_SHAPE  # What it needed when it was last queued.
     order: int | None = None  # Its place in the queue, while it is queued.
+    lending: bool = False  # It waits for its children, and its lease takes nothing meanwhile.
+
+    @property
+    def parent(self) -> int | None:
+        """The job that submitted it, if one did."""
+        return self.history["parent"][0] if self.history and "parent" in self.history else None
 
     @property
     def label(self) -> str:
@@ -62,6 +68,20 @@ class Cancellation:
 
 
 @dataclass(slots=True, eq=False)
+class Family:
+    """A job that has submitted jobs, and those of them that are unfinished."""
+
+    parent: Job
+    children: dict[int, Job] = field(default_factory=dict)
+    # The rest is about the parent's attempt under this fence, and the children that it asked for.
+    fence: int = 0
+    keys: dict[int, bytes] = field(default_factory=dict)
+    ids: dict[bytes, int] = field(default_factory=dict)
+    awaited: set[int] = field(default_factory=set)
+    watchers: tuple[Client, ...] = ()  # The parent's, when they were last passed on.
+
+
+@dataclass(slots=True, eq=False)
 class Graph:
     specs: Mapping[str, Spec] = field(default_factory=dict)
     next_id: int = 1
@@ -75,3 +95,6 @@ class Graph:
     # Leased jobs that were submitted again, and now have dependencies that are not done.
     overtaken: dict[Job, None] = field(default_factory=dict)
     cancellations: list[Cancellation] = field(default_factory=list)
+    families: dict[int, Family] = field(default_factory=dict)  # By the parent's id.
+    ended_relatives: list[tuple[Job, str]] = field(default_factory=list)  # With their ends.
+    parent_steps: set[str] = field(default_factory=set)  # The steps whose jobs have had children.
