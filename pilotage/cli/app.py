@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pilotage.cli.commands import cancel, dispatch, init, logs, prune, status, web, worker
+from pilotage.cli.commands import cancel, dispatch, init, logs, prune, status, web, why, worker
 from pilotage.cli.commands.doctor import command as doctor
 from pilotage.cli.commands.run import command as run
 
@@ -43,7 +43,7 @@ app.command()(run.run)
 app.command()(run.resubmit)
 app.command()(status.status)
 app.command()(status.watch)
-app.command()(status.why)
+app.command()(why.why)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
 app.command()(prune.prune)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from pilotage.inspection import differences, pipeline_steps
+from pilotage.inspection import differences, ending, pipeline_steps, provenance
 from pilotage.inspection.causes import by_cause, last_words
 from pilotage.inspection.wording import clock, count, label, size, some, span
 from pilotage.ledger.pages import Query, every
@@ -54,7 +54,7 @@ def why(query: Query, *, dispatched: bool = True) -> list[str]:
         lines.append(f"{count(jobs['cancelled'], 'job')} cancelled.")
     if not (jobs["waiting"] or jobs["running"]):
         lines.append(f"No job is waiting or running; {count(jobs['done'], 'job')} done.")
-    return lines + not_started(list(pipeline_steps.unstarted(query)))
+    return lines + not_started(list(pipeline_steps.unstarted(query))) + ending.mistakes(query)
 
 
 def not_started(steps: list[str]) -> list[str]:
@@ -104,7 +104,10 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     lines += _latest(query, "benched")
     if status["jobs"]["waiting"]:
         for text, moment in _latest(query, "stranded").items():
-            lines.append(text if moment >= asked else f"Earlier, at {clock(moment)}: {text}")
+            if moment >= asked:
+                lines.append(text)
+            elif not (dispatched and status["jobs"]["running"]):
+                lines.append(f"Earlier, at {clock(moment)}: {text}")
     if not dispatched:
         lines += [halt] if halt else []
         lines.append("The run has no dispatcher, so no job will start until it is resubmitted.")
@@ -221,13 +224,23 @@ def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[s
     job: JobDetails = query("job", id=number)
     verb = "has" if job["state"] == "failed" else "is"
     lines = [f"J{label(job)[1:]} {verb} {job['state']}."]
+    if job["state"] == "dropped":
+        lines = [f"J{label(job)[1:]} is one that the pipeline or the script no longer has."]
     lines += [f"  $ {line}" for line in (job["command"] or "").strip().splitlines()[:10]]
     if job["command"] is None:
         lines += differences.from_nearest(query, number, job["step"])
+    lines += provenance.facts(job)
+    told = None
     for attempt in job["attempts"]:
+        if attempt["why"] and attempt["worker"] and attempt["why"] != told:
+            lines.append(f"It ran again because {attempt['why']}.")
+        told = attempt["why"] if attempt["verdict"] != "done" else None
         verdict = _VERDICTS.get(attempt["verdict"], attempt["verdict"])
         verdict = "succeeded" if verdict == "done" else verdict
         reason = f": {attempt['summary']}" if attempt["summary"] else "."
+        if attempt["worker"] is None and attempt["verdict"] == "done":
+            lines.append(f"At {clock(attempt['start'])} what it had left was taken as done.")
+            continue
         if attempt["worker"] is None:
             lines.append(f"At {clock(attempt['start'])} the job {verdict}{reason}")
             continue
@@ -238,10 +251,12 @@ def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[s
         lines += _tail(query, attempt) if attempt["verdict"] != "done" else []
     if job["state"] == "running":
         since = span(time.time() - job["changed"])
+        lines += [f"It runs again because {job['why']}."] if job["why"] else []
         lines.append(f"Attempt {job['attempt']} has run on {job['node']} for {since}.")
     elif job["state"] == "waiting" and job["waits_on"]:
         lines.append(f"It waits for {_dependencies(job)}.")
     elif job["state"] == "waiting":
+        lines += [f"It has to run again because {job['why']}."] if job["why"] else []
         lines += _causes(query, query("status"), dispatched)
     return lines
 

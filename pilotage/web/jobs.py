@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
-from pilotage.inspection import causes
+from pilotage.inspection import causes, provenance
 from pilotage.inspection.wording import clock, count, label
 from pilotage.ledger.pages import Query
 from pilotage.ledger.queries.shapes import Job, JobDetails
@@ -32,7 +32,14 @@ def search() -> Element:
 
 def row(job: Job, dispatched: bool) -> Element:
     state = badge(job["state"], dispatched)
-    cells = [job["step"], job["name"], state, job["node"], _time(job, dispatched), job["summary"]]
+    cells = [
+        job["step"],
+        job["name"],
+        state,
+        job["node"],
+        _time(job, dispatched),
+        job["summary"] or job["why"],
+    ]
     return row_of(_HEADS, [link(job["id"], job=job["id"]), *cells])
 
 
@@ -75,8 +82,14 @@ def _facts(job: JobDetails) -> Element:
         figures.seconds(job["time"] or None),
     ]
     facts = {
-        "Waits for": list(map(label, job["waits_on"])) if job["state"] != "done" else [],
-        "Variables": [f"{name}={shlex.quote(text)}" for name, text in job["variables"].items()],
+        "Waits for": list(map(label, job["waits_on"]))
+        if job["state"] in ("waiting", "cancelled")
+        else [],
+        "Ran because": [job["why"]] if job["why"] else [],
+        "Variables": [
+            f"{name}={shlex.quote(text)}"
+            for name, text in provenance.without_secrets(job["variables"]).items()
+        ],
         "Inputs": job["inputs"],
         "Outputs": job["outputs"],
         "Asked for": [", ".join(filter(None, needs))],
@@ -100,7 +113,7 @@ def _attempts(job: JobDetails) -> Element:
             each["verdict"],
             figures.seconds(each["duration"]),
             figures.size(each["peak"]),
-            each["summary"],
+            each["summary"] or each["why"],
         ]
         for each in job["attempts"]
     )

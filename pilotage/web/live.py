@@ -117,8 +117,8 @@ class _Pages:
 
 def _headline(found: list[progress.StepProgress]) -> str:
     done, failed = sum(s.jobs["done"] for s in found), sum(s.jobs["failed"] for s in found)
-    unknown = "+" if any(not (step.total or step.finished) for step in found) else ""
-    said = f"{done:,} of {sum(step.total for step in found):,}{unknown}"
+    unknown = "+" if any(step.total is None for step in found) else ""
+    said = f"{done:,} of {sum(step.total or 0 for step in found):,}{unknown}"
     return f"{said}, {failed:,} failed" if failed else said
 
 

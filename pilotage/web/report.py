@@ -1,6 +1,7 @@
 """A run's report as one HTML file, and its jobs as CSV or JSON."""
 
 import csv
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +9,7 @@ from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
 from pilotage import site
-from pilotage.inspection import progress
+from pilotage.inspection import progress, provenance
 from pilotage.inspection.wording import count
 from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
@@ -65,14 +66,14 @@ def html(reader: Reader, root: str) -> str:
         step_views.view(steps, dispatched=live, links=False),
         failures.view(reader.query, root, links=False),
         timeline.view(timeline.Timeline(reader).draw(live=live)),
-        _resources(usage),
+        _resources([each for each in usage if each["step"] in {step.name for step in steps}]),
         views.allocations(allocations),
         _provenance(reader, workers),
     )
 
 
 def _provenance(reader: Reader, workers: list[Worker]) -> Element:
-    facts = reader.query("facts")
+    facts = reader.query("facts", names=["pilotage", "python", "git"])
     settings = [site.decode(row["site"]).worker for row in reader.query("sites")]
     known = {
         "Pilotage": [facts.get("pilotage")],
@@ -138,9 +139,19 @@ def _rows(reader: Reader) -> Iterator[dict[str, Any]]:
     return ({column: job[column] for column in _COLUMNS} for job in reader.items("jobs"))
 
 
+def _with_provenance(reader: Reader) -> Iterator[dict[str, Any]]:
+    """The environment is left out, and so are the values of variables named like secrets."""
+    jobs = reader.items("jobs")
+    while some := {job["id"]: job for job in itertools.islice(jobs, 1000)}:
+        for recipe in provenance.recipes(reader.query, list(some)):
+            job = some[recipe["id"]]
+            row = {column: job[column] for column in (*_COLUMNS, "why", "outputs")}
+            yield {**row, **recipe, "variables": provenance.without_secrets(recipe["variables"])}
+
+
 def write_json(reader: Reader, out: TextIO) -> None:
     out.write("[")
-    for index, row in enumerate(_rows(reader)):
+    for index, row in enumerate(_with_provenance(reader)):
         out.write(("," if index else "") + "\n" + json.dumps(row))
     out.write("\n]\n")
 

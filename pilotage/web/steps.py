@@ -37,7 +37,7 @@ def _fraction(step: StepProgress) -> str:
 
 def _others(step: StepProgress, dispatched: bool) -> str:
     counts = {state_name(state, dispatched): step.jobs[state] for state in STATES[1:]}
-    counts["not started"] = step.total - step.jobs["done"] - sum(counts.values())
+    counts["not started"] = (step.total or 0) - step.jobs["done"] - sum(counts.values())
     said = ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)
     return said and f"{said}."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Final
 from xml.etree.ElementTree import Element
 
-from pilotage.inspection import advice, reasons
+from pilotage.inspection import advice, ending, reasons
 from pilotage.inspection.progress import StepProgress
 from pilotage.inspection.wording import some
 from pilotage.ledger.pages import Query
@@ -43,9 +43,10 @@ def notice(
     jobs, lines = status["jobs"], []
     if not dispatched or not jobs["running"]:
         lines += reasons.waiting(query, dispatched=dispatched)
-    if not dispatched and (short := [step.name for step in steps if not step.finished]):
+    stopped = not dispatched or ending.of_plan(query)
+    if stopped and (short := [step.name for step in steps if not step.finished]):
         lines.insert(0, f"The run has stopped with unfinished steps: {some(short)}.")
-    lines += advice.next_step(query, root, dispatched=dispatched)
+    lines += ending.mistakes(query) + advice.next_step(query, root, dispatched=dispatched)
     return tag("pre", "\n".join(lines), css="notice", data_key="notice") if lines else None
 
 

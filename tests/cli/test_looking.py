@@ -158,12 +158,12 @@ def test_a_job_that_asks_for_another_try_is_named_as_the_reason(local):
 
 TWO_STEPS = """
     steps.a.run = "touch started; until [ -e go ]; do sleep 0.05; done; echo first"
-    steps.b = {after = "a", run = "echo second"}
+    steps.b = {after = "a", foreach = "g?", run = "echo second"}
 """
 
 
 @pytest.mark.slow
-def test_a_run_whose_terminal_closed_does_not_look_finished(local):
+def test_a_run_that_was_interrupted_does_not_look_finished(local):
     local.write("p.toml", TWO_STEPS)
     driver = local.popen("pilotage", "run", "p.toml")
     wait_until((local.folder / "started").exists)
@@ -171,9 +171,7 @@ def test_a_run_whose_terminal_closed_does_not_look_finished(local):
         'The step "b" has no jobs yet. It comes after a.' in local.pilotage("why", RUN, "b").stdout
     )
     assert "has no jobs yet" in local.pilotage("cancel", RUN, "b").stderr
-    driver.kill()
-    driver.wait()
-    local.write("go", "")
+    driver.terminate()
     wait_until(lambda: not local.processes())
     for command in ("status", "why"):
         said = local.pilotage(command, RUN, check=True).stdout
@@ -189,7 +187,7 @@ def test_logs_follow_a_step_that_has_not_started(local):
     logs = local.popen("pilotage", "logs", RUN, "b", "-f")
     wait_until(lambda: logs.poll() is not None or psutil.Process(logs.pid).net_connections())
     local.write("go", "")
-    assert logs.communicate() == ("==> job 2 (b) <==\nsecond\n", "")
+    assert logs.communicate() == ("==> job 2 (b: go) <==\nsecond\n", "")
 
 
 @pytest.mark.slow

@@ -156,3 +156,23 @@ def test_the_page_gives_slurms_own_reason_for_a_wait(slurm, page):
         assert "The nodes are busy" in page.text(".notice")
     finally:
         outside.close()
+
+
+def test_a_glob_that_matches_nothing_is_named_with_what_to_type(local, page):
+    local.write(
+        "p.toml",
+        """
+        steps.a = {run = "echo 1 > a.txt", outputs = ["a.txt"]}
+        steps.b = {run = "cat a.txt", inputs = ["a.txt"]}
+        steps.c = {run = "true", after = ["b"], foreach = "*.absent"}
+        """,
+    )
+    assert local.pilotage("run", "p.toml", "--run", "run").returncode == 65
+    page.live(local)
+    assert '"*.absent" matches nothing' in page.text(".notice")
+    assert f"pilotage run {local.folder}/p.toml" in page.text(".notice")
+    assert page.ask(".graph", "it.querySelectorAll('path').length") == 2  # One follows a file.
+
+    local.write("p.toml", (local.folder / "p.toml").read_text().replace("echo 1", "echo 2"))
+    local.pilotage("run", "p.toml", "--run", "run")
+    page.wait_for("#jobs", "a.txt changed")

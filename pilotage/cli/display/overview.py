@@ -1,10 +1,10 @@
 """The summary that `status` and `watch` show, as data and as lines of text."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from pilotage.cli.display.terminal import table
-from pilotage.inspection import reasons
+from pilotage.inspection import advice, ending, pipeline_steps, reasons
+from pilotage.ledger.pages import Query
 from pilotage.ledger.reader import Reader
 
 State = dict[str, Any]
@@ -29,18 +29,10 @@ def gather(reader: Reader) -> State:
     }
 
 
-def changes(reader: Reader, sleep: Callable[[float], None]) -> Iterator[tuple[State, list[str]]]:
-    """Each second, the state and why nothing runs. It ends with the work or the dispatcher."""
-    idle = 0
-    while True:
-        state = gather(reader)
-        dispatched = state["dispatcher"] is not None
-        yield state, reasons.waiting(reader.query, dispatched=dispatched, only_if_stalled=True)
-        # A pipeline has no unfinished job for a moment between two steps.
-        idle = 0 if state["jobs"]["waiting"] or state["jobs"]["running"] else idle + 1
-        if not dispatched or (idle > 3 and any(state["jobs"].values())):
-            return
-        sleep(1.0)
+def remarks(query: Query, root: str, state: State) -> list[str]:
+    """What the counts do not show: steps without jobs, mistakes, and what to type next."""
+    said = reasons.not_started(list(pipeline_steps.unstarted(query))) + ending.mistakes(query)
+    return said + advice.next_step(query, root, dispatched=state["dispatcher"] is not None)
 
 
 def _time_left(step: State) -> float | None:
@@ -56,7 +48,7 @@ def headline(state: State) -> str:
     return f"{line}; about {reasons.span(left)} left" if left else line
 
 
-def lines(state: State, unstarted: list[str], *, width: int = 0, marks: str = "━·") -> list[str]:
+def lines(state: State, remarks: list[str], *, width: int = 0, marks: str = "━·") -> list[str]:
     """Each step gets a bar, drawn with the two `marks`, if `width` columns leave room for one."""
     dispatcher = state["dispatcher"]
     rows = [["step", *_STATES, "mean", "left"]]
@@ -72,8 +64,7 @@ def lines(state: State, unstarted: list[str], *, width: int = 0, marks: str = "�
         for at, step in enumerate(state["steps"], 1):
             full = length * step["jobs"]["done"] // max(1, sum(step["jobs"].values()))
             steps[at] = steps[at].ljust(used) + marks[0] * full + marks[1] * (length - full)
-    steps += reasons.not_started(unstarted)
-    return [*steps, "", *_allocations(state["allocations"]), _dispatcher(state, bool(unstarted))]
+    return [*steps, "", *_allocations(state["allocations"]), _dispatcher(state), *remarks]
 
 
 def _allocations(allocations: list[State]) -> list[str]:
@@ -87,12 +78,9 @@ def _allocations(allocations: list[State]) -> list[str]:
     return [*table(rows, left=4), *([f"… and {more:,} more"] if more > 0 else []), ""]
 
 
-def _dispatcher(state: State, has_unstarted: bool) -> str:
+def _dispatcher(state: State) -> str:
     if (holder := state["dispatcher"]) is None:
-        jobs = state["jobs"]
-        can_start = has_unstarted and not (jobs["failed"] or jobs["cancelled"])
-        unfinished = jobs["waiting"] or jobs["running"] or can_start
-        return "No dispatcher." + (" `pilotage resubmit` finishes the work." if unfinished else "")
+        return "No dispatcher."
     return (
         f"Dispatcher: process {holder['pid']} on {holder['host']}, with "
         f"{reasons.count(state['cores'], 'core')} on {reasons.count(state['workers'], 'worker')}."

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger.errors import QueryError
-from pilotage.ledger.queries import calls, history, jobs, overview, plans, unused
+from pilotage.ledger.queries import calls, history, jobs, overview, plans, provenance, unused
 from pilotage.ledger.queries.paging import Source
 
 __all__ = ["Source", "run"]
@@ -27,6 +27,10 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "calls": calls.calls,
     "spec": calls.spec,
     "output": jobs.output,
+    "recipes": provenance.recipes,
+    "setting": provenance.setting,
+    "directories": provenance.directories,
+    "maker": provenance.maker,
     "attempts": history.attempts,
     "failures": history.failures,
     "load": history.load,

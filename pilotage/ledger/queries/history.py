@@ -9,6 +9,7 @@ from pilotage.ledger import output
 from pilotage.ledger.database import from_json, scalar, to_json
 from pilotage.ledger.queries.paging import ROWS, Source, page, window
 from pilotage.ledger.queries.shapes import Attempt, Failure, Load, Page, Usage
+from pilotage.wire.messages import GROUP
 
 _SAMPLES = 5
 _UNSUCCESSFUL = 1000  # The most unsuccessful attempts that one call looks at.
@@ -27,7 +28,7 @@ ATTEMPTS = f"""
 def describe(row: Any, *, traceback: bool = False) -> Attempt:
     """Turn a row of `ATTEMPTS` into an `Attempt`."""
     detail = from_json(row.pop("detail")) or {}
-    row.update((name, detail.get(name)) for name in ("cause", "summary", "exit"))
+    row.update((name, detail.get(name)) for name in ("cause", "summary", "exit", "why"))
     row["traceback"] = detail.get("traceback") if traceback else None
     attempt: Attempt = row
     return attempt
@@ -59,7 +60,7 @@ def failures(source: Source, after: int = 0) -> Page[Failure]:
     ).fetchall()
     groups: dict[tuple[str, ...], Failure] = {}
     for _, job, attempt, step, state, text, name, last in rows:
-        if not last or state not in ("failed", "cancelled"):
+        if not last or step == GROUP or state not in ("failed", "cancelled"):
             continue
         detail = from_json(text) or {}
         cause, summary = detail.get("cause", ""), detail.get("summary", "")[:500]
@@ -136,4 +137,4 @@ def usage(source: Source, after: int = 0) -> Page[Usage]:
 def _stopped_by(limit: str) -> str:
     """SQL for whether an attempt passed this limit of its own, and the job is still not done."""
     cause = f"json_extract(detail, '$.cause') IS '{limit}'"
-    return f"(state != 'done' AND verdict != 'suspect' AND {cause})"
+    return f"(state NOT IN ('done', 'dropped') AND verdict != 'suspect' AND {cause})"

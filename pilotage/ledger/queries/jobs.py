@@ -1,6 +1,5 @@
 """Queries about jobs. One job is named by its `id`, its `key` in hex, or its `name`."""
 
-import json
 import unicodedata
 from base64 import b64encode
 from collections.abc import Callable
@@ -12,13 +11,17 @@ from pilotage.ledger.database import from_json, scalar, select_in, storable
 from pilotage.ledger.keys import look_up
 from pilotage.ledger.queries.history import ATTEMPTS, describe
 from pilotage.ledger.queries.paging import ROWS, SHOWN_STATE, Source, page, window
+from pilotage.ledger.queries.provenance import recipes
 from pilotage.ledger.queries.shapes import Job, JobDetails, Page, Printed, Result
 from pilotage.ledger.snapshot import dependencies
-from pilotage.wire.messages import Spec
+from pilotage.wire.messages import GROUP, Spec
 
 _DEPENDENCIES = 5000
 _SAMPLES = 10
 _PRINTED = 2**20
+
+_LAST = "SELECT max(id) FROM outcomes WHERE job = jobs.id"
+_SUCCESS = "verdict = 'done' AND worker NOT NULL"  # Without a worker, it only records a reuse.
 
 # CROSS JOIN fixes the order, so that a filter on the state or the step reads no definition.
 _JOBS = f"""
@@ -28,14 +31,16 @@ _JOBS = f"""
         json_extract(extra, '$.name', '$.stamp') AS labels,
         EXISTS (SELECT 1 FROM output WHERE output.job = jobs.id) AS printed
     FROM jobs CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id
-    LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled')
-        AND outcomes.id = (SELECT max(id) FROM outcomes WHERE job = jobs.id)
+    LEFT JOIN outcomes ON jobs.state IN ('done', 'failed', 'cancelled', 'dropped')
+        AND outcomes.id = coalesce(
+            CASE WHEN jobs.state IN ('done', 'dropped') THEN ({_LAST} AND {_SUCCESS}) END,
+            ({_LAST}))
     LEFT JOIN workers ON workers.id = coalesce(jobs.worker, outcomes.worker)"""
 
 
 def _finish(row: Any) -> Any:
     detail = from_json(row.pop("detail")) or {}
-    row.update(cause=detail.get("cause"), summary=detail.get("summary"))
+    row.update(cause=detail.get("cause"), summary=detail.get("summary"), why=detail.get("why"))
     # These come as JSON, since a name made from a file's may not be valid UTF-8.
     row["name"], row["stamp"] = from_json(row.pop("labels")) or (None, None)
     row["outputs"], row["printed"] = detail.get("outputs", []), bool(row["printed"])
@@ -131,7 +136,10 @@ def _identify(source: Source, id: int | None, key: str | None, name: str | None)
         return max(look_up(source.db, [bytes.fromhex(key)]).values(), default=0)
     if name is None:
         raise TypeError("give an id, a key or a name")
-    return scalar(source.db, "SELECT max(id) FROM definitions WHERE name = ?", storable(str(name)))
+    sql = (
+        "SELECT max(id) FROM definitions JOIN jobs USING (id) WHERE name = ? AND state != 'dropped'"
+    )
+    return scalar(source.db, sql, storable(str(name)))
 
 
 def job(
@@ -139,15 +147,19 @@ def job(
 ) -> JobDetails | None:
     id = _identify(source, id, key, name)
     row = _one(source, id)
-    if row is None:
+    if row is None or row["step"] == GROUP:
         return None
-    extra, payload, fields = source.db.execute(
-        "SELECT extra, payload, fields FROM definitions CROSS JOIN jobs USING (id) "
+    extra, fields = source.db.execute(
+        "SELECT extra, fields FROM definitions CROSS JOIN jobs USING (id) "
         "CROSS JOIN specs ON specs.id = spec WHERE jobs.id = ?",
         (id,),
     ).fetchone()
     spec = named.load(Spec, fields)
-    shell = json.loads(payload) if spec.shell else {}
+    sql = (
+        "SELECT coalesce(json_extract(tally, '$.why'), json_extract(record, '$.why')) "
+        "FROM jobs LEFT JOIN begun ON job = id WHERE id = ? AND state != 'done'"
+    )
+    why = source.db.execute(sql, (id,)).fetchone()
     ended = source.rows(f"{ATTEMPTS} WHERE job = :id ORDER BY outcomes.id DESC LIMIT 100", id=id)
     undone = _undone(source, dependencies(extra)[-_DEPENDENCIES:])
     streams = source.rows(
@@ -156,9 +168,8 @@ def job(
         id=id,
     )
     details: JobDetails = row | {
-        "command": shell.get("command"),
-        "variables": shell.get("variables", {}),
-        "inputs": (from_json(extra) or {}).get("inputs", []),
+        **recipes(source, [id])[0],
+        "why": why[0] if why and why[0] else row["why"],
         **{field: getattr(spec, field) for field in ("cores", "memory", "gpus", "nodes", "time")},
         "attempts": [describe(attempt, traceback=True) for attempt in ended][::-1],
         "waits_on": [_one(source, other) for other in undone[:_SAMPLES]],
@@ -169,9 +180,18 @@ def job(
 
 
 def _undone(source: Source, keys: list[bytes]) -> list[int]:
-    ids = list(look_up(source.db, keys).values())
-    sql = "SELECT id FROM jobs WHERE id IN ({}) AND state != 'done'"
-    return sorted(id for (id,) in select_in(source.db, sql, ids))
+    """A group of jobs is replaced by its members."""
+    sql = (
+        "SELECT jobs.id, step, CASE WHEN step = '' THEN extra END FROM jobs "
+        "CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = jobs.id "
+        "WHERE jobs.id IN ({}) AND state NOT IN ('done', 'dropped')"
+    )
+    found: set[int] = set()
+    while keys:
+        rows = list(select_in(source.db, sql, list(look_up(source.db, keys).values())))
+        found.update(job for job, step, _ in rows if step != GROUP)
+        keys = [key for *_, extra in rows if extra for key in dependencies(extra)][-_DEPENDENCIES:]
+    return sorted(found)
 
 
 def result(

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from pilotage.ledger.database import scalar
+from pilotage.ledger.database import scalar, select_in
 from pilotage.ledger.queries.paging import ROWS, Source, page
 from pilotage.ledger.queries.shapes import (
     Allocation,
@@ -68,8 +68,11 @@ def steps(source: Source) -> list[Step]:
     ]
 
 
-def facts(source: Source) -> dict[str, str]:
-    return {name: json.loads(value) for name, value in source.db.execute("SELECT * FROM facts")}
+def facts(source: Source, names: list[str] | None = None) -> dict[str, str]:
+    """All of them, or those that are named. Some are large, and some hold an environment."""
+    db, sql = source.db, "SELECT * FROM facts"
+    rows = db.execute(sql) if names is None else select_in(db, sql + " WHERE name IN ({})", names)
+    return {name: json.loads(value) for name, value in rows}
 
 
 def sites(source: Source) -> list[Site]:

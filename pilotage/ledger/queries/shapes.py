@@ -105,6 +105,7 @@ class Job(TypedDict):
     peak: int | None
     cause: str | None
     summary: str | None
+    why: str | None  # Why it ran again.
     outputs: list[str]
 
 
@@ -127,6 +128,7 @@ class Attempt(TypedDict):
     cause: str | None
     summary: str | None
     exit: int | None
+    why: str | None  # Why the job ran again.
     traceback: str | None  # Only in `JobDetails`.
 
 
@@ -139,7 +141,9 @@ class Stream(TypedDict):
 class JobDetails(Job):
     command: str | None
     variables: dict[str, str]
-    inputs: list[str]  # As it declared them.
+    init: str
+    container: str
+    inputs: list[str]
     cores: int
     memory: int
     gpus: int

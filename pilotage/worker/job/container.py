@@ -48,9 +48,15 @@ def enter(
         raise NoEngine(
             "its `container` needs Apptainer, which was not found: load it in worker.init"
         )
+    return [engine, *arguments(image, directory, texts, environment)]
+
+
+def arguments(
+    image: str, directory: str, texts: Iterable[str], environment: Mapping[bytes, bytes]
+) -> list[str]:
     needed = [directory, os.fsdecode(environment.get(b"TMPDIR", b"/tmp"))]
     mentioned = (path for text in texts for path in _PATH.findall(text))
-    words = [engine, "--quiet", "exec", "--pwd", directory]
+    words = ["--quiet", "exec", "--pwd", directory]
     for top in _binds(needed, mentioned):
         words += ["--bind", f"{top}:{top}"]
     if environment.get(b"CUDA_VISIBLE_DEVICES"):

@@ -40,9 +40,12 @@ def _quoted(text: str) -> str:
     return f"$'{escaped.decode()}'"
 
 
+def functions_for(init: str) -> list[str]:
+    return [line for pattern, line in _FUNCTIONS.items() if re.search(pattern, init)]
+
+
 def text(arrays: Mapping[str, Sequence[str]], init: str) -> str:
     lines = [f"{name}=({' '.join(map(_quoted, paths))})" for name, paths in arrays.items()]
     if init:
-        functions = [line for pattern, line in _FUNCTIONS.items() if re.search(pattern, init)]
-        lines.append(_INIT % ("\n".join(functions), INIT_FAILED, _quoted(init)))
+        lines.append(_INIT % ("\n".join(functions_for(init)), INIT_FAILED, _quoted(init)))
     return "\n".join(lines)
