@@ -46,7 +46,7 @@ class Expander:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._sheets: dict[tuple[object, ...], list[Item]] = {}
-        self.notes: dict[str, None] = {}  # What the user must be told about how sheets were read.
+        self.notes: dict[str, None] = {}  # What the user must be told about the items.
         # For each sheet, the text of all the steps whose items come from it.
         self._readers: dict[str, list[Step]] = {}
         roots: dict[str, Step] = {}
@@ -59,7 +59,9 @@ class Expander:
         if not shaping.is_shaped(step):
             return found
         crossed = {name: self._values(step, each, match) for name, each in step.cross.items()}
-        return shaping.shape(self._pipeline, step, found, crossed)
+        shaped = shaping.shape(self._pipeline, step, found, crossed)
+        self.notes.update(dict.fromkeys(shaping.doubts(self._pipeline, step, found)))
+        return shaped
 
     def _source(self, step: Step, match: Matcher) -> list[Item]:
         match step.foreach:

@@ -1,5 +1,6 @@
 """Every key of a step, and how its value is read. A reader raises ValueError with the fix."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ def read(key: str, given: Any) -> dict[str, Any]:
     if key in _FIELDS:
         return {key: _FIELDS[key](given)}
     parts = given if isinstance(given, list) else [given]
-    if any(isinstance(part, str) and variables.referred_to(part) for part in parts):
+    if any(isinstance(part, str) and _referred_to(part) for part in parts):
         return {"varying": {key: given}}
     return {"options": option(key, given)}
 
@@ -58,13 +59,24 @@ def _texts(given: Any) -> tuple[str, ...]:
 def _patterns(given: Any) -> tuple[str, ...]:
     patterns = _texts(given)
     for pattern in patterns:
-        try:
-            variables.referred_to(pattern)
-        except ValueError:
-            raise ValueError(
-                f'"{pattern}" can use only $name and ${{name}}. Try $stem, or a CSV column.'
-            ) from None
+        _referred_to(pattern)
     return patterns
+
+
+def _referred_to(given: str) -> list[str]:
+    try:
+        return variables.referred_to(given)
+    except ValueError:
+        raise ValueError(
+            f'"{given}" can use only $name and ${{name}}. Try $stem, or a CSV column.'
+        ) from None
+
+
+def variable(name: str) -> str:
+    """The name of a variable of `[vars]` or `cross`."""
+    if name in ("inputs", "outputs"):
+        raise ValueError(f'it would replace "${{{name}[@]}}", the job\'s files. Rename it.')
+    return variables.checked_name(name)
 
 
 def _or_empty(given: Any) -> str:
@@ -77,24 +89,28 @@ def _foreach(given: Any) -> dict[str, Any]:
         return {"foreach": _listed(given)}
     for key in given:
         if key not in OF_FOREACH:
+            if key in ALL:
+                raise ValueError(f'"{key}" is a key of the step. Put it on a line of its own.')
             advice = suggestion(key, list(OF_FOREACH))
             raise ValueError(f'"{key}" is unknown. {advice} Or {_FOREACH_FORMS}')
     sources = [key for key in given if key in _SOURCES]
     if len(sources) > 1:
         raise ValueError(f"{' and '.join(sources)} both give items. Keep one, or use `cross`.")
     if not sources and "cross" not in given:
-        raise ValueError(_FOREACH_FORMS)
+        raise ValueError(f"no key says where the items come from: {_FOREACH_FORMS}")
     if "header" in given and sources != ["csv"]:
         raise ValueError("`header` goes with `csv` only. Remove it.")
     fields: dict[str, Any] = {"foreach": Once()}
     for key, part in given.items():
         try:
             if key in _SOURCES:
-                fields["foreach"] = _source(key, part, _flag(given.get("header", True)))
-            elif key != "header":
+                fields["foreach"] = _source(key, part, given.get("header", True))
+            elif key == "header":
+                _flag(part)
+            else:
                 fields["naming" if key == "name" else key] = _SHAPING[key](part)
         except ValueError as error:
-            raise ValueError(str(error) if len(given) == 1 else f"{key}: {error}") from None
+            raise ValueError(f"{key}: {error}") from None
     return fields
 
 
@@ -129,10 +145,13 @@ def _listed(given: Any) -> Glob | Values | Range:
 def _where(given: Any) -> dict[str, tuple[str, ...]]:
     if not isinstance(given, dict) or not given:
         raise ValueError('name a variable and its value, as in where = {status = "tumour"}.')
-    return {
-        name: tuple(map(value, each if isinstance(each, list) else [each]))
-        for name, each in given.items()
-    }
+    found = {}
+    for name, each in given.items():
+        values = each if isinstance(each, list) else [each]
+        if not values or any(isinstance(one, list | dict) for one in values):
+            raise ValueError(f'list the values of {name} to keep, as in {{{name} = ["a", "b"]}}.')
+        found[name.removeprefix("$")] = tuple(map(value, values))
+    return found
 
 
 def _cross(given: Any) -> dict[str, Glob | Values | Range]:
@@ -142,7 +161,9 @@ def _cross(given: Any) -> dict[str, Glob | Values | Range]:
     found = {}
     for name, each in given.items():
         try:
-            found[variables.checked_name(name)] = _listed(each)
+            if isinstance(each, str) and not re.search(r"[*?\[$/.]", each):
+                raise ValueError(f'a text alone is a glob. For one value, write ["{each}"].')
+            found[variable(name)] = _listed(each)
         except ValueError as error:
             problem = f"write it as in {forms}." if str(error) == _FOREACH_FORMS else error
             raise ValueError(f"{name}: {problem}") from None
@@ -150,14 +171,23 @@ def _cross(given: Any) -> dict[str, Glob | Values | Range]:
 
 
 def _by(given: Any) -> tuple[str, ...]:
-    return tuple(name.removeprefix("$") for name in _texts(given))
+    names = given if isinstance(given, list) else [given]
+    if not all(isinstance(name, str) and re.fullmatch(r"\$?\w+", name) for name in names):
+        raise ValueError('name variables, as in by = "sample" or by = ["patient", "status"].')
+    return tuple(dict.fromkeys(name.removeprefix("$") for name in names))
+
+
+def _naming(given: Any) -> str:
+    if not _referred_to(text(given)):
+        raise ValueError('it has no variable. Write it as in name = "$sample.$lane".')
+    return text(given)
 
 
 _SHAPING: dict[str, Callable[[Any], Any]] = {
     "where": _where,
     "by": _by,
     "cross": _cross,
-    "name": lambda given: _patterns(text(given))[0],
+    "name": _naming,
 }
 
 
@@ -203,7 +233,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "optional": _flag,
     "temporary": _flag,
     "init": _or_empty,
-    "container": _or_empty,
+    "container": lambda given: _or_empty(given) and _patterns(given)[0],
 }
 _OPTIONS: dict[str, Callable[[Any], Any]] = {
     "priority": _whole(-(10**6)),

@@ -100,6 +100,12 @@ class Pipeline:
     def directory(self) -> str:
         return os.path.dirname(self.path)
 
+    def is_grouped(self, step: Step) -> bool:
+        """Whether `by` made the step's items, there or in a step that it follows."""
+        while step.by is None and step.follows:
+            step = self.steps[step.follows]
+        return step.by is not None
+
 
 @dataclass(slots=True, eq=False)
 class Item:

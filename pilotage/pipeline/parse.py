@@ -1,12 +1,13 @@
 """Reads the text of a pipeline file or a command list. No I/O."""
 
 import graphlib
+import heapq
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from pilotage.base.errors import DataError
-from pilotage.pipeline import keys, variables
+from pilotage.pipeline import keys
 from pilotage.pipeline.model import (
     COMMANDS,
     MAX_PIPELINE_BYTES,
@@ -85,6 +86,8 @@ def _pipeline(path: str, text: str) -> Pipeline:
     for key in document:
         if key not in _SECTIONS:
             advice = f'Did you mean "{near}"?' if (near := nearest(key, _SECTIONS)) else _EXAMPLE
+            if key in keys.ALL:
+                advice = "Put it under [steps.NAME], or under [defaults] for every step."
             raise DataError(f'{path}: "{key}" is not a key of a pipeline. {advice}')
     tables = document.get("steps")
     if not tables or not isinstance(tables, dict):
@@ -116,7 +119,7 @@ def _vars(path: str, table: dict[str, Any]) -> dict[str, str]:
                 raise ValueError("move this line to the top of the file, above every [table].")
             if isinstance(value, list | dict):
                 raise ValueError("must be one text or number. To try several values, use `cross`.")
-            values[variables.checked_name(name)] = keys.value(value)
+            values[keys.variable(name)] = keys.value(value)
         except ValueError as error:
             raise DataError(f"{path}: vars.{name}: {error}") from None
     return values
@@ -163,6 +166,7 @@ def _step(path: str, name: str, table: Any, defaults: dict[str, dict[str, Any]])
 
 
 def _in_order(path: str, steps: dict[str, Step]) -> dict[str, Step]:
+    """The file's own order, except that no step comes before one that it names."""
     for step in steps.values():
         for other in step.dependencies:
             if other not in steps:
@@ -172,10 +176,20 @@ def _in_order(path: str, steps: dict[str, Step]) -> dict[str, Step]:
         if step.follows and steps[step.follows].foreach is None:
             problem = f'"{step.follows}" has no foreach to follow. Use after = ["{step.follows}"].'
             raise mistake(path, step.name, "foreach", problem)
-    graph = {name: step.dependencies for name, step in steps.items()}
+    sorter = graphlib.TopologicalSorter({name: step.dependencies for name, step in steps.items()})
     try:
-        return {name: steps[name] for name in graphlib.TopologicalSorter(graph).static_order()}
+        sorter.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         problem = f"a cycle: {' waits for '.join(cycle)}. Remove one of these dependencies."
         raise mistake(path, cycle[0], "after", problem) from None
+    places = {name: at for at, name in enumerate(steps)}
+    ready: list[tuple[int, str]] = []
+    ordered = {}
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, (places[name], name))
+        _, name = heapq.heappop(ready)
+        ordered[name] = steps[name]
+        sorter.done(name)
+    return ordered

@@ -40,6 +40,7 @@ class Recipe:
             for each in step.inputs
         ]
         self._outputs = [self._template("outputs", each, own, sheet) for each in step.outputs]
+        self._template("container", step.container, own, sheet)
         self._scripts = self._script_templates(f"{step.init}\n{step.run}", own)
         if re.search(r"\.(sif|simg|img)\Z", step.container) and step.container[0] != "/":
             self._scripts += [
@@ -72,7 +73,7 @@ class Recipe:
 
     def _unknown(self, key: str, name: str, own: Collection[str], sheet: str) -> Exception:
         advice = suggestion(name, [*own, *self._pipeline.vars])
-        if self._step.by is not None:
+        if self._pipeline.is_grouped(self._step):
             problem = f"${name} is not set, or differs within a group. {advice}"
         elif sheet:
             problem = f'{sheet} has no column "{name}". {advice}'
@@ -153,7 +154,7 @@ class Recipe:
         if step.init:
             fields["init"] = step.init
         if step.container:
-            fields["container"] = variables.fill(step.container, fields["variables"])
+            fields["container"] = variables.fill(step.container, os.environ | fields["variables"])
         return json.dumps(fields).encode()
 
     def options(self, item: Item) -> dict[str, Any]:
@@ -161,9 +162,10 @@ class Recipe:
         options, step = self._step.options, self._step
         for key, given in step.varying.items():
             values = {**os.environ, **self._pipeline.vars, **item.variables}
-            filled = [
-                _filled(part, values) for part in (given if isinstance(given, list) else [given])
-            ]
+            parts = given if isinstance(given, list) else [given]
+            for name in mentioned(str(given)) - values.keys():
+                raise self._unknown(key, name, item.variables, "")
+            filled = [_filled(part, values) for part in parts]
             try:
                 options = options | keys.option(
                     key, filled if isinstance(given, list) else filled[0]

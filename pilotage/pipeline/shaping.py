@@ -4,7 +4,7 @@ import itertools
 import math
 import string
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pilotage.base.errors import DataError
@@ -14,7 +14,7 @@ from pilotage.pipeline.model import Item, Pipeline, Step, mistake
 from pilotage.text.files import MAX_ITEMS
 from pilotage.text.spelling import suggestion
 
-_OF_ITEM = ("item", "name", "stem", "index")
+_OR_OPTIONAL = "Correct it, or set optional = true if the step may have nothing to do."
 
 
 class Shaped(NamedTuple):
@@ -30,10 +30,11 @@ def shape(
     pipeline: Pipeline, step: Step, source: Sequence[Item], crossed: Mapping[str, list[str]]
 ) -> list[Shaped]:
     """`crossed` has the values of each variable of `cross`."""
-    if source:
-        _check_names(pipeline, step, source[0], "where", step.where)
-        _check_names(pipeline, step, source[0], "by", step.by or ())
-    wanted = {n: {variables.fill(v, pipeline.vars) for v in vs} for n, vs in step.where.items()}
+    # Groups differ in the variables on which their members agree, so every item is checked.
+    for item in source:
+        _check_names(pipeline, step, item, "where", step.where)
+        _check_names(pipeline, step, item, "by", step.by or ())
+    wanted = _wanted(pipeline, step)
     rows = [
         Shaped(item, (at,))
         for at, item in enumerate(source)
@@ -42,7 +43,7 @@ def shape(
     if source and not rows and not step.optional:
         seen = {n: sorted({item.variables.get(n, "") for item in source})[:10] for n in wanted}
         found = "; ".join(f"{name} is {', '.join(values)}" for name, values in seen.items())
-        raise _mistake(pipeline, step, f"`where` leaves no item: {found}. {OR_OPTIONAL}")
+        raise _mistake(pipeline, step, f"`where` leaves no item: {found}. {_OR_OPTIONAL}")
     if step.by is not None:
         rows = _group(rows, step.by)
     if step.cross:
@@ -50,7 +51,31 @@ def shape(
     return _name(pipeline, step, rows) if step.naming else rows
 
 
-OR_OPTIONAL = "Correct it, or set optional = true if the step may have nothing to do."
+def doubts(pipeline: Pipeline, step: Step, source: Sequence[Item]) -> Iterator[str]:
+    """Values that look like slips, and that would put items in the wrong place without a word."""
+    place = f"{pipeline.path}: steps.{step.name}.foreach"
+    wanted = _wanted(pipeline, step)
+    for name in dict.fromkeys([*wanted, *(step.by or ())]) if source else ():
+        seen = {item.variables.get(name, "") for item in source}
+        alike: dict[str, list[str]] = {}
+        for value in sorted(seen | wanted.get(name, set())):
+            alike.setdefault(value.strip().casefold(), []).append(value)
+        if pair := next((each for each in alike.values() if len(each) > 1), None):
+            yield (
+                f'{place}: {name} is spelled both "{pair[0]}" and "{pair[1]}", which count as '
+                "different. If they mean the same, spell them alike."
+            )
+        elif unused := sorted(wanted.get(name, set()) - seen) if not step.optional else []:
+            yield f'{place}: where: no item has {name} = "{unused[0]}". Check its spelling.'
+        if "" in seen and name not in wanted:
+            yield (
+                f"{place}: by: some items have an empty {name}, and are grouped together. "
+                "Fill it in on every row."
+            )
+
+
+def _wanted(pipeline: Pipeline, step: Step) -> dict[str, set[str]]:
+    return {n: {variables.fill(v, pipeline.vars) for v in vs} for n, vs in step.where.items()}
 
 
 def _mistake(pipeline: Pipeline, step: Step, problem: str) -> DataError:
@@ -66,7 +91,13 @@ def _check_names(
 ) -> None:
     for name in names:
         if name not in item.variables:
-            advice = suggestion(name, list(item.variables))
+            if name in step.cross and key != "name":
+                advice = f"`cross` adds it only afterwards. Use `{key}` in a step that follows."
+            else:
+                advice = suggestion(name, list(item.variables)) if item.variables else "Remove it."
+            source = step if key == "name" else pipeline.steps.get(step.follows or "")
+            if source and pipeline.is_grouped(source):
+                advice += " A group keeps only the variables on which its members agree."
             raise _mistake(pipeline, step, f'{key}: the items have no "{name}". {advice}')
 
 
@@ -87,7 +118,7 @@ def _group(rows: list[Shaped], by: tuple[str, ...]) -> list[Shaped]:
         agreed = {
             name: value
             for name, value in first.items()
-            if name not in _OF_ITEM[3:] and all(other.get(name) == value for other in others)
+            if name != "index" and all(other.get(name) == value for other in others)
         }
         own = items.variables_of(names[index], index + 1) | agreed
         own.update(zip(by, values, strict=True))
@@ -100,18 +131,21 @@ def _cross(
     pipeline: Pipeline, step: Step, rows: list[Shaped], crossed: Mapping[str, list[str]]
 ) -> list[Shaped]:
     for name, values in crossed.items():
-        if rows and name in rows[0].item.variables:
+        # A group may have the variable by chance, when it has one member. `cross` then replaces it.
+        taken = rows[0].item.variables if rows and not pipeline.is_grouped(step) else step.by or ()
+        if name in taken:
             raise _mistake(pipeline, step, f"cross: the items have ${name} already. Rename it.")
         if repeated := [value for value, count in Counter(values).items() if count > 1]:
             raise _mistake(pipeline, step, f'cross: {name} has "{repeated[0]}" twice. Remove one.')
     if len(rows) * math.prod(map(len, crossed.values())) > MAX_ITEMS:
         problem = f"cross makes more than {MAX_ITEMS:,} items. Give each job several."
         raise _mistake(pipeline, step, problem)
+    pairs = list(itertools.product(rows, itertools.product(*crossed.values())))
+    names = items.unique(".".join([s.item.name] * bool(s.item.name) + list(r)) for s, r in pairs)
     product: list[Shaped] = []
-    for (item, members), row in itertools.product(rows, itertools.product(*crossed.values())):
+    for ((item, members), row), name in zip(pairs, names, strict=True):
         chosen = dict(zip(crossed, row, strict=True))
         identity = "\x1f".join([item.identity, *(f"{n}={chosen[n]}" for n in sorted(chosen))])
-        [name] = items.unique([".".join([item.name] * bool(item.name) + list(row))])
         own = {**(item.variables or items.variables_of(name, 0)), **chosen}
         if "index" not in chosen:
             own["index"] = str(len(product) + 1)
@@ -126,6 +160,9 @@ def _name(pipeline: Pipeline, step: Step, rows: list[Shaped]) -> list[Shaped]:
             for row in rows:
                 _check_names(pipeline, step, row.item, "name", [name])
     names = [template.safe_substitute(pipeline.vars | row.item.variables) for row in rows]
+    if "" in names:
+        problem = f'name: it is empty for "{rows[names.index("")].item.name}". Add a variable.'
+        raise _mistake(pipeline, step, problem)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         problem = (
             f'name: several items would be called "{repeated[0]}". Add a variable that differs.'

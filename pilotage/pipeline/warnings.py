@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from pilotage.patterns.variables import mentioned
 from pilotage.pipeline.model import CommandList, Glob, Pipeline, Values
 
 # These change only their own shell, so a list that has one alone on a line was meant as a script.
@@ -23,6 +24,13 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
 
 def warnings_about(pipeline: Pipeline) -> Iterator[str]:
+    for name, given in pipeline.vars.items():
+        others = mentioned(given) & {*pipeline.vars, "HOME", "USER", "PWD", "SCRATCH"}
+        if others or given.startswith("~/"):
+            yield (
+                f"{pipeline.path}: vars.{name}: {'$' + min(others) if others else '~'} stays text "
+                "in a value. Write it out in full, or put it in the steps that use the value."
+            )
     for step in pipeline.steps.values():
         lines = step.foreach.lines if isinstance(step.foreach, CommandList) else ()
         if line := next(filter(_SETS_UP.fullmatch, lines), None):

@@ -175,7 +175,8 @@ class Workflow:
         if not items:
             return []
         own = set(items[0].variables)
-        if self._is_grouped(step):  # Groups differ in the variables on which their members agree.
+        # Groups differ in the variables on which their members agree.
+        if self.pipeline.is_grouped(step):
             own.intersection_update(*(item.variables for item in items))
         sheet = expansion.root(self.pipeline, step).foreach
         path = sheet.path if isinstance(sheet, model.Sheet) else ""
@@ -196,11 +197,6 @@ class Workflow:
                 recipe.options(item)
             nodes.append(node)
         return nodes
-
-    def _is_grouped(self, step: model.Step) -> bool:
-        while step.by is None and step.follows:
-            step = self.pipeline.steps[step.follows]
-        return step.by is not None
 
     def _item_paths(self, stage: Stage, pattern: str) -> list[str]:
         """What a glob matches, less what this step, a later one or one beside it declares."""

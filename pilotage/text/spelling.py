@@ -9,6 +9,10 @@ _OTHER_WORDS = {
     **dict.fromkeys(("time", "walltime", "timeout", "runtime"), ("walltime", "time")),
     **dict.fromkeys(("command", "cmd", "shell", "script"), ("run",)),
     **dict.fromkeys(("needs", "depends", "depends_on", "requires"), ("after",)),
+    **dict.fromkeys(("group", "groupby", "group_by"), ("by",)),
+    **dict.fromkeys(("filter", "when", "if"), ("where",)),
+    **dict.fromkeys(("matrix", "product", "expand", "grid"), ("cross",)),
+    **dict.fromkeys(("config", "params", "env"), ("vars",)),
     "queue": ("partition",),
     **dict.fromkeys(("ram", "mem"), ("memory",)),
 }

@@ -53,6 +53,9 @@ def _explain(error: str, text: str, name: str) -> str:
         fix = 'Replace the curly quotes with straight ones (").'
     elif "\xa0" in line:
         fix = "Replace the no-break space on this line with an ordinary one."
+    elif fix is None and line.count("{") > line.count("}") and line.endswith((",", "{")):
+        key = line.partition("=")[0].strip()[:50]
+        fix = f"A table in braces must stay on one line. Or give each key a line: {key}.KEY = …"
     elif fix is None and bare and bare[2].lower() in ("true", "false"):
         fix = f"Write it in lower case: {bare[1]} = {bare[2].lower()}"
     elif fix is None and bare:
