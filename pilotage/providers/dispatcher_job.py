@@ -93,7 +93,7 @@ class DispatcherJob:
         """Why the run has no dispatcher just now, or "" if no job will bring one."""
         match self._job.status():
             case Running():
-                return "its job is starting"
+                return "its job is starting."
             case Waiting(said):
                 return f'its job is queued. The scheduler says: "{said}"'
             case Unknown(said):

@@ -86,12 +86,17 @@ def test_on_slurm_a_run_finishes_after_a_logout_that_came_before_its_job_started
 
     assert log_out(slurm, number)
     until(slurm, lambda: not log_out(slurm, 0))
+    for command in ("status", "why"):
+        said = slurm.pilotage(command, "run", check=True).stdout
+        assert "its job is queued" in said and "resubmit" not in said
+    watching = slurm.popen("pilotage", "watch", "run")
+    assert "no dispatcher" in watching.stdout.readline()
     slurm.admin("scontrol", "release", dispatcher_jobs(slurm)[0].id)
     jobs.open()
 
     until(slurm, lambda: "last" in jobs.ends() and not slurm.squeue())
     jobs.assert_ran_once(JOBS)
-    assert counts(slurm)["done"] == len(JOBS)
+    assert f"{len(JOBS)} done" in watching.communicate(timeout=30)[0]
 
 
 @pytest.mark.timeout(600)

@@ -34,12 +34,15 @@ def why(
 ) -> None:
     """Say why jobs wait, failed or ran again, or which job made a file."""
     from pilotage.cli.commands import recorded
+    from pilotage.cli.display import batch
     from pilotage.inspection import advice, pipeline_steps, reasons
 
     if script and (job is None or as_json):
         raise typer.BadParameter("--script needs a JOB, and cannot go with --json")
     with recorded.reader(run) as reader:
         query, dispatched = reader.query, reader.dispatcher() is not None
+        awaited = "" if dispatched else batch.awaited_job(run)
+        dispatched = dispatched or bool(awaited)
         if job is not None and script:
             return _print_script(query, run, job)
         unstarted = pipeline_steps.unstarted(query)
@@ -52,6 +55,7 @@ def why(
             for number, lead in found[:_MOST_JOBS]:
                 lines += [*lead, *reasons.job_details(query, number, dispatched=dispatched), ""]
             lines[-1:] = [f'"{job}" has more jobs than these.'] if found[_MOST_JOBS:] else []
+    lines += [awaited] if awaited else []
     if as_json:
         print(json.dumps({"why": lines}, indent=2))
     else:

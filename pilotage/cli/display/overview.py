@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pilotage.cli.display import batch
 from pilotage.cli.display.terminal import table
 from pilotage.inspection import advice, ending, pipeline_steps, reasons
 from pilotage.ledger.pages import Query
@@ -32,6 +33,8 @@ def gather(reader: Reader) -> State:
 def remarks(query: Query, root: str, state: State) -> list[str]:
     """What the counts do not show: steps without jobs, mistakes, and what to type next."""
     said = reasons.not_started(list(pipeline_steps.unstarted(query))) + ending.mistakes(query)
+    if state["dispatcher"] is None and (job := batch.awaited_job(root)):
+        return [*said, job]
     return said + advice.next_step(query, root, dispatched=state["dispatcher"] is not None)
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pilotage.providers.base import Request
 from pilotage.providers.commands import Commands
-from pilotage.providers.outcomes import Ended, Rejected, Status, Submitted, Unknown
+from pilotage.providers.outcomes import Ended, Rejected, Status, Submitted, Unknown, Waiting
 from pilotage.providers.slurm import asking, partitions, replies
 from pilotage.providers.slurm.backend import connection_failed
 from pilotage.site import Allocation, Site, Slurm
@@ -91,5 +91,9 @@ class SlurmJob:
         if isinstance(rows, Unknown):
             return rows
         ours = [row for row in rows if row.name == self._request.name]
-        statuses = map(replies.status, sorted(ours, key=lambda row: row.state == "PENDING"))
-        return next((status for status in statuses if not isinstance(status, Ended)), None)
+        for status in map(replies.status, sorted(ours, key=lambda row: row.state == "PENDING")):
+            if not isinstance(status, Ended):
+                return status
+            if status.lingers:  # It is held, and starts once it is released.
+                return Waiting(status.said)
+        return None
