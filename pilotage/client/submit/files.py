@@ -4,7 +4,7 @@ import itertools
 import os
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pilotage.client.futures.future import Future
@@ -20,11 +20,11 @@ _OVERLAPS = 16  # A glob that overlaps this many others is shared, whatever the 
 class _Output:
     """One pattern, and the calls that have declared it."""
 
-    __slots__ = ("by_step", "latest")
+    __slots__ = ("latest", "writers")
 
     def __init__(self) -> None:
         # Weak, since the tracker keeps the futures that have not ended, and only those matter.
-        self.by_step: dict[str, list[weakref.ref[Future[Any]]]] = {}
+        self.writers: list[tuple[weakref.ref[Future[Any]], str, Collection[str]]] = []
         self.latest: tuple[bytes, weakref.ref[Future[Any]]] | None = None
 
 
@@ -35,7 +35,8 @@ class DeclaredFiles:
         self._directory, self._warn = directory, warn
         self._outputs: dict[str, _Output] = {}
         self._claims: Claims[_Output] = Claims()
-        self._declared: Counter[str] = Counter()  # How many outputs each step has declared.
+        # How many outputs the calls of each step with each input have declared.
+        self._declared: Counter[tuple[str, str]] = Counter()
         self._total = 0
         self._found: dict[tuple[str, str], tuple[int, list[weakref.ref[Future[Any]]]]] = {}
         self._warned: set[str] = set()
@@ -60,19 +61,20 @@ class DeclaredFiles:
             for pattern in extra["outputs"]:
                 self._note_others(future, pattern, pattern in folders, extra)
             for pattern in extra["outputs"]:
-                self._declare(future, pattern)
+                self._declare(future, pattern, extra.get("inputs", ()))
+            for pattern in extra.get("inputs", ()):
+                self._declared[future._step, pattern] += len(extra["outputs"])
 
     def _writers(self, pattern: str, step: str) -> list[Future[Any]]:
-        """Calls of one function wait for each other only where one names the other's file."""
-        others = self._total - self._declared[step]
+        """Calls of one function that all read a folder and write into it do not wait in a row."""
+        others = self._total - self._declared[step, pattern]
         counted, references = self._found.get((pattern, step), (-1, []))
         if counted != others:
             references = [
                 reference
                 for _, output in self._claims.overlapping(pattern)
-                for name, some in output.by_step.items()
-                if name != step
-                for reference in some
+                for reference, its_step, its_inputs in output.writers
+                if its_step != step or pattern not in its_inputs
             ]
         references = [each for each in references if _unfinished(each)]
         keys.keep(self._found, (pattern, step), (others, references))
@@ -94,7 +96,7 @@ class DeclaredFiles:
             if other != pattern or path is None or is_folder or self._is_folder(pattern):
                 # Of a file and the folder or glob around it, only the wider one is shared.
                 wider = [each for each in (pattern, other) if _may_hold(each, pattern, other)]
-                extra["shared"] = list({*extra.get("shared", ()), *wider})
+                extra["shared"] = sorted({*extra.get("shared", ()), *wider})
                 continue
             key, reference = output.latest
             earlier = reference()
@@ -112,13 +114,12 @@ class DeclaredFiles:
                     "name with a slash."
                 )
 
-    def _declare(self, future: Future[Any], pattern: str) -> None:
+    def _declare(self, future: Future[Any], pattern: str, inputs: Collection[str]) -> None:
         if (output := self._outputs.get(pattern)) is None:
             output = self._outputs[pattern] = _Output()
             self._claims.add(pattern, output)
         output.latest = future._key, weakref.ref(future)
-        output.by_step.setdefault(future._step, []).append(output.latest[1])
-        self._declared[future._step] += 1
+        output.writers.append((output.latest[1], future._step, inputs))
         self._total += 1
 
 
