@@ -43,6 +43,7 @@ Event = (
     | m.Started
     | m.Finished
     | m.Progress
+    | m.Output
     | m.Notice
     | m.Halt
     | m.Reused
@@ -84,6 +85,7 @@ class Session:
         observer: bool = False,
         values: bool = True,
         name: str = "",
+        echo: bool = False,
     ) -> None:
         self.run = run
         self.home = script_folder()  # Whose git commit the run records.
@@ -93,7 +95,13 @@ class Session:
         self.forked = False
         self._on_message = on_message
         hello = m.ClientHello(
-            m.PROTOCOL, name or os.urandom(8).hex(), list(sites), max_workers, observer, values
+            m.PROTOCOL,
+            name or os.urandom(8).hex(),
+            list(sites),
+            max_workers,
+            observer,
+            values,
+            echo,
         )
         self._link = Link(run.layout, hello, lambda: self._stopped)
         self._stopped = False
@@ -345,7 +353,15 @@ class Session:
                     self._waiting.update(jobs)
                     self._on_message(Admitted(tokens, jobs, reused))
                     self._record_facts()
-            case m.Started() | m.Progress() | m.Notice() | m.Reused() | m.Outlook() | m.PlanEnded():
+            case (
+                m.Output()
+                | m.Started()
+                | m.Progress()
+                | m.Notice()
+                | m.Reused()
+                | m.Outlook()
+                | m.PlanEnded()
+            ):
                 self._on_message(message)
             case m.Resumed():
                 self._resume = m.Resume(False)  # Jobs that fail from now on stay failed.

@@ -50,6 +50,7 @@ class TurnRunner:
         self.recorder = Recorder(ledger, core.state.epoch, core.state.temporary)
         self._checker = Checker(ledger, self.definitions, self.recorder)
         self._rivals: dict[str, Rivals] = {}
+        self._echoing: set[str] = set()
         self._messages: list[tuple[str, m.Message]] = []
         self._builder = MessageBuilder(ledger, self.definitions, self.recorder, self._hold_back)
         core.restore(ledger.snapshot(), self.definitions)
@@ -60,6 +61,8 @@ class TurnRunner:
             return None
         if isinstance(hello, m.ClientHello):
             self.core.handle(events.ClientConnected(hello, list(map(site.decode, hello.sites))))
+            if hello.echo:
+                self._echoing.add(hello.client)
             return hello.client
         self.core.handle(events.WorkerConnected(hello))
         self._builder.greet(hello)
@@ -68,11 +71,16 @@ class TurnRunner:
     def disconnected(self, peer: str, why: str) -> None:
         self._builder.forget(peer)
         self._rivals.pop(peer, None)
+        self._echoing.discard(peer)
         self.core.handle(events.Disconnected(peer, why))
 
     def from_worker(self, peer: str, message: m.Message) -> None:
         if isinstance(message, m.Output):
             self.ledger.add_output(message)
+            job = self.core.state.graph.jobs.get(message.job)
+            for client in job.watchers if job else ():
+                if client.connected and client.id in self._echoing:
+                    self.core.state.out.send(client.id, message)
         elif isinstance(message, m.Spec):
             self.definitions.add(message, self.core.state.changes)
         elif isinstance(message, m.SubmitChildren):

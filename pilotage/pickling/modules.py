@@ -44,7 +44,10 @@ class Finder:
         self._blobs: dict[str, tuple[list[str], dict[str, bytes]]] = {}
 
     def add(self, modules: Mapping[str, Sequence[str]]) -> None:
-        """Takes `Spec.modules`. The specs of one context never differ in a module's version."""
+        """Takes `Spec.modules`, where a name that ends in "/" stands for a whole package's zip.
+
+        The specs of one context never differ in a module's version.
+        """
         if modules and not self._digests:
             sys.meta_path.insert(0, self)
         self._digests.update((name, digest) for digest in modules for name in modules[digest])
@@ -52,11 +55,20 @@ class Finder:
     def find_spec(
         self, name: str, path: Optional[Sequence[str]] = None, target: object = None
     ) -> Optional[importlib.machinery.ModuleSpec]:
+        whole = self._digests.get(name.partition(".")[0] + "/")
+        root = whole and self._unpacked(whole)
         if name not in self._digests:
-            return None
+            find = importlib.machinery.PathFinder.find_spec
+            return find(name, [root]) if root and path is None else None
         source = self._source(name)
         file, folders = source.path, list(source.folders or ())
-        if not all(map(os.path.isdir, folders or [os.path.dirname(file)])):
+        if root:
+            place = os.path.join(root, *name.split("."))
+            folders = [place]
+            file = file and (
+                os.path.join(place, "__init__.py") if source.folders else f"{place}.py"
+            )
+        elif not all(map(os.path.isdir, folders or [os.path.dirname(file)])):
             # The node shares no files. It may have the rest of the package somewhere else.
             local = importlib.machinery.PathFinder.find_spec(name, path)
             folders += (local and local.submodule_search_locations) or ()
@@ -67,6 +79,25 @@ class Finder:
         spec.has_location = bool(file)
         spec.submodule_search_locations = None if source.folders is None else folders
         return spec
+
+    def _unpacked(self, digest: str) -> str:
+        """The folder with a whole package's files, which the processes that see it share."""
+        root = os.path.join(os.path.dirname(self._store.folder), "packages", digest)
+        if not os.path.isdir(root):
+            import shutil
+            import zipfile
+
+            draft = f"{root}.{os.urandom(4).hex()}"
+            try:
+                with self._store.open(digest) as file, zipfile.ZipFile(file) as archive:
+                    for entry in archive.infolist():
+                        os.chmod(archive.extract(entry, draft), entry.external_attr >> 16)
+                os.rename(draft, root)
+            except OSError:
+                shutil.rmtree(draft, ignore_errors=True)
+                if not os.path.isdir(root):  # Otherwise another process was faster.
+                    raise
+        return root
 
     def _source(self, name: str) -> Source:
         if (digest := self._digests[name]) not in self._blobs:

@@ -37,6 +37,7 @@ _RECENT_KEPT = 1024
 _FEW = 32  # Longer containers are not searched for large parts.
 _DEPTH = 5  # Nor are containers that are nested more deeply.
 _SERIES = b"S"  # The first byte of a series. That of a single pickle is 0x80.
+_APART = b"A"  # The first byte of what `pack_apart` gives: the job's id, a colon and a digest.
 _MakePickler = Callable[..., pickle.Pickler]
 
 
@@ -282,6 +283,33 @@ def pack(value: Any, store: BlobStore) -> tuple[bytes, list[str]]:
     return data, packer.blobs
 
 
+def pack_apart(value: Any, store: BlobStore, job: int) -> tuple[bytes, list[str]]:
+    """Like `pack`, but a large value is one blob that no other job has, and so may be removed."""
+    if is_plain((value,)) and len(data := pickle.dumps(value, 5)) <= INLINE:
+        return data, []
+    packer = Packer(store)
+    if small := packer._small(value):
+        return small, []
+    with store.writer() as writer:
+        writer.write(b"%b%d\n%b" % (pickle.INT, job, pickle.POP))  # An unpickler skips this.
+        packer._pickler(writer, 5).dump(value)
+        digest = writer.commit()
+    return b"%b%d:%b" % (_APART, job, digest.encode()), [digest]
+
+
+def blobs_of(data: bytes) -> list[str]:
+    """The blobs that hold a packed value's own pickles and buffers."""
+    if data[:1] == _APART:
+        return [data.partition(b":")[2].decode()]
+    pickles, buffers = ([], []) if is_inline(data) else json.loads(data[1:].partition(b"\n")[0])
+    return [*pickles, *buffers]
+
+
+def is_apart(data: bytes, job: int) -> bool:
+    """Whether this job packed it with `pack_apart`. A parent's result may be its child's."""
+    return data.startswith(b"%b%d:" % (_APART, job))
+
+
 def pack_around(value: Any, buffers: list[str]) -> bytes:
     """Pack a value whose `PickleBuffer`s stand, in order, for blobs that are stored already."""
     data = pickle.dumps(value, 5, buffer_callback=lambda _: False)
@@ -290,7 +318,7 @@ def pack_around(value: Any, buffers: list[str]) -> bytes:
 
 def is_inline(data: bytes) -> bool:
     """Whether a packed value holds its own pickle, and so is cheap to load."""
-    return data[:1] != _SERIES
+    return data[:1] not in (_SERIES, _APART)
 
 
 class _SwitchableFile:
@@ -320,11 +348,12 @@ def unpack(
         return None  # The result of a command whose output is not captured.
     outer, _current.source = _current.source, (store, needs)
     try:
-        if data[:1] == _SERIES:
+        if (kind := data[:1]) == _SERIES:
             return _load_series(data, store, classes)
-        unpickler = Unpickler(io.BytesIO(data))
-        unpickler.classes = classes
-        return unpickler.load()
+        with store.open(*blobs_of(data)) if kind == _APART else io.BytesIO(data) as file:
+            unpickler = Unpickler(file)
+            unpickler.classes = classes
+            return unpickler.load()
     finally:
         _current.source = outer
 

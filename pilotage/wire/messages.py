@@ -172,6 +172,7 @@ class Spec(NamedTuple):
     parts: dict[str, str] = {}  # Short digests of what its keys cover, for `why`.
     most_memory: int = 0  # If set, a job that passes its limit gets twice as much, up to this.
     most_time: float = 0.0
+    keep: bool = True  # Otherwise a large result is removed once nothing can ask for it.
     site: str = ""  # The only site that may run it.
     at_once: int = 0  # The most jobs of its step that run together.
 
@@ -415,6 +416,7 @@ class ClientHello(NamedTuple):
     max_workers: int = 0  # Zero is no limit.
     observer: bool = False  # Only asks and cancels: its coming and going change nothing.
     values: bool = True  # Whether `Finished` carries the results of jobs that are done.
+    echo: bool = False  # Whether it is sent the `Output` of the jobs that it waits for.
 
 
 class Submit(NamedTuple):

@@ -330,7 +330,8 @@ class Agent(Process):
         duration = int((attempt.ended - attempt.began) * 1e6)
         result = b"%s %d" % (job.payload, job.key[1])
         leases.slots.observe(job.spec.step, duration)
-        leases.finish(job, Outcome(verdict, 1, duration, 0, result))
+        detail = {"blobs": list(attempt.task.blobs)} if attempt.task.blobs else None
+        leases.finish(job, Outcome(verdict, 1, duration, 0, result, detail))
         if attempt.rest and leases.deadline.at > self.clock():
             self._begin(attempt.slot, attempt.rest)
         else:

@@ -21,6 +21,7 @@ class Task:
     peak: int = 0
     stamp: str = ""
     options: dict = field(default_factory=dict)
+    blobs: tuple = ()  # Those that its result is stored in.
     children: tuple = ()  # It submits these when its own time is up, and waits for them all.
 
     def __post_init__(self):

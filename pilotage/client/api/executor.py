@@ -10,8 +10,9 @@ import itertools
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from subprocess import CompletedProcess
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Unpack
 
 from pilotage.client.futures import exiting, folders
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from pilotage.client.submit.packing import JobBuilder
 
 T = TypeVar("T")
+SiteGiven = Path | Mapping[str, Any]
 
 _WINDOW = 1000  # How far `imap` reads ahead: enough to keep batches full when jobs are short.
 _STREAM_KEYS = 20_000  # So many calls of an `imap` are keyed by their arguments alone.
@@ -96,7 +98,7 @@ class Submitter(concurrent.futures.Executor):
 
         self._check_many("imap")
         window = counted("buffersize", buffersize) or max(_WINDOW, 2 * self._max_workers)
-        stream = self._builder.stream(fn, _STREAM_KEYS)
+        stream = self._builder.stream(fn, self._settings.version, _STREAM_KEYS)
         jobs = (self._builder.call(self._settings, fn, (x,), {}, None, stream) for x in iterable)
         return mapping.streamed(self._builder.monitor.tracker, jobs, window, ordered)
 
@@ -138,19 +140,22 @@ class Submitter(concurrent.futures.Executor):
 class Executor(Submitter):
     """Runs functions and commands on the nodes of one or more sites.
 
-    `site` is a site file, a site's name, or a list of those. With `run`, the work is kept in that
-    directory, and running the script again resumes it. `setup` is called once in each job process;
-    jobs find what it returned in `pilotage.context().setup`. `max_workers` caps the jobs that run
-    at once.
+    `site` is a site file, a site's name, a dict shaped like a site file, or a list of those. With
+    `run`, the work is kept in that directory, and running the script again resumes it. `setup` is
+    called once in each job process; jobs find what it returned in `pilotage.context().setup`.
+    `max_workers` caps the jobs that run at once. `modules` are packages to send whole. With
+    `echo`, what jobs print is shown as it comes.
     """
 
     def __init__(
         self,
-        site: Path | Iterable[Path] | None = None,
+        site: SiteGiven | Iterable[SiteGiven] | None = None,
         *,
         run: Path | None = None,
         setup: Callable[[], object] | None = None,
         max_workers: int | None = None,
+        modules: Sequence[ModuleType] = (),
+        echo: bool = False,
     ) -> None:
         exiting.install()
         if setup is not None and not callable(setup):
@@ -171,8 +176,8 @@ class Executor(Submitter):
             cap = counted("max_workers", max_workers) or 0
             self._sites = sites.choose(site, run, cap)
             opened = directory.create(layout.root, temporary=run is None)
-            calls = calls_for(opened, setup)
-        monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap)
+            calls = calls_for(opened, setup, modules)
+        monitor = ExecutorMonitor(opened, list(map(encode, self._sites)), cap, bool(echo))
         self._owner = None
         self._builder = JobBuilder(monitor, calls)
         self._settings = Settings({})
@@ -192,11 +197,22 @@ class Executor(Submitter):
         with Results(self.run) as results:
             return results.status()
 
+    def detach(self) -> None:
+        """Return once every job is accepted, and let the run go on without this script."""
+        self._builder.check_open()
+        if self._builder.monitor.run.temporary:
+            raise ValueError("A temporary run ends with its script. To detach, give `run=`.")
+        self._builder.monitor.detach()
+
     def __repr__(self) -> str:
         return f"<pilotage.Executor {', '.join(f'{k}: {v}' for k, v in self._summary())}>"
 
     def _repr_html_(self) -> str:
-        return notebook.table("executor", self._summary())
+        rows = self._summary()
+        counts: Any = dict(rows[3:])
+        total = sum(counts.values())
+        ended = total - counts["waiting"] - counts["running"]
+        return notebook.table("executor", rows, (ended, total))
 
     def _summary(self) -> list[tuple[str, object]]:
         monitor = self._builder.monitor

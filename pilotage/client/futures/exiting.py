@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from pilotage.base.errors import SiteError, Tempfail
-from pilotage.client.futures import asked
+from pilotage.client.futures import asked, freeing
 
 LEAVE_TIMEOUT = 8.0
 """How long an interrupted script waits for its allocations to be given back."""
@@ -30,6 +30,7 @@ class Terminated(SystemExit):
 
 
 open_executors: set[Open] = set()
+is_exiting = False
 _interrupted = False
 
 
@@ -88,6 +89,8 @@ def _on_uncaught(previous: Any, kind: type, error: BaseException, traceback: obj
 
 
 def _at_exit() -> None:
+    global is_exiting
+    is_exiting = True
     try:
         if not _interrupted:
             for executor in open_executors.copy():
@@ -95,6 +98,8 @@ def _at_exit() -> None:
         _await_all()
         if not _interrupted:
             asked.record_all()
+            if not hasattr(sys, "last_value"):  # Python sets it after an uncaught exception.
+                freeing.free_all()
     except (KeyboardInterrupt, Terminated) as error:
         _interrupt_all()
         _await_all()

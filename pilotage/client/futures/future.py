@@ -7,6 +7,7 @@ thread that asks for them, never by the session's. Only this file uses those pri
 
 import concurrent.futures
 import contextlib
+import os
 import queue
 import sys
 import threading
@@ -16,7 +17,8 @@ from concurrent.futures._base import CANCELLED_AND_NOTIFIED as CANCELLED
 from concurrent.futures._base import FINISHED, PENDING, RUNNING
 from typing import Any, Protocol, Self, TypeVar
 
-from pilotage.base.errors import DependencyError
+from pilotage.base.errors import DependencyError, JobError, PilotageError
+from pilotage.client.futures import freeing
 from pilotage.client.futures.callbacks import Callbacks
 from pilotage.client.identity.fingerprint import Marked
 from pilotage.connection.session import Session
@@ -58,11 +60,16 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     # Few futures set these, so defaults in the class save memory.
     _after: Sequence["Future[Any]"] = ()
     _name: str | None = None
+    _given_key: str | None = None
     _failure: _Failure | None = None
     _exception: BaseException | None = None
     _callbacks: Sequence[Callable[[Self], object]] = ()
     _listeners: Sequence[Callable[[Self, Any], object]] = ()
     _progress = b""
+    _is_transient = False  # Its stored result goes when this future does.
+    _may_be_freed = False  # An earlier run of the script may have removed that result.
+    _stored = ""  # The path of that result.
+    _remake: Callable[[], "Future[Any]"] | None = None  # Runs the job again for a freed result.
     _roots: Mapping[int, Any] = {}  # The user's classes that its result may hold.
     _condition: Any
     _waiters: list[Any]
@@ -87,12 +94,28 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     @property
     def key(self) -> str:
         """What `key=` gave, or else the job's computed key in hexadecimal."""
-        return self._name or self._key.hex()
+        return self._given_key or self._key.hex()
 
     @property
     def progress(self) -> Any:
         """The latest value that the job gave to `pilotage.report`, or None."""
         return values.unpack(self._progress, self._tracker.store)
+
+    def logs(self) -> str:
+        """What the job's latest attempt has printed so far: its stdout, and then its stderr."""
+        from pilotage.inspection.logs import printed
+        from pilotage.ledger.reader import Reader
+
+        if (job := self.id) is None:
+            return ""
+        run = self._tracker.session.run
+        if run.temporary and not os.path.exists(run.layout.identity):
+            raise PilotageError(
+                "The logs went with the temporary run. Read them before the executor shuts "
+                "down, or give it `run=`."
+            )
+        with Reader(run.layout) as reader:
+            return printed(reader.query, job)
 
     def add_progress_callback(self, fn: Callable[[Self, Any], object]) -> None:
         """Call `fn(future, value)` for the latest value reported so far, and for each later one."""
@@ -120,6 +143,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     def result(self, timeout: float | None = None) -> T:
         if (error := self.exception(timeout)) is not None:
             raise error
+        if self._remake:
+            return self._remade(timeout)
         return self._result  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
@@ -153,8 +178,10 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         """How asyncio reads a future since Python 3.15."""
         if self._state != FINISHED:
             return self.done(), self.cancelled(), None, None
-        error = self._for_asyncio(self.exception())
-        return True, False, self._result, error
+        try:
+            return True, False, self.result(), None
+        except BaseException as error:
+            return True, False, None, self._for_asyncio(error)
 
     def _for_asyncio(self, error: BaseException | None) -> BaseException | None:
         """An `await` would hang on a StopIteration, or take it for a result."""
@@ -228,12 +255,32 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         else:
             try:
                 result = values.unpack(packed, self._tracker.store)
+                self._remake = None
             except Exception as error:
+                if self._remake and self._stored and not os.path.exists(self._stored):
+                    return  # `result` runs the job again. Callers of `exception` may hold locks.
                 exception = failures.unloadable(self._subject(), error)
         with _loaded:
             if self._packed is not None:
                 self._result, self._exception = result, exception
                 self._packed = None
+
+    def _remade(self, timeout: float | None) -> T:
+        assert self._remake is not None
+        try:
+            again = self._remake()
+        except RuntimeError:
+            raise JobError(
+                f"{self._subject()} has `keep=False`, and an earlier run has freed its result. "
+                "To have it made again, ask for it before the executor shuts down."
+            ) from None
+        self._remake = lambda: again
+        return again.result(timeout)  # type: ignore[no-any-return]
+
+    def _keep(self) -> None:
+        """A job that reads this result has not succeeded, so the result may be needed again."""
+        self._is_transient = False
+        freeing.keep(self._stored)
 
     def _subject(self) -> str:
         label = self._label()
@@ -281,6 +328,9 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
 
     def _finish(self, state: str, packed: bytes, detail: messages.Detail | None) -> None:
         if state == messages.DONE:
+            if self._is_transient and values.is_apart(packed, self._id or 0):
+                self._stored = self._tracker.store.path(values.blobs_of(packed)[0])
+                freeing.when_dropped(self, self._stored)
             self._end(FINISHED, packed)
         elif detail and detail.get("cause") == "stopped":
             self._progress = packed or self._progress
@@ -296,14 +346,20 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
                 self._exception = error
                 self._end(FINISHED, None)
 
+    def _release_dependencies(self, succeeded: bool) -> None:
+        for earlier in () if succeeded else self._after:
+            earlier._keep()
+        if not (self._failure and self._failure[1].get("cause") == "dependency"):
+            self._after = ()  # Otherwise they are kept to name the one that failed.
+
     def _end(self, state: str, packed: bytes | None, failure: _Failure | None = None) -> None:
         with self._condition:
             if self._state in _OVER:
                 return
             if failure:
                 self._failure = failure
-            if self._after and not (failure and failure[1].get("cause") == "dependency"):
-                self._after = ()  # They are kept only to name the one that failed.
+            if self._after:
+                self._release_dependencies(succeeded=packed is not None and not failure)
             self._packed = packed
             self._state = state
             for waiter in self._waiters:

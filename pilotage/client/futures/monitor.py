@@ -1,17 +1,19 @@
 """The thread that looks after one executor: it says why jobs wait, and closes the run."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
 from collections.abc import Sequence
 
 from pilotage.base.errors import PilotageError, Tempfail
-from pilotage.client.futures import asked, exiting, folders
+from pilotage.client.futures import asked, exiting, folders, freeing
 from pilotage.client.futures.tracker import Tracker, say
 from pilotage.connection.session import resubmit_command
 from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
+from pilotage.pickling.values import blobs_of
 from pilotage.wire.messages import FAILED
 
 STALL = 30.0
@@ -19,20 +21,24 @@ STALL = 30.0
 
 _TICK = 1.0
 _SHUTDOWN_TIMEOUT = 60.0
+_DETACHED = (
+    "The executor was detached before this job ended. To collect its result, submit it again "
+    "with the same `run=`, or use `pilotage.open`."
+)
 
 
 class ExecutorMonitor:
-    def __init__(self, run: Run, sites: Sequence[str], max_workers: int) -> None:
+    def __init__(self, run: Run, sites: Sequence[str], max_workers: int, echo: bool) -> None:
         self.run = run
         self.closing = False
         self.closed = threading.Event()
         self.submitting = threading.RLock()  # Held while a job is given to the session.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._interrupted = False
+        self._interrupted = self._detached = False
         self._reused_seen = self._reused_said = 0
         self._explained = ""
         self._explained_at = 0.0
-        self.tracker = Tracker(run, sites, max_workers, self._on_idle)
+        self.tracker = Tracker(run, sites, max_workers, echo, self._on_idle)
 
     def start(self, candidate: DispatcherProcess | None) -> None:
         exiting.opened(self)
@@ -67,6 +73,17 @@ class ExecutorMonitor:
             self.stop()
             raise
 
+    def detach(self) -> None:
+        """Hang up once every job is accepted. The dispatcher sees a named run's jobs through."""
+        self.release()
+        with self.submitting:
+            futures = self.tracker.unfinished()
+        self.tracker.await_admission(futures)
+        if self.tracker.session.halt:
+            raise self.tracker.session.ended_error()
+        self._detached = True
+        self.shutdown(wait=True, cancel_futures=False)
+
     def stop(self) -> None:
         if not self.tracker.session.forked:
             self.interrupt()
@@ -77,7 +94,7 @@ class ExecutorMonitor:
             self._wake.put(None)
 
     def _is_over(self) -> bool:
-        if self._interrupted or self.tracker.session.halt:
+        if self._interrupted or self._detached or self.tracker.session.halt:
             return True
         if not self.closing or self.tracker.busy():
             return False
@@ -124,6 +141,11 @@ class ExecutorMonitor:
 
     def _close(self) -> None:
         tracker, session = self.tracker, self.tracker.session
+        if self._detached and tracker.busy():
+            session.close()
+            session.ended.wait()
+            tracker.abandon(functools.partial(PilotageError, _DETACHED))
+            return
         left = session.leave(
             timeout=exiting.LEAVE_TIMEOUT if self._interrupted else _SHUTDOWN_TIMEOUT
         )
@@ -138,9 +160,19 @@ class ExecutorMonitor:
             if self._interrupted and left_work and not session.halt:
                 say(f"interrupted. Run the script again, or: {resubmit_command(self.run)}")
         elif not (session.halt and session.halt.exit_code == Tempfail.exit_code):
-            for future in list(tracker.unloaded):
-                future._load()
+            if not exiting.is_exiting:
+                self._rescue_results()
             # A dispatcher that was not told to leave needs the run to give its allocations back,
             # and then removes it.
             if left is not None or session.halt:
                 folders.remove(self.run.layout)
+
+    def _rescue_results(self) -> None:
+        """Keep the large results whose futures are still held, without loading them."""
+        tracker, futures = self.tracker, list(self.tracker.unloaded)
+        if digests := {digest for each in futures for digest in blobs_of(each._packed or b"")}:
+            try:
+                tracker.store = freeing.Leftovers(tracker.store, digests)
+            except OSError:  # $TMPDIR has no room, so memory is the only place left.
+                for future in futures:
+                    future._load()

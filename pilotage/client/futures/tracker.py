@@ -12,6 +12,7 @@ from typing import Any
 from pilotage.base.errors import PilotageError
 from pilotage.client.futures import asked
 from pilotage.client.futures.callbacks import Callbacks
+from pilotage.client.futures.echo import Echo
 from pilotage.client.futures.future import Future
 from pilotage.connection.session import Admitted, Event, Session
 from pilotage.ledger.directory import Run
@@ -30,11 +31,17 @@ class Tracker:
     """Until the session has ended, only its thread changes the futures of admitted jobs."""
 
     def __init__(
-        self, run: Run, sites: Sequence[str], max_workers: int, on_idle: Callable[[], None]
+        self,
+        run: Run,
+        sites: Sequence[str],
+        max_workers: int,
+        echo: bool,
+        on_idle: Callable[[], None],
     ) -> None:
         self.store = BlobStore(run.layout.blobs)
         self.callbacks = Callbacks()
-        self.session = Session(run, self._handle, sites=sites, max_workers=max_workers)
+        self.session = Session(run, self._handle, sites=sites, max_workers=max_workers, echo=echo)
+        self._echo = Echo() if echo else None
         self.fresh: set[Future[Any]] = set()  # Submitted, and not yet admitted.
         self.ended: Counter[str] = Counter()
         self.reused = 0
@@ -86,11 +93,12 @@ class Tracker:
         if jobs := [job._id for job in futures if job._id and job._is_waiting()]:
             self.session.cancel_soon(jobs)
 
-    def abandon(self) -> None:
-        """End every unfinished future: with the halt's exception, or else as cancelled."""
+    def abandon(self, error: Callable[[], Exception] | None = None) -> None:
+        """End every unfinished future: with the halt's exception, with `error`, or as cancelled."""
+        error = self.session.ended_error if self.session.halt else error
         for future in self.unfinished():
-            if self.session.halt:
-                future._fail(self.session.ended_error())
+            if error:
+                future._fail(error())
             else:
                 future._finish(m.CANCELLED, b"", None)
             self.fresh.discard(future)
@@ -117,6 +125,8 @@ class Tracker:
                     future._report(value)
             case m.Reused(count):
                 self.reused += count
+            case m.Output() if self._echo:
+                self.callbacks.call([self._echo.add], event)
             case m.Notice(text):
                 say(text)
             case m.Halt():
@@ -146,6 +156,8 @@ class Tracker:
         jobs, duplicates = self._jobs, self._duplicates
         self.advanced = time.monotonic()
         self.ended.update(event.states)
+        if self._echo:
+            self.callbacks.call([self._echo.end], event.jobs)
         for job, state, _, result, detail in zip(*event, strict=True):
             if (future := jobs.get(job)) is None:
                 continue

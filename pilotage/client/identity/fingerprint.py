@@ -43,6 +43,11 @@ def fingerprint(value: Any, known: Iterable[tuple[Any, bytes]] = ()) -> bytes:
     return _Walk(known).visit(value)
 
 
+def fingerprint_without_code(value: Any) -> bytes:
+    """The user's functions, classes and modules count only by their names and closures."""
+    return _NamesOnly(()).visit(value)
+
+
 def fingerprint_parts(function: Any) -> tuple[bytes, dict[str, str]]:
     """The fingerprint, and a short one of each function, class and variable that it covers."""
     walk = _Walk(())
@@ -208,6 +213,19 @@ def _without_our_note(state: dict[str, Any]) -> list[dict[str, Any]]:
     if not notes:
         del state["__notes__"]
     return [state] if state else []
+
+
+class _NamesOnly(_Walk):
+    def _describe(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, FunctionType):
+            return "function", _name_of(value), self._each(closure_of(value).values())
+        if isinstance(value, type):
+            return "class", _name_of(value)
+        return (
+            ("module", value.__name__)
+            if isinstance(value, ModuleType)
+            else super()._describe(value)
+        )
 
 
 def _name_of(value: FunctionType | type) -> tuple[str, str]:

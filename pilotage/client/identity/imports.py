@@ -88,7 +88,7 @@ class Imports:
         self.count += 1
         if replaced := self.originals.pop(original.source.name, None):
             self.reloads += 1
-            for other in self.originals.values():
+            for other in list(self.originals.values()):
                 other.outlive(replaced)
         self.originals[original.source.name] = original
 

@@ -1,11 +1,12 @@
 """Job keys, by which a run recognises a job that it has seen before."""
 
-import hashlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pilotage.client.identity.fingerprint import fingerprint
+from pilotage.wire.keys import digest as digest
+from pilotage.wire.keys import named as named
 
 T = TypeVar("T")
 
@@ -16,15 +17,6 @@ def keep(cache: dict[Any, T], key: Any, value: T, limit: int = 256) -> T:
         cache.clear()
     cache[key] = value
     return value
-
-
-def digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=16).digest()
-
-
-def named(name: str) -> bytes:
-    """The key that `key=name` gives."""
-    return digest(b"named:" + name.encode(errors="surrogatepass"))
 
 
 class Occurrences:

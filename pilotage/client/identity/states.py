@@ -36,13 +36,16 @@ def unseeded_generator(value: Any) -> str | None:
 class State:
     """A value as it is now. `held` are the code and the unpicklable objects in it."""
 
-    __slots__ = ("_digest", "held", "mutable", "size")
+    __slots__ = ("_digest", "held", "identity", "mutable", "size")
 
     def __init__(self, value: Any) -> None:
         self._digest: object
         self.held: list[Any] = []  # Keeping these keeps their ids, in the digest, from reuse.
+        self.identity = id(value)
         self.size = 0
-        self.mutable = type(value) not in _ATOMS and not issubclass(type(value), _CODE)
+        # A descriptor, such as a database model's column, is part of its class's code.
+        is_code = issubclass(type(value), _CODE) or hasattr(type(value), "__get__")
+        self.mutable = type(value) not in _ATOMS and not is_code
         if type(value) in _ATOMS:
             self._digest = type(value), value if value == value else "nan"
             self.size = sys.getsizeof(value)

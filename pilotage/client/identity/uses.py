@@ -21,7 +21,7 @@ ABSENT = object()
 _FEW_FILES = 16
 _CALLABLE = (FunctionType, classmethod, staticmethod, CACHED)
 # Where descriptors and decorators keep a function.
-_WRAPPED = ("__wrapped__", "__func__", "fget", "fset", "fdel", "func", "dispatcher")
+_WRAPPED = ("__wrapped__", "__func__", "fget", "fset", "fdel", "func")
 
 
 class Value(NamedTuple):
@@ -137,6 +137,8 @@ class Uses:
             self._module(vars(value))
         else:
             self._pending.append(kind)
+            if hasattr(kind, "__get__") and hasattr(value, "__dict__"):
+                self._pending += State(vars(value)).held
             for name in _WRAPPED if hasattr(kind, "__get__") or callable(value) else ():
                 with contextlib.suppress(Exception):
                     # Some objects make up any attribute, and would be followed for ever.

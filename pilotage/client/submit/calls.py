@@ -5,16 +5,21 @@ import marshal
 import os
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pilotage.client.identity import keys, variables
-from pilotage.client.identity.fingerprint import fingerprint, fingerprint_call
+from pilotage.client.identity.fingerprint import (
+    fingerprint,
+    fingerprint_call,
+    fingerprint_without_code,
+)
 from pilotage.client.submit import picklers
-from pilotage.client.submit.captures import Capture, Captures, Outdated, stamp
+from pilotage.client.submit.captures import MODULE, Capture, Captures, Outdated, stamp
 from pilotage.client.submit.functions import Function, Functions
 from pilotage.client.submit.generators import CopiedGenerators
+from pilotage.client.submit.packages import Package
 from pilotage.client.submit.picklers import Roots
 from pilotage.connection.definitions import make_context
 from pilotage.pickling import modules, values
@@ -44,6 +49,7 @@ class Calls:
         self,
         store: BlobStore,
         setup: Callable[[], object] | None,
+        packages: Sequence[Package],
         lasting: bool,
         context: Context | None = None,
     ) -> None:
@@ -53,7 +59,8 @@ class Calls:
         self._lock = threading.RLock()
         self._salt = os.urandom(8)  # Two executors may have different versions of a module.
         self.context = context = context or make_context()
-        self._captures = Captures(store, self.context, lasting)
+        self.packages = packages
+        self._captures = Captures(store, self.context, packages, lasting)
         self._generators = CopiedGenerators()
         self._setup_roots: Roots = {}
         self._setup_version: object = None
@@ -65,14 +72,17 @@ class Calls:
 
     def _start_afresh(self) -> None:
         """Drop all that was worked out from the user's modules."""
-        self.functions = Functions(self._store, self._lasting)
+        self._functions = Functions(self._store, self._lasting)
         self._large = keys.LargeParts()
         self._templates: dict[Any, Template] = {}
         self._ordinary: dict[Function, tuple[Capture, Template]] = {}
         if self._setup is None:
             return
         self._setup_roots = self._setup_roots or self._pack_setup(self._setup)[1].roots
-        capture = self._captures.get(self._setup_roots)
+        try:
+            capture = self._captures.get(self._setup_roots)
+        except Outdated:  # No fingerprint has been taken since the caches were emptied above.
+            capture = self._captures.get(self._setup_roots)
         if self._setup_version != (version := (capture.variant, stamp(capture.stamped))):
             self._setup_version, setup = version, self._setup
             if capture.changes:
@@ -89,24 +99,32 @@ class Calls:
         return packed, packer
 
     def pack(
-        self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], step: str | None
+        self,
+        fn: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        step: str | None,
+        version: str | None,
     ) -> Packed:
-        function = self.functions.prepare(fn, step)
+        function = self._functions.prepare(fn, step)
         plain = values.is_plain(args) and (not kwargs or values.is_plain(kwargs.values()))
         call = args, kwargs
-        if plain and (known := self._ordinary.get(function)) and self._captures.holds(known[0]):
+        known = self._ordinary.get(function) if plain and version is None else None
+        if known and self._captures.holds(known[0]):
             payload = pickle.dumps(call, 5)
             if len(payload) <= values.INLINE:
                 mark = function.mark + marshal.dumps(call, 2) if self._lasting else b""
                 return known[1], mark, payload, None, []
         try:
-            return self._pack(fn, function, call, plain)
+            return self._pack(fn, function, call, plain, version)
         except Outdated:
             with self._lock:
                 self._start_afresh()
-            return self.pack(fn, args, kwargs, step)
+            return self.pack(fn, args, kwargs, step, version)
 
-    def _pack(self, fn: Any, function: Function, call: Any, plain: bool) -> Packed:
+    def _pack(
+        self, fn: Any, function: Function, call: Any, plain: bool, version: str | None
+    ) -> Packed:
         args, kwargs = call
         packer = picklers.Packer(self._store, self._lasting)
         simple = plain and not function.carried
@@ -121,7 +139,15 @@ class Calls:
         if simple and not (capture.changes or capture.reads_variables or stamped):
             keys.keep(self._ordinary, function, (capture, template))
         extra, mark = Extra(), b""
-        if self._lasting:
+        if self._lasting and version is not None:
+            marks = list(map(fingerprint_without_code, (fn, args, kwargs)))
+            mark = b"".join([b"version", fingerprint(version), *marks])
+            labels = "the function or what it holds", "its arguments", "its keyword arguments"
+            extra["parts"] = {"`version`": version} | {
+                label: each[:4].hex() for label, each in zip(labels, marks, strict=True)
+            }
+            stamped = {label: it for label, it in stamped.items() if not label.startswith(MODULE)}
+        elif self._lasting:
             # A part's blobs do not say which futures it holds, so they cannot stand for it then.
             known = [] if packer.needs else self._large.known(packer.parts)
             mark = fingerprint(fn, known) if function.carried else function.mark
@@ -132,8 +158,8 @@ class Calls:
                 arguments, each = fingerprint_call(args, kwargs, known)
                 mark += marshal.dumps(call, 2) if plain else b"\0" + arguments
                 extra["parts"] = parts | each
-            if stamped:
-                extra["stamp"] = stamp(stamped)
+        if self._lasting and stamped:
+            extra["stamp"] = stamp(stamped)
         if capture.changes:
             packer = picklers.Packer(self._store, self._lasting)
             payload = packer.pack(((capture.changes, fn, *args), kwargs), split=True)
@@ -159,6 +185,11 @@ class Calls:
         context = context._replace(id=keys.digest(version).hex()[:16])
         template = Template(function.step, context, self.setup_mark, fields, capture.classes)
         return keys.keep(self._templates, (function, capture, named), template)
+
+    def stream_mark(self, fn: Any, version: str | None) -> bytes:
+        if self._lasting and version is not None:
+            return fingerprint_without_code([version, fn])
+        return self._functions.mark(fn)
 
     def culprit(self, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         given = {f"argument {name}": each for name, each in (*enumerate(args, 1), *kwargs.items())}

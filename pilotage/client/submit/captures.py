@@ -1,8 +1,9 @@
 """Captures what a call takes from the user's modules and environment, for its job to run with."""
 
 import json
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -10,15 +11,19 @@ from typing import Any
 from pilotage.base.errors import JobError
 from pilotage.client.identity import variables
 from pilotage.client.identity.fingerprint import fingerprint
-from pilotage.client.identity.imports import imports
+from pilotage.client.identity.imports import imports, is_users
 from pilotage.client.identity.keys import keep
 from pilotage.client.identity.uses import ABSENT, Uses, Value
 from pilotage.client.submit import picklers, versions
+from pilotage.client.submit.packages import Package
 from pilotage.client.submit.picklers import Roots
 from pilotage.client.submit.shared import Shared
 from pilotage.pickling.modules import Change
 from pilotage.rundir.blobs import BlobStore, is_full
 from pilotage.wire.messages import Context
+
+MODULE = "the module"
+"""How the parts of a stamp that stand for code begin."""
 
 _IN_PAYLOAD = 2**10  # A changed value with more bytes is stored once, like a share.
 _NAMED_IN_STAMP = 8  # Further modules count as one part, since each job records its stamp.
@@ -53,9 +58,12 @@ class Outdated(Exception):
 class Captures:
     """For one executor, and one thread at a time."""
 
-    def __init__(self, store: BlobStore, context: Context, lasting: bool) -> None:
+    def __init__(
+        self, store: BlobStore, context: Context, packages: Sequence[Package], lasting: bool
+    ) -> None:
         self._store = store
         self._context = context
+        self._packages = packages
         self._lasting = lasting
         self._stored = versions.Stored(store, context)
         self._captures: dict[frozenset[int], Capture] = {}
@@ -99,12 +107,15 @@ class Captures:
             named |= variables.in_module(sources[name].text, environment)
         stamped |= variables.values(named, environment)
         if len(digests) > _NAMED_IN_STAMP:
-            stamped["the modules that it imports"] = sorted(digests.items())
+            stamped[f"{MODULE}s that it imports"] = sorted(digests.items())
         else:
-            stamped |= {f"the module {name}": digest for name, digest in digests.items()}
+            stamped |= {f"{MODULE} {name}": digest for name, digest in digests.items()}
         for source in sources.values():  # A module may read a variable while it is imported.
             named |= variables.in_module(source.text, environment)
         modules, variant = self._stored.put(sources.values())
+        for package in self._packages:
+            modules[package.blob] = [f"{package.name}/"]
+            stamped[f"the data files of {package.name}"] = package.data
         reads = not variables.READERS.isdisjoint(uses.names)
         classes = {id(e.owner): e.owner for e in uses.values.values() if "." in e.name}
         capture = Capture(uses, modules, variant, sorted(named), changes, stamped, reads, classes)
@@ -131,6 +142,8 @@ class Captures:
             original, value = each.original, each.value
             if value is ABSENT or (isinstance(value, ModuleType) and value.__name__ == each.label):
                 continue  # Importing a package's module adds it to the package.
+            if "." in each.name and each.attribute not in uses.names and _is_resource(each):
+                continue  # A library's own bookkeeping in a class, such as a database model's.
             changed = original.has_changed(each.name, each.state)
             # A fingerprint may hold what was in such a cache before, so its content always counts.
             was_changed = uses.writes(each) and each.label in self._ever_changed
@@ -143,7 +156,7 @@ class Captures:
             except Exception as error:
                 if is_full(error):
                     raise
-                if changed and not uses.writes(each):
+                if changed and not uses.writes(each) and not _is_resource(each):
                     raise JobError(
                         f"The script changed {each.label}, and jobs cannot get that value, since "
                         f"it cannot be pickled: {error}. Set it in the job, or in `setup`."
@@ -158,6 +171,15 @@ class Captures:
             return Shared(each.value, self._store, self._lasting)
         picklers.Packer(self._store, self._lasting).pack(each.value)
         return each.value
+
+
+def _is_resource(each: Value) -> bool:
+    """Whether it is a library's object, such as a connection, that the import put there."""
+    first, kind = each.original.states.get(each.name), type(each.value)
+    is_data = kind.__module__ in ("builtins", "collections", "types", "argparse")
+    home = sys.modules.get(kind.__module__)
+    is_librarys = home is not None and not is_users(vars(home))
+    return first is not None and first.identity == id(each.value) and is_librarys and not is_data
 
 
 def stamp(parts: Mapping[str, Any]) -> str:

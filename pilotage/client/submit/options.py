@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     time: str | None
     retries: int | None
     key: str | None
+    name: str | None
+    version: str | int | None
     after: Future[Any] | Iterable[Future[Any]] | None
     inputs: Path | Iterable[Path] | None
     outputs: Path | Iterable[Path] | None
@@ -39,6 +41,7 @@ class Options(TypedDict, total=False):
     checkpoints: bool | None
     setup: Callable[[], object] | None
     env: Mapping[str, Any] | None
+    keep: bool | None
 
 
 def whole(least: int) -> Callable[[Any], int]:
@@ -69,6 +72,10 @@ def _key(value: Any) -> str:
         raise TypeError("it must be a string that is not empty")
     value.encode()  # The ledger cannot store a lone surrogate.
     return value
+
+
+def _version(value: Any) -> str:
+    return _key(str(value) if isinstance(value, int | float) else value)
 
 
 def _after(value: Any) -> list[Future[Any]]:
@@ -111,9 +118,19 @@ _FOR_SPEC: dict[str, Callable[[Any], Any]] = {
     "retries": whole(0),
     "reentrant": _flag,
     "checkpoints": _flag,
+    "keep": _flag,
 }
-_CHECKS = {**_FOR_SPEC, "key": _key, "after": _after, "inputs": _patterns, "outputs": _patterns}
-_CHECKS |= {"setup": _setup, "env": _env}
+_CHECKS = {
+    **_FOR_SPEC,
+    "key": _key,
+    "name": _key,
+    "version": _version,
+    "after": _after,
+    "inputs": _patterns,
+    "outputs": _patterns,
+    "setup": _setup,
+    "env": _env,
+}
 
 
 def checked(name: str, value: Any, check: Callable[[Any], Any]) -> Any:
@@ -144,11 +161,14 @@ class Settings:
         self.key: str | None = chosen.get("key")
         self.setup: Callable[[], object] | None = chosen.get("setup")
         self.env: tuple[tuple[str, str], ...] = chosen.get("env", ())
+        self.name: str | None = chosen.get("name", self.key)
+        self.keep: bool = chosen.get("keep", True)
+        self.version: str | None = chosen.get("version")
         self.after: list[Future[Any]] = chosen.get("after", [])
         self.inputs: list[str] = chosen.get("inputs", [])
         self.outputs: list[str] = chosen.get("outputs", [])
         after = [earlier._key.hex() for earlier in self.after]
-        extra = {"after": after, "name": self.key, "inputs": self.inputs, "outputs": self.outputs}
+        extra = {"after": after, "name": self.name, "inputs": self.inputs, "outputs": self.outputs}
         self.extra: Any = {name: value for name, value in extra.items() if value}
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ from pilotage.client.futures.monitor import ExecutorMonitor
 from pilotage.client.futures.tracker import say
 from pilotage.client.identity import keys
 from pilotage.client.identity.format1 import Format1Keys
+from pilotage.client.submit import packages
 from pilotage.client.submit.calls import Calls, Template
 from pilotage.client.submit.files import DeclaredFiles
 from pilotage.client.submit.functions import step_name
@@ -24,21 +25,27 @@ from pilotage.connection.definitions import make_spec
 from pilotage.inspection import failures
 from pilotage.ledger.directory import Run
 from pilotage.rundir.blobs import BlobStore
-from pilotage.wire.messages import FAILED, Extra
+from pilotage.wire.messages import FAILED, REMADE, Extra
 
 MAX_DEPENDENCIES = 1_000_000
 
 _SPECS_KEPT = 4096
 
 
-def calls_for(opened: Run, setup: Callable[[], object] | None) -> Calls:
+def calls_for(opened: Run, setup: Callable[[], object] | None, modules: Any) -> Calls:
+    store = BlobStore(opened.layout.blobs)
     try:
-        return Calls(BlobStore(opened.layout.blobs), setup, not opened.temporary)
+        whole = [packages.store(module, store) for module in packages.checked(modules)]
+    except OSError as error:
+        failures.check_room(error, opened.layout.root)
+        raise
+    try:
+        return Calls(store, setup, whole, not opened.temporary)
     except JobError:
         raise
     except Exception as error:
         failures.check_room(error, opened.layout.root)
-        culprit = Packer(BlobStore(opened.layout.blobs), False).culprit({"setup": setup})
+        culprit = Packer(store, False).culprit({"setup": setup})
         text = f"The function given as `setup` cannot be pickled: {error}. {culprit}"
         raise TypeError(text.rstrip()) from error
 
@@ -65,11 +72,13 @@ class JobBuilder:
         if self.monitor.closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
-    def stream(self, function: Callable[..., Any], limit: int) -> keys.Occurrences:
+    def stream(
+        self, function: Callable[..., Any], version: str | None, limit: int
+    ) -> keys.Occurrences:
         """Keys for a series of calls that may never end."""
         self.check_open()
         with self.monitor.submitting:
-            seed = self._occurrences.key(self._calls.functions.mark(function))
+            seed = self._occurrences.key(self._calls.stream_mark(function, version))
             return keys.Occurrences(seed, limit)
 
     def call(
@@ -84,7 +93,9 @@ class JobBuilder:
         self.check_open()
         try:
             calls = self._variants.with_setup(settings.setup) if settings.setup else self._calls
-            template, mark, payload, extra, needs = calls.pack(fn, args, kwargs, step)
+            template, mark, payload, extra, needs = calls.pack(
+                fn, args, kwargs, step, settings.version
+            )
         except Exception as error:
             failures.check_room(error, self.monitor.run.layout.root)
             failed: Future[Any] = Future(self._tracker, step or step_name(fn))
@@ -103,7 +114,8 @@ class JobBuilder:
         self.check_open()
         payload = json.dumps({"command": text, "variables": texts}).encode()
         template, extra = self._calls.command(text, texts)
-        return self._submit(settings, template, b"shell" + payload, payload, extra, [], None)
+        mark = b"shell" + payload + (settings.version or "").encode()
+        return self._submit(settings, template, mark, payload, extra, [], None)
 
     def _submit(
         self,
@@ -119,7 +131,8 @@ class JobBuilder:
         if template.classes:
             future._roots = template.classes
         if needs or settings.extra:
-            future._name, future._after = settings.key, [*needs, *settings.after]
+            future._name, future._given_key = settings.name, settings.key
+            future._after = [*needs, *settings.after]
             if error := self._failed_dependency(future):
                 future._fail(error)
                 return future
@@ -128,6 +141,8 @@ class JobBuilder:
                 extra.pop("stamp", None)
             if needs:
                 extra["needs"] = [earlier._key.hex() for earlier in needs]
+                if freed := [earlier._key.hex() for earlier in needs if earlier._may_be_freed]:
+                    extra["consumes"] = freed
             if self._may_be_of_format_1 and (settings.inputs or settings.outputs):
                 self._look_for_format_1()
         if settings.env:
@@ -151,16 +166,38 @@ class JobBuilder:
                 self._files.describe(future, settings.inputs, settings.outputs, extra)
                 if self._format1:
                     self._format1.files.declare(settings.outputs, key)
-            self._tracker.fresh.add(future)
-            try:
-                self._session.submit(key, spec, payload, extra, future)
-            except BaseException:
-                self._tracker.fresh.discard(future)
-                raise
+            if not ((self._lasting and settings.keep) or settings.key):
+                future._is_transient = True
+                if self._lasting:
+                    future._may_be_freed = True
+                    job = future._step, key, spec, payload, extra
+                    future._remake = functools.partial(self._remake, *job)
+            return self._send(future, spec, payload, extra)
+
+    def _send(
+        self, future: Future[Any], spec: str, payload: bytes, extra: Extra | None
+    ) -> Future[Any]:
+        self._tracker.fresh.add(future)
+        try:
+            self._session.submit(future._key, spec, payload, extra, future)
+        except BaseException:
+            self._tracker.fresh.discard(future)
+            raise
         return future
+
+    def _remake(
+        self, step: str, key: bytes, spec: str, payload: bytes, extra: Extra | None
+    ) -> Future[Any]:
+        """Run a finished job again, since the script asks for a result that was freed."""
+        future: Future[Any] = Future(self._tracker, step)
+        future._key, future._is_transient = key, True
+        with self.monitor.submitting:
+            self.check_open()
+            return self._send(future, spec, payload, {**(extra or Extra()), "again": REMADE})
 
     def _define(self, template: Template, settings: Settings) -> str:
         fields = template.fields | dict(settings.for_spec)
+        fields["keep"] = self._lasting and settings.keep
         spec = make_spec(template.context.id, template.step, **fields)
         self._session.define(template.context)
         self._session.define(spec)

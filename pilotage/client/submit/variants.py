@@ -22,7 +22,7 @@ class Variants:
         """Equal functions share their job processes, even if each was made anew in a loop."""
         if known := self._by_setup.get(id(setup)):
             return known[1]
-        calls = Calls(self._store, setup, self._lasting, self._usual.context)
+        calls = Calls(self._store, setup, self._usual.packages, self._lasting, self._usual.context)
         packed = calls.context.setup
         calls = self._by_pickle.get(packed) or keys.keep(self._by_pickle, packed, calls)
         return keys.keep(self._by_setup, id(setup), (setup, calls))[1]

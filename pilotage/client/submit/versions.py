@@ -27,7 +27,7 @@ def choose(uses: Uses, home: str) -> tuple[dict[str, Source], dict[str, bytes]]:
     for original, function, body in uses.functions:
         if not function.__name__.startswith("__") and code.digest(body) not in _digests(original):
             _follow_edit(original, body)
-    chosen = {name: original.source for name, original in imports.originals.items()}
+    chosen = {name: original.source for name, original in imports.originals.copy().items()}
     wanted = {
         name: (spec.origin if spec.has_location else "", spec.submodule_search_locations)
         for name, spec in uses.imported.items()

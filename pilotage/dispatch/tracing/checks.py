@@ -38,6 +38,8 @@ class Inquiry:
     ran: list[Any] | None = None
     taken: set[str] = field(default_factory=set)
     makers: dict[int, Trace] = field(default_factory=dict)  # Whose files may be gone on purpose.
+    is_kept: bool = True  # Otherwise its stored result may be gone on purpose.
+    results: dict[int, list[str]] = field(default_factory=dict)  # The blobs of such dependencies.
     # What `answer` finds:
     remake: list[int] = field(default_factory=list)
     renewed: Trace | None = None
@@ -47,11 +49,11 @@ class Inquiry:
     @property
     def needs_files(self) -> bool:
         if self.must_run:
-            return bool(self.makers)
-        return has_files(self.extra) or bool(self._blobs())
+            return bool(self.makers or self.results)
+        return has_files(self.extra) or bool(self._blobs() or self.results)
 
     def _blobs(self) -> list[str]:
-        return (self.success.detail or {}).get("blobs", []) if self.success else []
+        return (self.success.detail or {}).get("blobs", []) if self.success and self.is_kept else []
 
     def answer(self, run: str, surveys: dict[str, Survey]) -> None:
         survey = surveys.get(self.directory) or surveys.setdefault(
@@ -66,6 +68,11 @@ class Inquiry:
         if self.must_run:
             self.remake = [
                 j for j, each in self.makers.items() if judge.lacks_outputs(each, survey)
+            ]
+            self.remake += [
+                job
+                for job, blobs in self.results.items()
+                if not all(os.path.exists(os.path.join(run, "blobs", blob)) for blob in blobs)
             ]
 
     def _find_reason(self, run: str, survey: Survey) -> str:
@@ -113,7 +120,10 @@ class Checker:
             extra["shared"] = begun.get("shared", [])
             inquiry = Inquiry(job.id, ticket, extra, directories[spec.context], begun)
             inquiry.trace, inquiry.success = known.get(job.id), successes.get(job.id)
-            if keys := tuple(extra.get("consumes", ())):
+            inquiry.is_kept = spec.keep
+            if "consumes" in extra and not spec.planned and spec.step != m.GROUP:
+                inquiry.results = self._stored_results(extra["consumes"])
+            elif keys := tuple(extra.get("consumes", ())):
                 inquiry.makers = makers.get(keys) or makers.setdefault(keys, self._makers(keys))
             if spec.step == m.GROUP:
                 inquiry.trace = None
@@ -127,6 +137,12 @@ class Checker:
                 self._without_trace(inquiry, spec)
             inquiries.append(inquiry)
         return inquiries
+
+    def _stored_results(self, keys: list[str]) -> dict[int, list[str]]:
+        successes = self._ledger.successes(self._recorder.ids(keys)).items()
+        return {
+            job: blobs for job, each in successes if (blobs := (each.detail or {}).get("blobs"))
+        }
 
     def _makers(self, keys: tuple[str, ...]) -> dict[int, Trace]:
         jobs, makers = self._recorder.ids(keys), {}

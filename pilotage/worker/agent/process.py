@@ -123,7 +123,7 @@ class Process:
         self._spec = spec
         first = self._number % _CLAIM_NUMBERS
         self._number = first + len(jobs)
-        changed = None if spec is known else (spec.function, spec.capture, spec.modules)
+        changed = None if spec is known else (spec.function, spec.capture, spec.modules, spec.keep)
         self.orders.add((first, deadline, changed, cpus, resized, rows))
         self.jobs += jobs
         for start in range(first, self._number, _CLAIMS_AT_ONCE):

@@ -41,6 +41,7 @@ class Calls:
     ) -> None:
         self.value: Any = None  # What the setup function gave.
         self._setup = context.setup
+        self.keeps = True  # `Spec.keep` of the current jobs.
         self._store = store
         self._meter = meter
         self._stopper = stopper
@@ -119,7 +120,10 @@ class Calls:
             self._state.after_call()
         del args, kwargs
         try:
-            result, blobs = values.pack(value, outgoing)
+            if self.keeps:
+                result, blobs = values.pack(value, outgoing)
+            else:
+                result, blobs = values.pack_apart(value, outgoing, task.job)
         except BaseException as error:
             ending = failures.not_pickled(error, "the result cannot be pickled: ")
             if ending[0] == m.FAILED and ending[2] and not isinstance(error, MemoryError):

@@ -134,7 +134,9 @@ class _JobProcess:
                     self._cores = resized[0]
                     self._runner.resize(resized[1])
                 if spec:
-                    self._function, self._capture, modules = spec
+                    self._function, self._capture, modules, keep = spec
+                    if isinstance(self._runner, Calls):
+                        self._runner.keeps = keep
                     self._modules.add(modules)
                 self._pin(cpus)
                 self._cpu_since_last()

@@ -74,6 +74,7 @@ SETTINGS = """
     ARRAY = numpy.ones(100_000, int)
     PID = os.getpid()
     LOCK = threading.Lock()
+    READY = threading.Event()
     RESOURCE = None
     _connection = None
     class Model:
@@ -90,6 +91,7 @@ SETTINGS = """
         _connection = _connection or threading.Lock()
         return 1
     def total():
+        READY.is_set()
         with LOCK:
             found = Model().predict() * CONFIG["scale"] * OPTIONS.scale * helper() * connect()
         return found * int(ARRAY[-1]) * (RESOURCE is None) * (PID == os.getpid())
@@ -112,7 +114,7 @@ def test_a_value_that_the_script_changed_reaches_the_job(local, run):
     source = f"""
         import functools, pilotage, settings
         first = settings.helper
-        settings.connect()
+        settings.connect(), settings.READY.set()
         def late():
             import settings
             return settings.total()
@@ -285,7 +287,7 @@ def test_a_job_runs_again_when_a_variable_that_it_names_has_changed(local, run):
         ]
         with pilotage.Executor(run="run", max_workers=1) as pool:
             jobs = [*map(pool.submit, functions), pool.submit(lambda n: os.getenv(n), "CUT")]
-            print(*(job.result() for job in jobs), pool.shell("printf %s $CUT").result().stdout)
+            print(*(job.result() for job in jobs), pool.shell("printf %s ${CUT-}").result().stdout)
     """
     assert run(source, env={"CUT": 1, "TERM": "a"}) == ["1 1 1 1 other 1 1"]
     assert run(source, env={"CUT": 1, "TERM": "b", "UNNAMED": 1}) == ["1 1 1 1 other 1 1"]

@@ -160,3 +160,15 @@ def test_a_burst_of_jobs_is_spread_over_idle_workers_unless_they_are_tiny(second
     story.finish(*burst)
 
     assert len({story.attempts(task)[0].node for task in burst}) == nodes
+
+
+@pytest.mark.parametrize("large", [0, 1])
+def test_a_job_goes_to_the_node_that_made_its_large_input(large):
+    story, makers = Story(cores=1, max=2, min=2), [job("a", 30), job("b", 30)]
+    makers[large].blobs = ("0" * 64,)
+    reader = job("reader", needs=makers)
+
+    story.finish(*makers, reader)
+
+    nodes = [story.attempts(task)[0].node for task in (*makers, reader)]
+    assert nodes[1 - large] != nodes[large] == nodes[2]

@@ -109,6 +109,8 @@ def _conclude(state: State, job: Job, end: str, outcome: Outcome | None) -> None
     assert job.worker is None
     queues.dequeue(state, job)
     del state.graph.jobs[job.id]
+    if state.queues.near:
+        state.queues.near.pop(job.id, None)
     if state.queues.faults or state.queues.delayed or state.graph.stranded or state.graph.checks:
         for table in (
             state.queues.faults,
@@ -182,7 +184,10 @@ def finish(state: State, job: Job, end: str, outcome: Outcome) -> None:
     if not job.dependants:
         return
     if end == DONE:
-        _release(state, job, waiting_on(state, job))
+        dependants = waiting_on(state, job)
+        if outcome.worker and outcome.detail and outcome.detail.get("blobs"):
+            state.queues.near.update((each.id, outcome.worker) for each in dependants)
+        _release(state, job, dependants)
         return
     summary = dependency_summary(job.label, end, (outcome.detail or {}).get("summary", ""))
     affected = _needing(state, job)

@@ -6,8 +6,9 @@ that waits here can still go to whichever slot frees first.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import chain, count
 
 from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.placement.queues import ID_BITS
@@ -115,7 +116,11 @@ class _Pass:
         state, shape = self.state, queue.shape
         groups: dict[object, list[Worker]] = {}
         # The last one freed comes first. If they took turns, a trickle of jobs would keep them all.
-        for worker in reversed(state.workers.free):
+        workers: Iterable[Worker] = reversed(state.workers.free)
+        if state.queues.near and shape.nodes == 1:
+            near = state.workers.by_id.get(state.queues.near.get(queues.first(state, queue).id, ""))
+            workers = chain([near], workers) if near and near in state.workers.free else workers
+        for worker in workers:
             if not (fit.has_room(worker, shape) and fit.suits(state, worker, shape)):
                 continue
             if worker in self.kept and not self._may_pass(worker, shape, level):

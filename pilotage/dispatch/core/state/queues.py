@@ -67,6 +67,7 @@ class Queues:
     ready: dict[tuple[Any, ...], ReadyQueue] = field(default_factory=dict)  # By `key`.
     limits: list[float] = field(default_factory=list)  # Nodes' memory sizes and walltimes, sorted.
     delayed: dict[int, float] = field(default_factory=dict)  # When a job that exited 75 may run.
+    near: dict[int, str] = field(default_factory=dict)  # The worker that made a job's large input.
     faults: dict[int, Fault] = field(default_factory=dict)  # By job.
     timings: dict[str, Timing] = field(default_factory=dict)  # By step.
     failures: dict[str, Timing] = field(default_factory=dict)  # How long its failures take.
