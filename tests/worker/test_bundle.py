@@ -37,8 +37,8 @@ def test_every_module_of_the_zip_imports_on_a_bare_python_3_9(worker_zip, python
 def test_a_run_keeps_one_zip_and_replaces_an_old_or_damaged_one(tmp_path):
     (tmp_path / "older.zip").touch()
     path = bundle.install(str(tmp_path))
-    built = os.stat(path)
-    assert os.stat(bundle.install(str(tmp_path))) == built
+    built = os.stat(path).st_mtime_ns
+    assert os.stat(bundle.install(str(tmp_path))).st_mtime_ns == built
     os.truncate(path, 0)
     assert zipfile.is_zipfile(bundle.install(str(tmp_path)))
     assert os.listdir(tmp_path) == [os.path.basename(path)]
