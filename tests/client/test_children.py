@@ -182,6 +182,34 @@ def test_stopping_a_parent_cancels_its_children_and_a_child_too_big_strands_it(l
     assert ran(local) == ["child"]
 
 
+@pytest.mark.slow
+def test_a_waiting_parent_and_its_children_outlive_their_dispatcher(local):
+    source = """
+        from pilotage.rundir import holder, layout
+
+        def child(n):
+            note(n)
+            wait_for("gate")
+            return n
+
+        def parent():
+            note("parent")
+            jobs = [pilotage.context().submit(child, n) for n in (1, 2)]
+            return sum(job.result() for job in jobs)
+
+        with pilotage.Executor("site.toml", run="run", max_workers=1) as pool:
+            job = pool.submit(parent)
+            wait_for("ran")
+            while "1" not in (HERE / "ran").read_text():
+                time.sleep(0.02)
+            os.kill(holder.read(layout.Layout("run")).pid, 9)
+            (HERE / "gate").touch()
+            print(job.result())
+        """
+    assert play(local, source) == ["3"]
+    assert ran(local) == ["1", "2", "parent"]
+
+
 def test_an_executor_on_its_own_run_is_refused_inside_a_job(local):
     [said] = play(
         local,
