@@ -434,7 +434,7 @@ WORKS: dict[str, tuple[Callable[[Pool, int], Result], int]] = {
     "noop": (noop, 20_000), "latency": (latency, 300), "shared-arg": (shared_arg, 1000),
     "short": (short, 4000), "chain": (chain, 500), "backlog": (backlog, 100_000),
     "cold": (cold, 1), "shell": (shell, 2000), "reduction": (reduction, 256),
-    "nested": (nested, 64),
+    "nested": (nested, 32),
 }  # fmt: skip
 
 
