@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from pilotage import site
-from pilotage.dispatch.core import Core, events
+from pilotage.dispatch.core import Core, events, reasons
 from pilotage.dispatch.core.graph import checking
 from pilotage.dispatch.core.graph.admission import mentioned_keys
 from pilotage.dispatch.core.instructions import Effect
@@ -153,6 +153,8 @@ class TurnRunner:
     def _answer(self, query: m.Query) -> m.Answer:
         ledger = self._current()
         try:
+            if query.name == "waits":
+                return m.Answer(query.request, reasons.waits(self.core.state, **query.arguments))
             return m.Answer(query.request, ledger.query(query.name, query.arguments))
         except Exception as error:  # A reader's bad question must not end the run.
             return m.Answer(query.request, None, f"{type(error).__name__}: {error}")

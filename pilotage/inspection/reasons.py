@@ -82,8 +82,8 @@ def _first_blocked(query: Query) -> str | None:
     return None
 
 
-def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
-    lines: list[str] = []
+def _causes(query: Query, status: Status, dispatched: bool, job: int | None = None) -> list[str]:
+    lines: list[str] = query("waits", job=job) if dispatched else []
     # Notices are never withdrawn. One from before the latest allocation may no longer hold.
     latest = query("allocations", backwards=True, limit=1)["items"]
     asked = latest[0]["asked"] if latest else 0.0
@@ -96,6 +96,7 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
                 lines.append(f"  The next try is in {span(site['next_try'] - time.time())}.")
     workers = list(every(query, "workers", live=True))
     lines += _allocations(status["allocations"], {worker["allocation"] for worker in workers})
+    lines += _sizes(status["allocations"])
     if silent := sorted({worker["node"] for worker in workers if worker["state"] == "silent"}):
         lines.append(
             f"No word from {some(silent)}. Jobs there run again only once they are surely "
@@ -111,19 +112,33 @@ def _causes(query: Query, status: Status, dispatched: bool) -> list[str]:
     if not dispatched:
         lines += [halt] if halt else []
         lines.append("The run has no dispatcher, so no job will start until it is resubmitted.")
-    elif status["jobs"]["waiting"] and status["jobs"]["running"]:
-        lines.append(
-            f"The run has {count(status['cores'], 'core')} on {count(status['workers'], 'worker')}"
-            ". If jobs wait for room, raise allocation.max or allocation.cores."
-        )
-    elif status["jobs"]["waiting"] and not lines and (pausing := _pausing(query)):
+    elif status["jobs"]["waiting"] and (pausing := _pausing(query)):
         lines.append(pausing)
-    elif status["jobs"]["waiting"] and not lines:
-        lines.append(
-            "No scheduler holds them up. They are about to start, are pausing before a retry, "
-            "or belong to a script that has left: `resubmit` takes those up."
-        )
     return lines
+
+
+def _sizes(allocations: list[Allocation]) -> list[str]:
+    """What was asked of sites with ranges, and why."""
+    groups: dict[str, list[str]] = {}
+    for each in allocations:
+        if each["state"] != "closing" and (asked := each["size"]).get("why"):
+            parts = [
+                asked["least_nodes"] and f"{asked['least_nodes']} to {asked['nodes']} nodes",
+                not asked["least_nodes"]
+                and (asked["nodes"] or 1) > 1
+                and f"{asked['nodes']} nodes",
+                asked["cores"] and count(asked["cores"], "core"),
+                asked["memory"] and size(asked["memory"]),
+                asked["gpus"] and count(asked["gpus"], "GPU"),
+                asked["walltime"] and span(asked["walltime"]),
+                asked["least_walltime"] and f"or as little as {span(asked['least_walltime'])}",
+            ]
+            text = f"{', '.join(str(part) for part in parts if part)}: {asked['why']}."
+            groups.setdefault(text, []).append(each["id"] or each["name"])
+    return [
+        f"Allocation{'s' * (len(ids) > 1)} {some(ids)} asked for {text}"
+        for text, ids in list(groups.items())[:_GROUPS]
+    ]
 
 
 def _latest(query: Query, kind: str) -> dict[str, float]:
@@ -257,7 +272,7 @@ def job_details(query: Query, number: int, *, dispatched: bool = True) -> list[s
         lines.append(f"It waits for {_dependencies(job)}.")
     elif job["state"] == "waiting":
         lines += [f"It has to run again because {job['why']}."] if job["why"] else []
-        lines += _causes(query, query("status"), dispatched)
+        lines += _causes(query, query("status"), dispatched, number)
     return lines
 
 

@@ -34,6 +34,8 @@ CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');
 -- Jobs up to this one are judged once by format 1's rule.
 INSERT INTO facts SELECT 'format 1', json_quote(CAST(coalesce(max(id), 0) AS TEXT)) FROM jobs;
 
+ALTER TABLE allocations ADD COLUMN size TEXT;
+
 -- Format 1 knew which paths a job's outputs matched, and when it ended, but not their sizes.
 INSERT OR REPLACE INTO files
 SELECT CAST(path.value AS BLOB), job, NULL,

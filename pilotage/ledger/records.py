@@ -61,6 +61,21 @@ class SiteRow(NamedTuple):
     retry_in: float | None  # Seconds from now. Reads back as None.
 
 
+class Size(NamedTuple):
+    """What an allocation asks for. None asks for nothing."""
+
+    nodes: int | None = None
+    cores: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    walltime: float | None = None
+    # The scheduler may grant as little as this, if it can then start the allocation sooner.
+    least_nodes: int | None = None
+    least_walltime: float | None = None
+    smallest: float = 0.0  # The `shaping.weight` below which its first job would not fit.
+    why: str = ""  # For people, if it was chosen from ranges.
+
+
 class AllocationRow(NamedTuple):
     number: int
     name: str
@@ -71,6 +86,7 @@ class AllocationRow(NamedTuple):
     said: str  # Why it waits, or why it ended.
     expected: str
     nodes: tuple[str, ...]
+    size: Size | None = None  # None if a release that had no ranges asked for it.
 
 
 class WorkerRow(NamedTuple):

@@ -66,11 +66,11 @@ CREATE TABLE sites (
     next_try INTEGER
 );
 
--- `state` is asked, queued, running, closing or ended. `nodes` is JSON.
+-- `state` is asked, queued, running, closing or ended. `nodes` and `size` are JSON.
 CREATE TABLE allocations (
     number INTEGER PRIMARY KEY, name TEXT NOT NULL, site TEXT NOT NULL, state TEXT NOT NULL,
     id TEXT NOT NULL, cluster TEXT NOT NULL, said TEXT NOT NULL, expected TEXT NOT NULL,
-    nodes TEXT NOT NULL, asked INTEGER NOT NULL, started INTEGER, ended INTEGER
+    nodes TEXT NOT NULL, asked INTEGER NOT NULL, started INTEGER, ended INTEGER, size TEXT
 );
 
 -- `hello` is JSON: the worker's latest WorkerHello, less its leases. `state` is connected, silent

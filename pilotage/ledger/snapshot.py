@@ -12,6 +12,7 @@ from pilotage.ledger.records import (
     AllocationRow,
     JobRow,
     SiteRow,
+    Size,
     Snapshot,
     WorkerRow,
 )
@@ -25,7 +26,8 @@ def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
     last_job = scalar(db, "SELECT max(id) FROM jobs")
     sites = db.execute("SELECT name, site, active, trouble FROM sites ORDER BY rowid")
     allocations = db.execute(
-        "SELECT number, name, site, state, id, cluster, said, expected, nodes FROM allocations "
+        "SELECT number, name, site, state, id, cluster, said, expected, nodes, size "
+        "FROM allocations "
         "WHERE state != 'ended' OR name IN (SELECT allocation FROM workers WHERE state != 'gone') "
         "ORDER BY number"
     )
@@ -41,7 +43,8 @@ def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
         clients=dict(db.execute("SELECT id, batch FROM clients")),
         sites=[SiteRow(name, site, bool(on), trouble, None) for name, site, on, trouble in sites],
         allocations=[
-            AllocationRow._make([*row, tuple(json.loads(nodes))]) for *row, nodes in allocations
+            AllocationRow._make([*row, tuple(json.loads(nodes)), size and Size(**json.loads(size))])
+            for *row, nodes, size in allocations
         ],
         workers=[WorkerRow(WorkerHello(**json.loads(hello)), *rest) for hello, *rest in workers],
     )

@@ -124,14 +124,16 @@ def _provision(db: sqlite3.Connection, changes: Changes, now: int) -> None:
         )
     for row in changes.allocations.values():
         texts = row.name, row.site, row.state, row.id, row.cluster, row.said, row.expected
+        size = row.size and to_json(row.size._asdict())
         started = now if row.state == "running" or row.nodes else None
         ended = now if row.state == "ended" else None
         db.execute(
-            "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) "
+            "INSERT INTO allocations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, "
+            "?13) "
             "ON CONFLICT (number) DO UPDATE SET name = ?2, site = ?3, state = ?4, id = ?5, "
             "cluster = ?6, said = ?7, expected = ?8, nodes = ?9, started = coalesce(started, ?11), "
             "ended = CASE WHEN ?12 THEN coalesce(ended, ?12) END",
-            (row.number, *map(storable, texts), to_json(row.nodes), now, started, ended),
+            (row.number, *map(storable, texts), to_json(row.nodes), now, started, ended, size),
         )
     for hello, state, said in changes.workers.values():
         fields = to_json(hello._replace(jobs=[], fences=[])._asdict())

@@ -219,6 +219,12 @@ def _whole(least: int) -> Callable[[Any], int]:
     return read
 
 
+def _gpus(given: Any) -> float:
+    if type(given) is not float:
+        return _whole(0)(given)
+    return units.gpus(given)
+
+
 def _flag(given: Any) -> bool:
     if not isinstance(given, bool):
         raise ValueError("must be true or false, without quotes.")
@@ -239,12 +245,14 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
     "priority": _whole(-(10**6)),
     "cores": _whole(1),
     "memory": units.size,
-    "gpus": _whole(0),
+    "gpus": _gpus,
     "nodes": _whole(1),
     "time": units.duration,
     "retries": _whole(0),
     "reentrant": _flag,
     "checkpoints": _flag,
+    "site": text,
+    "at_once": _whole(1),
 }
 _GROWING = {"memory": '["4GB", "32GB"]', "time": '["1h", "8h"]'}
 ALL = ["foreach", *_FIELDS, *_OPTIONS]

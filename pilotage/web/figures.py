@@ -56,11 +56,6 @@ def suggest(usage: Usage) -> Suggestion:
     )
 
 
-def granted(allocations: list[Allocation], workers: list[Worker], end: float) -> float:
-    """The core-seconds of all nodes."""
-    return sum(span.cores * (span.end - span.start) for span in billed(allocations, workers, end))
-
-
 def billed(allocations: list[Allocation], workers: list[Worker], end: float) -> list[Span]:
     """When each node was held. A node counts once, for the whole of its allocation."""
     by_name = {allocation["name"]: allocation for allocation in allocations}

@@ -75,10 +75,16 @@ def details(query: Query, job: JobDetails, attempt: int | None, dispatched: bool
     )
 
 
+def _gpus(amount: float) -> str:
+    if 0 < amount < 1:
+        return f"{amount:g} of a GPU"
+    return count(int(amount), "GPU") if amount else ""
+
+
 def _facts(job: JobDetails) -> Element:
     needs = [count(job["cores"], "core"), figures.size(job["memory"])]
     needs += [
-        (job["gpus"] and count(job["gpus"], "GPU")) or "",
+        _gpus(job["gpus"]),
         figures.seconds(job["time"] or None),
     ]
     facts = {

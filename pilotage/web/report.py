@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from xml.etree.ElementTree import Element
 
 from pilotage import site
-from pilotage.inspection import progress, provenance
+from pilotage.inspection import bill, progress, provenance
 from pilotage.inspection.wording import count
 from pilotage.ledger.queries.shapes import Usage, Worker
 from pilotage.ledger.reader import Reader
@@ -43,7 +43,7 @@ def html(reader: Reader, root: str) -> str:
     live = reader.dispatcher() is not None
     latest = reader.query("attempts", backwards=True, limit=1)["items"]
     end = latest[0]["start"] + latest[0]["duration"] if latest and not live else time.time()
-    granted = figures.granted(allocations, workers, end)
+    granted = bill.granted(allocations, workers, end)
     used = sum(step["core_seconds"] for step in usage)
     waits = [figures.queue_wait(row, end) for row in allocations if row["started"]]
     hours = [

@@ -89,6 +89,8 @@ class Extra(TypedDict, total=False):
     orders: "Orders"
     why: str  # Why it runs again. This stays with the dispatcher.
     memory: int  # Replaces the spec's, after a doubling.
+    time: float  # The same.
+    gpus: int  # Replaces the spec's share, once the job has failed beside others on its GPU.
     slots: int  # Start it only while fewer than this many jobs run on the worker.
     nodes: list[str]  # The nodes of a multi-node job, this worker's first.
     environment: dict[str, str]  # For a node that shares no files: the variables that it names.
@@ -161,7 +163,7 @@ class Spec(NamedTuple):
     priority: int = 0
     cores: int = 1
     memory: int = 0  # Bytes. Zero, here and for `time`, is no limit.
-    gpus: int = 0
+    gpus: float = 0  # A whole number, or a share of one.
     nodes: int = 1
     time: float = 0.0
     retries: int = 0

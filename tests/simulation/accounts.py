@@ -67,7 +67,7 @@ def _check_worker(state, worker):
             cores += shape.cores
         memory += shape.memory
         gpus += shape.gpus
-    taken = worker.cores, worker.memory, worker.gpus
+    taken = worker.cores, worker.memory, worker.hello.gpus - sum(worker.free_gpus) / 1000
     require(taken == (cores, memory, gpus), "what", worker.id, "has taken is miscounted")
     require(parents or gpus <= worker.hello.gpus, "the GPUs of", worker.id, "are overbooked")
     free = fit.is_open(state, worker) and cores < worker.hello.cores and not worker.slots

@@ -118,14 +118,14 @@ class Agent(Process):
         self.attempts = {}
         self._born, self._end = self.clock(), None
         self._shared = config.worker.shared_filesystem is not False
-        asked, left = config.allocation, guard.grant.time_left()
+        asked, left = guard.grant.size, guard.grant.time_left()
         hello = m.WorkerHello(
             *(m.PROTOCOL, self.name, 0, guard.grant.handle.name, guard.node),
             *(asked.cores, asked.memory or 2**30, asked.gpus or 0, config.worker.lease),
             None if left is None else max(0.0, left - GRACE),
             *("3.11", self._shared, "tls", "", [], []),
         )
-        self.leases = Leases(hello, self.clock(), asked.idle, guard.obituaries)
+        self.leases = Leases(hello, self.clock(), config.allocation.idle, guard.obituaries)
 
     def hang(self, seconds):
         self.world.say(self, f"hangs for {seconds:.1f} s")
@@ -331,6 +331,8 @@ class Agent(Process):
         result = b"%s %d" % (job.payload, job.key[1])
         leases.slots.observe(job.spec.step, duration)
         detail = {"blobs": list(attempt.task.blobs)} if attempt.task.blobs else None
+        if verdict == m.FAILED and 0 < job.time < attempt.task.seconds:
+            detail = m.Detail(cause="time")
         leases.finish(job, Outcome(verdict, 1, duration, 0, result, detail))
         if attempt.rest and leases.deadline.at > self.clock():
             self._begin(attempt.slot, attempt.rest)

@@ -57,6 +57,14 @@ class Promises:
             require(not others, "overlap:", attempt, "executes beside", *others)
             self._check_lease(attempt)
         self._executing[number].append(attempt)
+        if limit := attempt.job.spec.at_once:
+            step = attempt.job.spec.step
+            alike = [
+                a for some in self._executing.values() for a in some if a.job.spec.step == step
+            ]
+            # A job that waits for its children does not count, and may go on at any moment.
+            alike = [other for other in alike if not other.task.children]
+            require(len(alike) <= limit, "more than at_once:", *alike)
 
     def _check_lease(self, attempt):
         """An attempt that outlives its lease overlaps the next, even if that is yet to come."""
@@ -177,6 +185,12 @@ class Promises:
     def granted(self, scheduler, grant):
         names = [other.handle.name for other in scheduler.grants]
         require(names.count(grant.handle.name) == 1, grant.handle.name, "was submitted twice")
+        most = grant.config.allocation
+        for key in ("nodes", "cores", "memory", "gpus", "walltime"):
+            asked, high, low = (getattr(of, key) for of in (grant.size, most, most.least))
+            require(
+                asked == high or low <= asked <= high, grant.handle.name, "asks for", grant.size
+            )
         prompt = sum(not other.late for other in scheduler.live())
         require(prompt <= grant.config.allocation.max, scheduler.name, "has too many allocations")
 

@@ -6,6 +6,7 @@ from random import Random
 from pilotage.wire import messages as m
 from tests.simulation.faults import FAULTS, crash_worker, stop_dispatcher
 from tests.simulation.promises import require
+from tests.simulation.scheduler import Hole
 from tests.simulation.script import Script, Task
 from tests.simulation.world import World, make_site
 
@@ -25,12 +26,16 @@ def prepare(seed):
     pick = random.choice
 
     def site(name, **keys):
+        ranged = random.random() < 0.4
+        cores, walltime = pick((2, 2, 4)), pick((None, None, 20.0))
+        if ranged and keys.get("nodes", 1) > 1 and random.random() < 0.5:
+            keys["nodes"] = 1, keys["nodes"]
         return make_site(
             name,
             shared=pick((None, None, False)),
-            cores=pick((2, 2, 4)),
-            memory=400 * _MIB,
-            walltime=pick((None, None, 20.0)),
+            cores=(1, cores) if ranged else cores,
+            memory=(100 * _MIB, 400 * _MIB) if ranged and pick((True, False)) else 400 * _MIB,
+            walltime=(8.0, 120.0) if ranged and walltime else walltime,
             idle=pick((1.0, 4.0)),
             patience=pick((5.0, 1800.0)),
             poll=pick((4.0, 60.0)),
@@ -50,6 +55,7 @@ def prepare(seed):
         scheduler.gives_evidence = random.random() < 0.7
         scheduler.tells_walltime = random.random() < 0.8
         scheduler.limit = pick((None, None, None, 1))
+        scheduler.hole = pick((None, None, None, Hole(pick((1, 2, 8)), 10.0 ** pick((1, 9)), 12.0)))
     if random.random() < 0.1:
         world.black_holes["cpu1"] = pick((m.NODE_FAULT, m.FAILED))
     elif random.random() < 0.05:
@@ -65,7 +71,8 @@ def _kind(world, step):
     options |= pick(
         (
             *({}, {}, {}, {}, {"cores": 2}, {"memory": 150 * _MIB}, {"reentrant": True}),
-            {"gpus": len(world.sites) - 1},
+            {"gpus": (len(world.sites) - 1) * pick((1, 0.5))},
+            {"at_once": pick((1, 2))},
             {"nodes": world.sites[0].allocation.nodes},
             {"cores": pick((1, 1, 64))},
         )

@@ -1,6 +1,8 @@
 """A scheduler, as a provider shows it: with queues, refusals, silences and late submissions."""
 
 from itertools import count
+from math import inf
+from typing import NamedTuple
 
 from pilotage.dispatch.core import events
 from pilotage.dispatch.core.instructions import Ask, Poll
@@ -11,12 +13,19 @@ _PROMPT = 0.5  # A submission that lands later than this may have been given up 
 _TIMEOUT = 2.0
 
 
+class Hole(NamedTuple):
+    cores: float = inf
+    seconds: float = inf  # The longest allocation that fits.
+    until: float = inf  # When the cluster empties.
+
+
 class Grant:
     """An allocation, as the scheduler knows it."""
 
     def __init__(self, scheduler, handle, ask, late):
         self.scheduler, self.world = scheduler, scheduler.world
         self.handle, self.config, self.exclude, self.late = handle, ask.config, ask.exclude, late
+        self.size = ask.size
         self.nodes = ()
         self.guards = []
         self.reason = ""  # Why it ended.
@@ -28,11 +37,16 @@ class Grant:
         world = self.world
         if self.reason:
             return
-        self.nodes = self.scheduler.free_nodes(self.config.allocation.nodes or 1, self.exclude)
+        granted = self.scheduler.admit(self.size)
+        if granted is None:
+            world.after(1.0, self.start)
+            return
+        self.size = granted
+        self.nodes = self.scheduler.free_nodes(granted.nodes or 1, self.exclude)
         self.started = world.now
         world.say("scheduler starts", self.handle.name, "on", *self.nodes)
-        if self.config.allocation.walltime:
-            self._expires = world.now + self.config.allocation.walltime
+        if granted.walltime:
+            self._expires = world.now + granted.walltime
             world.at(self._expires, self._expire)
         if self.scheduler.without_worker or self.scheduler.deadly.issuperset(self.nodes):
             world.after(0.1, self.end, "failed")
@@ -106,10 +120,23 @@ class Scheduler:
         self.without_worker = False
         self.barren = set()  # Nodes on which starting a worker hangs.
         self.deadly = set()  # Nodes on which it fails at once.
+        self.hole = None  # All that a busy cluster has free.
         self.in_flight = 0
 
     def live(self):
         return [grant for grant in self.grants if not grant.reason]
+
+    def admit(self, size):
+        """What it grants of a request now, or None if that has to wait."""
+        if self.hole is None or self.world.now >= self.hole.until:
+            return size
+        taken = sum(g.size.cores * len(g.nodes) for g in self.live())
+        if taken + size.cores * (size.nodes or 1) > self.hole.cores:
+            size = size._replace(nodes=size.least_nodes or size.nodes)
+        if (size.walltime or inf) > self.hole.seconds:
+            size = size._replace(walltime=size.least_walltime or size.walltime)
+        fits = taken + size.cores * (size.nodes or 1) <= self.hole.cores
+        return size if fits and (size.walltime or inf) <= self.hole.seconds else None
 
     def free_nodes(self, wanted, exclude):
         taken = {*exclude, *(node for grant in self.live() for node in grant.nodes)}

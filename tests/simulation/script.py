@@ -37,6 +37,8 @@ class Task:
     def run(self, job):
         if 0 < job.memory < self.peak:
             return self.seconds / 2, m.OUT_OF_MEMORY
+        if 0 < job.time < self.seconds:
+            return job.time, m.FAILED
         return self.seconds, self.ends[min(job.attempt, len(self.ends)) - 1]
 
 

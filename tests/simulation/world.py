@@ -2,6 +2,7 @@
 
 from pilotage import site
 from pilotage.dispatch.core import TICK
+from pilotage.site.types import Least
 from tests.simulation.dispatcher import Dispatcher
 from tests.simulation.ledger import empty_database
 from tests.simulation.promises import Promises
@@ -9,12 +10,27 @@ from tests.simulation.scheduler import Scheduler
 from tests.simulation.timeline import Timeline
 
 
-def make_site(name="cpu", *, lease=10.0, shared=None, startup=600.0, cores=2, **allocation):
+def make_site(
+    name="cpu",
+    *,
+    lease=10.0,
+    shared=None,
+    startup=600.0,
+    cores=2,
+    only_when_named=False,
+    **allocation,
+):
+    """A pair stands for a range."""
+    allocation["cores"] = cores
+    ranges = {key: value for key, value in allocation.items() if isinstance(value, tuple)}
+    allocation.setdefault("least", Least(**{key: low for key, (low, _) in ranges.items()}))
+    allocation |= {key: high for key, (_, high) in ranges.items()}
     return site.Site(
         name,
         f"{name}.toml",
         "slurm",
-        site.Allocation(cores=cores, **allocation),
+        site.Allocation(**allocation),
+        only_when_named=only_when_named,
         worker=site.Worker(lease=lease, shared_filesystem=shared, startup=startup),
     )
 

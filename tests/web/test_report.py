@@ -3,6 +3,7 @@ import io
 import json
 import platform
 
+from pilotage.inspection import bill
 from pilotage.web import cores, figures
 
 
@@ -29,7 +30,7 @@ def test_a_node_whose_worker_restarted_is_granted_once():
     on = {"allocation": "a", "cores": 4, "joined": 150, "ended": None}
     by_hand = {"id": "h", "allocation": "", "node": "h", "cores": 2, "joined": 250, "ended": None}
     workers = [on | {"id": w, "node": node} for w, node in ("1a", "2a", "3b")]
-    assert figures.granted([allocation], [*workers, by_hand], end=300) == 2 * 400 + 100
+    assert bill.granted([allocation], [*workers, by_hand], end=300) == 2 * 400 + 100
 
 
 def test_the_report_and_the_exports_keep_users_text_as_text(finished):

@@ -27,7 +27,7 @@ class Options(TypedDict, total=False):
     priority: int | None
     cores: int | None
     memory: str | None
-    gpus: int | None
+    gpus: float | None
     nodes: int | None
     time: str | None
     retries: int | None
@@ -41,6 +41,8 @@ class Options(TypedDict, total=False):
     checkpoints: bool | None
     setup: Callable[[], object] | None
     env: Mapping[str, Any] | None
+    site: str | None
+    at_once: int | None
     keep: bool | None
 
 
@@ -112,12 +114,14 @@ _FOR_SPEC: dict[str, Callable[[Any], Any]] = {
     "priority": whole(-(2**31)),
     "cores": whole(1),
     "memory": units.size,
-    "gpus": whole(0),
+    "gpus": units.gpus,
     "nodes": whole(1),
     "time": _time,
     "retries": whole(0),
     "reentrant": _flag,
     "checkpoints": _flag,
+    "site": _key,
+    "at_once": whole(1),
     "keep": _flag,
 }
 _CHECKS = {

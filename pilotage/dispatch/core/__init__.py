@@ -19,7 +19,7 @@ from pilotage.dispatch.core.graph import (
 )
 from pilotage.dispatch.core.instructions import Instructions
 from pilotage.dispatch.core.placement import assign
-from pilotage.dispatch.core.pools import allocations, scaling, sites
+from pilotage.dispatch.core.pools import allocations, release, scaling, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import Job
 from pilotage.ledger.records import Changes, Snapshot
@@ -138,6 +138,8 @@ class Core:
         if state.clients.disk_full:
             clients.halt_for_full_disk(state)
         children.settle(state)
+        if state.pools.any_ranged and state.queues.ready and state.closing is None:
+            release.before_placing(state)
         assign.place(state)
         if state.nodes.undecided and (due or state.nodes.changed):
             nodes.review(state)

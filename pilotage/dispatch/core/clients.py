@@ -6,7 +6,7 @@ from pilotage.dispatch.core.pools import allocations, sites
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.site import Site
-from pilotage.wire.messages import ClientHello, Leave, Left, Welcome
+from pilotage.wire.messages import ClientHello, Leave, Left, Notice, Welcome
 
 _FIRST_CLIENT = 20.0  # How long the process that started the dispatcher has to connect.
 _RETURN = 3.0  # How long a client that lost its connection has to come back.
@@ -17,6 +17,7 @@ def on_hello(state: State, hello: ClientHello, configs: list[Site]) -> None:
     client = state.clients.by_id.get(hello.client)
     if client is None:
         client = state.clients.by_id[hello.client] = Client(hello.client)
+        client.first_job = state.graph.next_id
         if configs and not hello.observer:
             sites.configure(state, configs)
     client.connected, client.observer = True, hello.observer
@@ -43,10 +44,30 @@ def halt_for_full_disk(state: State) -> None:
     )
 
 
+def _report_leftovers(state: State, client: Client) -> None:
+    """Only at a script's end is it known which of an earlier script's jobs it does not want."""
+    if not client.values or client.jobs or client.id not in state.clients.batches:
+        return
+    left = sum(
+        job.id < client.first_job
+        and job.id not in state.graph.stranded
+        and bool(job.spec.step and not job.spec.planned)
+        and not any(watcher.connected for watcher in job.watchers)
+        for job in state.graph.jobs.values()
+    )
+    if left:
+        text = (
+            f"This run still has {left:,} unfinished job{'s' * (left > 1)} of an earlier script. "
+            "`pilotage resubmit` finishes such jobs, and `pilotage cancel` ends them."
+        )
+        state.out.send(client.id, Notice(text))
+
+
 def on_leave(state: State, client: Client, leave: Leave) -> None:
     others_due = state.now < state.clients.expected_until and not all(
         j.watchers for j in state.graph.jobs.values()
     )
+    _report_leftovers(state, client)
     watching.park(state, client)
     plans.on_leave(state, client, leave)
     client.connected = False

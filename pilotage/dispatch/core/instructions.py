@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from pilotage.ledger.records import Size
 from pilotage.providers.outcomes import Handle
 from pilotage.site import Site
 from pilotage.wire.messages import Extra, Message, PlanEnded
@@ -41,6 +42,7 @@ class Ask(NamedTuple):
     number: int
     name: str
     exclude: tuple[str, ...]
+    size: Size
 
 
 class Poll(NamedTuple):

@@ -11,6 +11,7 @@ from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import WAITING, Job
 from pilotage.dispatch.core.state.plans import Plan
+from pilotage.dispatch.core.state.queues import ReadyQueue
 from pilotage.ledger.records import AllocationRow, Snapshot
 from pilotage.providers.outcomes import Handle
 from pilotage.wire.messages import PlanEnded
@@ -74,7 +75,7 @@ def _restore_waits(state: State, job: Job, history: dict[str, Any]) -> None:
 
 def _restore_allocation(state: State, row: AllocationRow) -> None:
     pool = state.pools.by_name[row.site]
-    allocation = allocations.add(state, pool, row.number, row.name)
+    allocation = allocations.add(state, pool, row.number, row.name, row.size)
     allocation.state, allocation.said, allocation.expected = row.state, row.said, row.expected
     allocation.nodes, allocation.started = tuple(row.nodes), state.now
     if row.id:
@@ -87,11 +88,8 @@ def _restore_allocation(state: State, row: AllocationRow) -> None:
 
 
 def _adopt(state: State, job: Job, inherited_owner: Client, worker: str, status: str) -> None:
-    """Restore a lease. It is counted by its queue's shape and owner, so queue the job first."""
-    job.watchers = inherited_owner.alone
-    queues.enqueue(state, job)
-    queues.dequeue(state, job)
-    job.watchers, job.state = (), status
+    job.shape, job.state = queues.shape_of(state, job), status
+    job.queue = ReadyQueue(inherited_owner, job.shape)
     lent = [
         state.workers.by_id[w]
         for w in (job.history or {}).get("lent", ())

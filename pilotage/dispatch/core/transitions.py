@@ -69,4 +69,5 @@ def record_allocation(state: State, allocation: Allocation) -> None:
         allocation.said,
         allocation.expected,
         allocation.nodes,
+        allocation.size,
     )

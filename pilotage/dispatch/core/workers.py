@@ -14,6 +14,7 @@ from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.graph import LEASED, RUNNING, WAITING, Job
 from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome, WorkerRow
+from pilotage.wire import gpus
 from pilotage.wire import messages as m
 
 _MARGIN = 1.1  # The guard counts from a heartbeat's sending, by a clock that may run slower.
@@ -27,6 +28,7 @@ def record(state: State, worker: Worker, status: str, said: str = "") -> None:
 def register(state: State, hello: m.WorkerHello) -> Worker:
     allocation = state.pools.allocations.get(hello.allocation)
     worker = Worker(hello.worker, hello, allocation, state.now)
+    worker.free_gpus = [gpus.WHOLE] * hello.gpus
     state.workers.by_id[worker.id] = worker
     worker.stopping = bool(hello.allocation) and allocation is None
     if hello.time_left is not None:
@@ -159,6 +161,8 @@ def on_results(state: State, worker: Worker, results: m.Results) -> None:
         if state.graph.cancellations:
             cancelling.on_answer(state, job)
     worker.reported = state.now
+    if worker.allocation:
+        worker.allocation.used = True
     fit.reindex(state, worker)
     if worker.connected:
         state.out.send(worker.id, m.Acknowledge(results.jobs, results.fences))
@@ -201,7 +205,7 @@ def remove(state: State, worker: Worker, why: str) -> None:
 def on_hung_up(state: State, worker: Worker, why: str) -> None:
     # The way its allocation ends shows whether a job killed it, unless other nodes keep that alive.
     # Then suspect its jobs if it closes its connection for good. A lost node just falls silent.
-    if worker.allocation and (worker.allocation.config.allocation.nodes or 1) > 1:
+    if worker.allocation and worker.allocation.node_count > 1:
         worker.suspects = frozenset(worker.leases)
     on_disconnect(state, worker, why)
 

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from pilotage import launcher, providers
 from pilotage.base.errors import SiteError
 from pilotage.base.loop import Loop
@@ -17,11 +19,13 @@ from pilotage.dispatch.core import events
 from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.net import network
 from pilotage.ledger.directory import Run
+from pilotage.ledger.records import Size
 from pilotage.providers.base import Provider, Request
 from pilotage.providers.outcomes import Busy, Rejected, Submitted, Unknown
 from pilotage.rundir import ticket
 from pilotage.rundir.holder import LOOPBACK
 from pilotage.site import Site, traits
+from pilotage.site.types import Least
 from pilotage.worker import bundle
 
 _T = TypeVar("_T")
@@ -69,17 +73,18 @@ class Schedulers:
             return Unknown(f"the {effect.config.provider} provider raised {error!r}")
 
     def _ask(self, effect: Ask) -> Submitted:
-        request = Request(effect.name, self._folders / str(effect.number), effect.exclude)
+        sized = _sized(effect.config, effect.size)
+        request = Request(effect.name, self._folders / str(effect.number), effect.exclude, sized)
         try:
             self._provider(effect.site, effect.config)
-            self._fill_folder(request, effect.config)
+            self._fill_folder(request, effect.config, effect.size)
         except SiteError as error:
             return Rejected(str(error))
         except OSError as error:
             return Busy(f"cannot write {request.folder}: {error.strerror}")
         return self._call(effect, lambda provider: provider.submit(request))
 
-    def _fill_folder(self, request: Request, config: Site) -> None:
+    def _fill_folder(self, request: Request, config: Site, size: Size) -> None:
         """Put the worker, its key and its ticket in the allocation's folder."""
         folder = request.folder
         folder.mkdir(exist_ok=True)  # Not its parents: a deleted run must stay deleted.
@@ -88,9 +93,10 @@ class Schedulers:
                 self._bundle = Path(bundle.install(self._run.layout.bundles))
         _link(self._bundle, folder / ticket.BUNDLE)
         _link(Path(self._run.layout.peer_key), folder / ticket.KEY)
-        (folder / ticket.TICKET).write_text(self._ticket(request.name, config).to_json())
+        (folder / ticket.TICKET).write_text(self._ticket(request.name, config, size).to_json())
 
-    def _ticket(self, name: str, config: Site) -> ticket.Ticket:
+    def _ticket(self, name: str, config: Site, size: Size) -> ticket.Ticket:
+        """Its cores and memory are the site's most, since a scheduler may round a request up."""
         asked, local = config.allocation, traits(config).local
         return ticket.Ticket(
             run=self._run.layout.root,
@@ -102,14 +108,21 @@ class Schedulers:
             idle=asked.idle,
             cores=asked.cores,
             memory=asked.memory,
-            gpus=asked.gpus,
-            walltime=asked.walltime,
+            gpus=size.gpus,
+            walltime=size.walltime,
             local=local,
             affinity=config.worker.affinity,
             shared=config.worker.shared_filesystem,
             launcher=launcher.name(config),
             transport=config.network.transport,
         )
+
+
+def _sized(config: Site, size: Size) -> Site:
+    """The site as if its file had asked for just this."""
+    least = Least(size.least_nodes, walltime=size.least_walltime, poll=config.allocation.least.poll)
+    chosen = {key: getattr(size, key) for key in ("nodes", "cores", "memory", "gpus", "walltime")}
+    return replace(config, allocation=replace(config.allocation, **chosen, least=least))
 
 
 def _link(source: Path, target: Path) -> None:

@@ -42,6 +42,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "ran": plans.ran,
     "of_format_1": plans.of_format_1,
     "with_inputs_of_format_1": plans.with_inputs_of_format_1,
+    "waits": lambda source, job=None: [],  # Only a dispatcher knows, and it answers this itself.
 }
 
 

@@ -87,7 +87,7 @@ def allocations(
 ) -> Page[Allocation]:
     """The allocations, or with `live` only those that have not ended."""
     rows = source.rows(
-        "SELECT number, name, site, state, id, cluster, said, expected, nodes, "
+        "SELECT number, name, site, state, id, cluster, said, expected, nodes, size, "
         "asked / 1e6 AS asked, started / 1e6 AS started, ended / 1e6 AS ended FROM allocations "
         f"WHERE (NOT :live OR state != 'ended') AND {_beyond('number', after, backwards)}",
         live=live,
@@ -95,7 +95,7 @@ def allocations(
     )
     found = page(rows, limit, None, "number")
     for row in found["items"]:
-        row["nodes"] = json.loads(row["nodes"])
+        row["nodes"], row["size"] = json.loads(row["nodes"]), json.loads(row["size"] or "{}")
     return found
 
 

@@ -1,6 +1,6 @@
 """What queries answer. Times are seconds since 1970, durations seconds, and sizes bytes."""
 
-from typing import Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from pilotage.wire.messages import Detail
 
@@ -48,6 +48,7 @@ class Allocation(TypedDict):
     said: str
     expected: str
     nodes: list[str]
+    size: dict[str, Any]  # The fields of `records.Size`, or none.
     asked: float
     started: float | None
     ended: float | None
@@ -146,7 +147,7 @@ class JobDetails(Job):
     inputs: list[str]
     cores: int
     memory: int
-    gpus: int
+    gpus: float
     nodes: int
     time: float
     attempts: list[Attempt]  # The latest hundred, oldest first.

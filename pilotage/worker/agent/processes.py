@@ -433,7 +433,7 @@ class JobProcesses:
                     self._leases.announce(process.jobs[0])
             elif process.jobs:
                 self.due = min(self.due, process.since + _SLOW)
-        limit = process.jobs[0].spec.time if process.jobs and not process.preparing else 0
+        limit = process.jobs[0].time if process.jobs and not process.preparing else 0
         if limit and not self._ending:
             if now >= process.since + limit:
                 self._kill_job(process, *endings.over_time(limit))

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any, NamedTuple, Optional
 
+from pilotage.wire.gpus import WHOLE, choose, share_of
 from pilotage.wire.messages import Context, Detail, Extra, Needs, Spec
 from pilotage.worker.agent.children import Children
 
@@ -11,7 +12,6 @@ Key = tuple[int, int]  # A job and its fence.
 _BATCH_MICROSECONDS = 24_000  # Short jobs go to a process this much work at a time.
 _BATCH_JOBS = 256  # The claims of this many fit in one atomic write to a pipe.
 _STEPS_KEPT = 1024
-_WHOLE_GPU = 1000
 
 
 class Outcome(NamedTuple):
@@ -66,6 +66,14 @@ class Job:
     def memory(self) -> int:
         return self.extra.get("memory", self.spec.memory) if self.extra else self.spec.memory
 
+    @property
+    def time(self) -> float:
+        return self.extra.get("time", self.spec.time) if self.extra else self.spec.time
+
+    @property
+    def gpus(self) -> float:
+        return self.extra.get("gpus", self.spec.gpus) if self.extra else self.spec.gpus
+
 
 class Slot(NamedTuple):
     """A share of the node, which runs its jobs one after another."""
@@ -73,7 +81,7 @@ class Slot(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[int, ...]
     memory: int
-    share: int = _WHOLE_GPU  # The thousandths that it has of each of its GPUs.
+    share: int = WHOLE  # The thousandths that it has of each of its GPUs.
 
 
 LENT = Slot((), (), 0)
@@ -91,7 +99,7 @@ class Slots:
         self._whole = cores, memory, gpus
         self._cores = list(range(cores))
         self._memory = memory
-        self._gpus = [_WHOLE_GPU] * gpus  # The free thousandths of each.
+        self._gpus = [WHOLE] * gpus  # The free thousandths of each.
         self._busy = 0
         self._durations: dict[str, float] = {}
 
@@ -104,7 +112,8 @@ class Slots:
             return None
         # A job that is larger than the node gets all of it, rather than block the queue for ever.
         cores, memory = min(first.spec.cores, self._whole[0]), min(first.memory, self._whole[1])
-        gpus, share = self._free_gpus(first.spec.gpus) if first.spec.gpus else ((), _WHOLE_GPU)
+        amount = first.gpus
+        gpus, share = (choose(self._gpus, amount), share_of(amount)) if amount else ((), WHOLE)
         if cores > len(self._cores) or memory > self._memory or gpus is None:
             return None
         slot = Slot(tuple(self._cores[:cores]), gpus, memory, share)
@@ -114,13 +123,6 @@ class Slots:
         self._memory -= memory
         self._busy += 1
         return slot, [self.queue.popleft(), *self.follow(first, slot)]
-
-    def _free_gpus(self, amount: float) -> tuple[Optional[tuple[int, ...]], int]:
-        """The GPUs for a job, or None, and its share of each. A share goes to the fullest."""
-        share = round(min(amount, 1) * _WHOLE_GPU)
-        count = min(max(1, int(amount)), len(self._gpus))
-        roomy = sorted((free, gpu) for gpu, free in enumerate(self._gpus) if free >= share)
-        return tuple(gpu for _, gpu in roomy[:count]) if len(roomy) >= count else None, share
 
     def follow(self, first: Job, slot: Slot) -> list[Job]:
         """Short jobs like `first` to run behind it, leaving an equal share for the other slots."""
@@ -135,7 +137,9 @@ class Slots:
             for _ in range(min(limit - 1, len(queue) // slots)):
                 job = queue[0]
                 plain = job.spec is spec and not (job.extra or first.extra)
-                if not plain and not (_alike(job.spec, spec) and job.memory <= slot.memory):
+                if not plain and not (
+                    _alike(job.spec, spec) and job.memory <= slot.memory and job.gpus == first.gpus
+                ):
                     break
                 if job.extra and self._busy > job.extra.get("slots", self._busy):
                     break

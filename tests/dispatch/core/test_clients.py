@@ -64,6 +64,32 @@ def test_prefetching_under_max_workers_does_not_keep_spare_cores_from_another_cl
     assert story.began(other) < 1.3
 
 
+def test_the_jobs_of_a_script_that_was_killed_go_after_a_new_script_s():
+    story, new = Story(cores=1), many(3, "new")
+    story.submit(*many(9, "old", priority=5))
+    story.run(0.5)
+    story.client.exit()
+
+    story.finish(*new, client=Script(story))
+
+    assert story.order()[:4] == ["old0", "new0", "new1", "new2"]
+
+
+def test_a_script_is_told_at_its_end_of_the_earlier_jobs_that_it_did_not_ask_for():
+    story, old = Story(cores=1), many(5, "old", 10)
+    story.submit(*old)
+    story.run(0.5)
+    story.client.exit()
+    script = Script(story)
+
+    story.finish(*old[:2], client=script)
+    script.leave()
+    story.wait_for(lambda: script.left)
+
+    [notice] = script.notices
+    assert "still has 3 unfinished jobs of an earlier script" in notice
+
+
 def test_one_client_s_exit_stops_its_jobs_and_leaves_the_other_s_alone():
     story, mine, theirs, shared = Story(cores=4), job("mine", 9), job("theirs", 9), job("both", 9)
     other = Script(story)

@@ -123,6 +123,32 @@ def test_a_job_out_of_memory_is_retried_with_twice_as_much_up_to_a_node():
     assert (story.state(fits), story.state(never)) == (m.DONE, m.FAILED)
 
 
+def test_a_range_of_memory_grows_for_free_up_to_its_most_and_a_rerun_starts_from_there():
+    story, keys = Story(memory=2000 * MIB), {"memory": 100 * MIB, "most_memory": 500 * MIB}
+    fits, never = job("fits", peak=350 * MIB, stamp="v1", **keys), job("never", peak=10**9, **keys)
+    edited = job("fits", peak=350 * MIB, stamp="v2", **keys)
+
+    story.finish(fits, never)
+    story.finish(edited)
+
+    assert [a.job.memory // MIB for a in story.attempts(fits)] == [100, 200, 400]
+    assert [a.job.memory // MIB for a in story.attempts(never)] == [100, 200, 400, 500]
+    assert [a.job.memory // MIB for a in story.attempts(edited)] == [400]
+    assert (story.state(fits), story.state(never)) == (m.DONE, m.FAILED)
+
+
+def test_a_range_of_time_grows_no_further_than_the_walltime():
+    story = Story(walltime=100)
+    fits, never = (job(f"t{s}", s, time=10.0, most_time=1000.0) for s in (30, 150))
+
+    story.finish(fits)
+    story.submit(never)
+    story.wait_for(lambda: len(story.attempts(never)) == 5)
+
+    assert [a.job.time for a in story.attempts(fits)] == [10, 20, 40]
+    assert [a.job.time for a in story.attempts(never)] == [10, 20, 40, 80, 100]
+
+
 def test_two_nodes_that_each_finish_the_other_s_job_are_not_both_benched():
     story = Story(nodes=2, cores=1)
 

@@ -15,7 +15,9 @@ from pilotage.cli.display import progress
 from pilotage.cli.display.terminal import command, tell
 from pilotage.connection.session import Event, Session
 from pilotage.inspection import reasons
+from pilotage.inspection.bill import Bill
 from pilotage.ledger.directory import Run
+from pilotage.ledger.reader import Reader
 from pilotage.pipeline import source
 from pilotage.pipeline.model import Pipeline
 from pilotage.planner.request import Request
@@ -54,11 +56,11 @@ def attend(work: Work, *, last: bool = True) -> int:
     session = Session(work.run, events.put, sites=work.sites, values=False)
     session.request(work.message(detach=False))
     session.start()
-    is_recorded = False
+    is_recorded, bill = False, None
     try:
         with contextlib.closing(progress.display()) as display:
             with contextlib.suppress(PilotageError):  # The halt is among the events.
-                session.query("sites")  # Its answer comes once the plan is committed.
+                bill = Bill(session.query)  # Its answer comes once the plan is committed.
                 is_recorded = True
             ending = _follow(session, events, display)
         code, lines = _with_advice(work, ending, is_recorded, last)
@@ -70,6 +72,8 @@ def attend(work: Work, *, last: bool = True) -> int:
         left = session.leave()
     if left and left.warning:
         tell(left.warning)
+    with contextlib.suppress(PilotageError), Reader(work.run.layout) as reader:
+        lines[:0] = bill.lines(reader.query) if bill else []
     tell("\n".join(lines))
     return code
 

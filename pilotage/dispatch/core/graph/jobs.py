@@ -21,7 +21,7 @@ from pilotage.wire.messages import (
 )
 
 # What a job's history keeps when it starts afresh.
-_LASTING = ("judged", "again", "why", "waits", "parent", "anew")
+_LASTING = ("judged", "again", "why", "waits", "parent", "anew", "grown_memory", "grown_time")
 
 
 def create(state: State, spec: Spec) -> Job:
@@ -107,7 +107,8 @@ def replay(state: State, client: Client, number: int, end: str) -> None:
 
 def _conclude(state: State, job: Job, end: str, outcome: Outcome | None) -> None:
     assert job.worker is None
-    queues.dequeue(state, job)
+    if job.order is not None:
+        queues.dequeue(state, job)
     del state.graph.jobs[job.id]
     if state.queues.near:
         state.queues.near.pop(job.id, None)

@@ -120,7 +120,7 @@ def has_other_node(state: State, job: Job, tried: frozenset[str], waited: float)
             allocation.state in ("asked", "queued", "running")
             and not traits(allocation.config).local
             and sum(worker.connected for worker in allocation.workers.values())
-            < (allocation.config.allocation.nodes or 1)
+            < allocation.node_count
             for allocation in state.pools.allocations.values()
         )
     )

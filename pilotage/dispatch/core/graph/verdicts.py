@@ -5,9 +5,11 @@ A job's history holds these facts. The ledger stores them under the same names.
     failures   how often it failed by its own fault, which `retries` limits
     tempfails  how often it exited with 75
     memory     its memory limit, after a doubling
+    grown_memory, grown_time   the limits that it has grown to, which outlast a restart
     kills      how many workers died while it ran alone; present once it is a suspect
     at_least   the seconds that it seems to need, after the walltime cut it off
     outlived   how many whole allocations it ran for without finishing
+    own_gpu    it failed while it shared a GPU, so it now gets a whole one
     fate       "cancel", "stop" or "supersede": what to do once the current attempt is dead
     outdated   the current attempt runs an earlier definition, so its result must not be used
     stale      the superseded attempt whose outputs are still to be moved aside
@@ -16,7 +18,8 @@ A job's history holds these facts. The ledger stores them under the same names.
     lent       the other workers of its multi-node lease
 """
 
-from math import ceil, log2
+import re
+from math import ceil, inf, log2
 
 from msgspec.structs import replace
 
@@ -31,6 +34,7 @@ from pilotage.dispatch.core.state.workers import Worker
 from pilotage.ledger.records import Outcome
 from pilotage.wire import messages as m
 
+_GPU_TROUBLE = re.compile("memory|alloc|exhausted|cuda|cublas|cudnn|hip|gpu", re.IGNORECASE)
 _MAX_TEMPFAILS = 10
 _MAX_KILLS = 3
 _MAX_OUTLIVED = 3
@@ -49,6 +53,7 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     if job.history and "lent" in job.history and outcome.verdict == m.FAILED:
         outcome = _excuse_lost_nodes(state, job.history["lent"], outcome)
     verdict = outcome.verdict
+    crowded = worker.crowded and job.id in worker.crowded
     leases.end_lease(state, job)
     if verdict == m.UNSTARTED:
         job.attempt -= 1
@@ -67,12 +72,18 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
             queues.enqueue(state, job)
     elif verdict == m.UNSTARTED:
         jobs.requeue(state, job)
+    elif _grow(state, job, worker, outcome):
+        jobs.retry(state, job, outcome)
+    elif verdict == m.FAILED and crowded and _may_lack_gpu_memory(outcome):
+        job.note(own_gpu=True)
+        jobs.retry(state, job, replace(outcome, verdict=m.SUSPECT))
     elif verdict == m.FAILED:
         seconds = outcome.duration / 1e6
         state.queues.failures.setdefault(job.spec.step, Timing(seconds, seconds)).add(seconds)
         _fail(state, job, outcome)
     elif verdict == m.OUT_OF_MEMORY:
-        _double_memory(state, job, worker)
+        if not job.spec.most_memory:
+            job.note(memory=_doubled_memory(state, job, worker))
         _fail(state, job, outcome)
     elif _found_disk_full(worker, outcome):
         _await_disk_space(state, job, outcome)
@@ -96,6 +107,13 @@ def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outco
     return replace(outcome, verdict=m.SUSPECT, detail=detail, result=b"")
 
 
+def _may_lack_gpu_memory(outcome: Outcome) -> bool:
+    """Jobs that share a GPU share its memory. An exit status does not say what went wrong."""
+    detail = outcome.detail or m.Detail()
+    said = detail.get("summary", "") + detail.get("traceback", "")
+    return detail.get("cause") in ("exit", "signal") or _GPU_TROUBLE.search(said) is not None
+
+
 def _answers(state: State, worker: Worker | None) -> bool:
     if worker is None or not worker.connected:
         return False
@@ -110,7 +128,10 @@ def succeed(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
         state.queues.first_jobs.add(seconds)
     else:
         timing.add(seconds)
-    nodes.on_success(state, job, worker.hello.node)
+    node = worker.hello.node
+    is_news = node not in state.nodes.succeeded[job.spec.step]
+    if is_news or state.nodes.streaks or state.queues.faults:
+        nodes.on_success(state, job, node)
     jobs.finish(state, job, m.DONE, outcome)
 
 
@@ -122,9 +143,27 @@ def _fail(state: State, job: Job, outcome: Outcome) -> None:
         jobs.finish(state, job, m.FAILED, outcome)
 
 
-def _double_memory(state: State, job: Job, worker: Worker) -> None:
+def _doubled_memory(state: State, job: Job, worker: Worker) -> int:
     sizes = [fit.capacity(pool).memory or 0 for pool in state.pools.by_name.values() if pool.active]
-    job.note(memory=min(2 * job.shape.memory, max([worker.hello.memory, *sizes])))
+    return min(2 * job.memory, max([worker.hello.memory, *sizes]))
+
+
+def _grow(state: State, job: Job, worker: Worker, outcome: Outcome) -> bool:
+    """Double the limit that the job passed, if its spec and a site allow more, and say so."""
+    spec = job.spec
+    if outcome.verdict == m.OUT_OF_MEMORY:
+        memory = min(_doubled_memory(state, job, worker), spec.most_memory)
+        if memory > job.memory:
+            job.note(grown_memory=memory)
+            return True
+    elif spec.most_time and outcome.verdict == m.FAILED:
+        pools = (pool for pool in state.pools.by_name.values() if pool.active)
+        longest = max(pool.config.allocation.walltime or inf for pool in pools)
+        seconds = min(2 * job.time, spec.most_time, inf if spec.checkpoints else longest)
+        if (outcome.detail or {}).get("cause") == "time" and seconds > job.time:
+            job.note(grown_time=seconds)
+            return True
+    return False
 
 
 def _found_disk_full(worker: Worker, outcome: Outcome) -> bool:
@@ -172,15 +211,18 @@ def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
 def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.shape.alone
     jobs.retry(state, job, outcome)
+    shortened = fit.is_shortened(worker)  # That was our choice, and is not held against the job.
     if verdict == m.INCOMPATIBLE:
         summary = (outcome.detail or {}).get("summary", "the node's Python cannot load it")
         state.workers.incompatible[job.spec.context, worker.hello.python] = summary
         state.pools.review = True
     elif verdict == m.WALLTIME:
-        cut_by_walltime(state, job, seconds, worker.span)
+        cut_by_walltime(state, job, seconds, inf if shortened else worker.span)
     elif worker.allocation and seconds:
         # Only the scheduler can say, later, what the signal was for.
-        worker.allocation.cut[job.id] = Cut(seconds, state.now - worker.came, alone)
+        worker.allocation.cut[job.id] = Cut(
+            seconds, inf if shortened else state.now - worker.came, alone
+        )
 
 
 def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None:
@@ -188,6 +230,8 @@ def cut_by_walltime(state: State, job: Job, seconds: float, span: float) -> None
     if job.spec.checkpoints:
         return
     queues.dequeue(state, job)
+    step = job.spec.step
+    state.queues.cut_off[step] = max(seconds, state.queues.cut_off.get(step, 0.0))
     # A power of two, so that such jobs share a few queues.
     job.note(at_least=2.0 ** ceil(log2(max(1.0, 1.5 * seconds))))
     outlived = _count(job, "outlived") if seconds >= _WHOLE * span else 0

@@ -8,7 +8,7 @@ that waits here can still go to whichever slot frees first.
 from collections import Counter
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
-from itertools import chain, count
+from itertools import chain, count, islice
 
 from pilotage.dispatch.core.placement import fit, leases, queues
 from pilotage.dispatch.core.placement.queues import ID_BITS
@@ -26,6 +26,7 @@ _MAX_DEPTH = 256  # or this many jobs.
 # worker gets this many seconds of them before the next gets any.
 _WORK_PER_MESSAGE = 0.002
 _MANY = 64
+_BEST_OF = 32
 _TURN = 32  # Jobs prefetched for one client before another has its turn.
 _STALL = 0.25  # Prefetched jobs are recalled from a worker that finishes nothing for this long.
 # Draining a worker for a wide job idles about half its cores for one job's length. Letting
@@ -46,7 +47,7 @@ def _depth(state: State, shape: Shape) -> int:
         return 0
     if shape.step in state.graph.parent_steps:  # Each would start as soon as another one waits.
         return 0
-    if shape.gpus or shape.avoid or fit.takes_whole_workers(shape):
+    if shape.gpus or shape.at_once or shape.avoid or fit.takes_whole_workers(shape):
         return 0
     return min(_MAX_DEPTH, int(_AHEAD / seconds))
 
@@ -73,11 +74,18 @@ class _Pass:
         self.kept: dict[Worker, tuple[ReadyQueue, int, int]] = {}
 
     def _entry(self, queue: ReadyQueue) -> tuple[tuple[int, ...], int, ReadyQueue]:
-        """Ranked by urgency, then by the client that has least, then by order of submission."""
-        queues.first(self.state, queue)
+        """Ranked by priority, need of GPUs, level, the client that has least, and then order."""
+        planned = queues.first(self.state, queue).spec.planned
         order, owner = queue.heap[0], queue.owner
         share = (0, 0) if self.one_client else (owner.cores, owner.served)
-        return (order >> ID_BITS, *share, order), next(self.tiebreak), queue
+        level = order >> ID_BITS
+        # The jobs of a script that has vanished go last. A pipeline's planner is started again.
+        abandoned = bool(owner.id) and not (owner.connected or planned)
+        return (
+            ((abandoned << ID_BITS) + (level >> 1), not queue.shape.gpus, level, *share, order),
+            next(self.tiebreak),
+            queue,
+        )
 
     def _is_capped(self, client: Client) -> bool:
         if client not in self.capped:
@@ -90,13 +98,15 @@ class _Pass:
 
     def run(self) -> None:
         state = self.state
-        (level, *_), _, urgent = self.heap[0]
+        (_, _, level, *_), _, urgent = self.heap[0]
         if state.workers.prefetch_level is not None and level < state.workers.prefetch_level:
             _make_way(state, urgent, level)
         workers = state.workers
         while self.heap and (workers.free or workers.can_prefetch or workers.limited):
-            (level, *_), _, queue = heappop(self.heap)
-            owner = queue.owner
+            (_, _, level, *_), _, queue = heappop(self.heap)
+            owner, shape = queue.owner, queue.shape
+            if shape.at_once and state.queues.running[shape.step] >= shape.at_once:
+                continue
             if self._is_capped(owner) and self._running(owner) >= owner.max_workers:
                 if not self._prefetch_in_slots(queue, level):
                     continue
@@ -112,11 +122,21 @@ class _Pass:
             if queue.count:
                 heappush(self.heap, self._entry(queue))
 
+    def _free_workers(self) -> Iterable[Worker]:
+        """The last one freed comes first. Taking turns would let a trickle of jobs keep them all.
+
+        With ranges, the fullest of the latest comes first, so that the rest can be given back.
+        """
+        latest = reversed(self.state.workers.free)
+        if not self.state.pools.any_ranged:
+            return latest
+        few = sorted(islice(latest, _BEST_OF), key=lambda w: (w.hello.cores - w.cores, not w.cores))
+        return chain(few, latest)
+
     def _start(self, queue: ReadyQueue, level: int) -> bool:
         state, shape = self.state, queue.shape
         groups: dict[object, list[Worker]] = {}
-        # The last one freed comes first. If they took turns, a trickle of jobs would keep them all.
-        workers: Iterable[Worker] = reversed(state.workers.free)
+        workers = self._free_workers()
         if state.queues.near and shape.nodes == 1:
             near = state.workers.by_id.get(state.queues.near.get(queues.first(state, queue).id, ""))
             workers = chain([near], workers) if near and near in state.workers.free else workers
@@ -221,9 +241,9 @@ class _Pass:
     def _lease_ahead(self, queue: ReadyQueue, level: int, worker: Worker, room: int) -> None:
         """Prefetch the queue's first job, and more until it is another queue's turn."""
         state, shape, until = self.state, queue.shape, (level + 1) << ID_BITS
-        rival = self.heap[0] if self.heap and self.heap[0][0][0] == level else None
+        rival = self.heap[0] if self.heap and self.heap[0][0][2] == level else None
         if rival and rival[2].owner is queue.owner:
-            until = rival[0][3]
+            until = rival[0][-1]
         elif rival:
             room = min(room, _TURN)
         leases.lease(state, queues.first(state, queue), worker)

@@ -4,12 +4,15 @@ from math import inf
 
 from pilotage.dispatch.core.state import State
 from pilotage.dispatch.core.state.clients import Client
-from pilotage.dispatch.core.state.pools import AllocationPool, Capacity
+from pilotage.dispatch.core.state.graph import Job
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity
 from pilotage.dispatch.core.state.queues import Shape
 from pilotage.dispatch.core.state.workers import Worker
+from pilotage.wire import gpus
 
 # Room for a job to be a little slower than the slowest of its step so far.
 _SLACK = 1.1
+_MOMENT = 1.0  # What is left of a GPU job of unknown length, for all that can be counted on.
 
 
 def takes_whole_workers(shape: Shape) -> bool:
@@ -23,7 +26,7 @@ def is_open(state: State, worker: Worker) -> bool:
         worker.connected
         and not worker.stopping
         and worker.hello.node not in state.nodes.benched
-        and not (allocation and allocation.suspended)
+        and not (allocation and (allocation.suspended or allocation.draining))
     )
 
 
@@ -49,8 +52,16 @@ def is_capped(state: State, client: Client) -> bool:
 
 
 def holds(state: State, worker: Worker, shape: Shape) -> bool:
-    """Whether the worker is big enough, and has a Python that will do."""
-    hello = worker.hello
+    """Whether the worker is big enough, is of a site that will do, and has such a Python."""
+    hello, allocation = worker.hello, worker.allocation
+    if allocation is None:  # It was added by hand, so it stands for any site that asks for none.
+        by_hand = (p.config for p in state.pools.by_name.values() if not p.config.allocation.max)
+        if shape.site and all(config.name != shape.site for config in by_hand):
+            return False
+    elif (shape.site or allocation.config.only_when_named) and shape.site != allocation.config.name:
+        return False
+    elif shape.alone and _is_undersized(allocation):
+        return False  # It must not be blamed for the memory that a small allocation lacks.
     return (
         shape.cores <= hello.cores
         and shape.memory <= hello.memory
@@ -59,12 +70,58 @@ def holds(state: State, worker: Worker, shape: Shape) -> bool:
     )
 
 
+def _is_undersized(allocation: Allocation) -> bool:
+    size, most = allocation.size, allocation.config.allocation
+    return (size.cores, size.memory) != (most.cores, most.memory)
+
+
+def is_shortened(worker: Worker) -> bool:
+    """Whether it has much less time than its site's range allows."""
+    if worker.allocation is None:
+        return False
+    size, most = worker.allocation.size, worker.allocation.config.allocation.walltime or 0
+    asked_less = (size.least_walltime or size.walltime or inf) < most
+    return asked_less and not 0.9 * most - 30 <= worker.span < inf
+
+
+def usual_seconds(state: State, shape: Shape) -> float | None:
+    """How long such a job has taken, or else may take."""
+    timing = state.queues.timings.get(shape.step)
+    return timing.mean if timing else shape.time or None
+
+
+def busy_for(state: State, worker: Worker) -> float:
+    """The seconds until its jobs should have ended. Infinite if nothing tells."""
+    return max((_left(state, job, inf) for job in worker.leases.values()), default=0.0)
+
+
+def _left(state: State, job: Job, unknown: float) -> float:
+    seconds = usual_seconds(state, job.shape)
+    return unknown if seconds is None else job.since + seconds - state.now
+
+
+def _would_hold_gpus(state: State, worker: Worker, shape: Shape) -> bool:
+    """Whether a job that another site could run might keep this GPU node past its GPU jobs."""
+    if shape.gpus or shape.site or not (worker.allocation and worker.allocation.size.gpus):
+        return False
+    if all(misfit(state, pool, shape) for pool in state.pools.without_gpus):
+        return False
+    timing = state.queues.timings.get(shape.step)
+    seconds = timing.high * _SLACK if timing else shape.time or inf
+    with_gpus = (job for job in worker.leases.values() if job.shape.gpus)
+    return seconds > max((_left(state, job, _MOMENT) for job in with_gpus), default=-inf)
+
+
 def has_time(state: State, worker: Worker, shape: Shape) -> bool:
     if worker.ends == inf:
         return True
     timing = state.queues.timings.get(shape.step)
     expected = 0.0 if shape.checkpoints or not timing else timing.high * _SLACK
     need = shape.time or max(expected, shape.at_least)
+    if is_shortened(worker):
+        unknown = not (shape.time or timing or shape.checkpoints)
+        in_vain = state.queues.cut_off.get(shape.step, 0.0) if unknown else 0.0
+        return worker.ends - state.now > max(need, in_vain)
     # A job that no allocation is long enough for gets a new one, which is its best chance.
     # A multi-node job must also have time to wait for the last of its workers.
     whole = worker.span - max(2.0, worker.span / (50 if shape.nodes == 1 else 6))
@@ -78,6 +135,7 @@ def suits(state: State, worker: Worker, shape: Shape) -> bool:
         and not (shape.avoid and worker.hello.node in shape.avoid)
         and not (state.nodes.paused and is_paused(state, worker.hello.node, shape.step))
         and has_time(state, worker, shape)
+        and not (worker.hello.gpus and _would_hold_gpus(state, worker, shape))
     )
 
 
@@ -88,18 +146,31 @@ def has_room(worker: Worker, shape: Shape) -> bool:
     return (
         worker.cores + shape.cores <= hello.cores
         and worker.memory + shape.memory <= hello.memory
-        and worker.gpus + shape.gpus <= hello.gpus
+        and (not shape.gpus or gpus.choose(worker.free_gpus, shape.gpus) is not None)
     )
 
 
-def occupy(worker: Worker, shape: Shape, sign: int) -> None:
-    if takes_whole_workers(shape):
+def occupy(worker: Worker, job: Job, sign: int) -> None:
+    shape = job.shape
+    if shape.alone or shape.nodes > 1:
         worker.cores += sign * worker.hello.cores
         worker.reserved = sign > 0
     else:
         worker.cores += sign * shape.cores
     worker.memory += sign * shape.memory
-    worker.gpus += sign * shape.gpus
+    if not shape.gpus:
+        return
+    if sign > 0:
+        # After a takeover the leases come in another order, and may seem not to fit.
+        chosen = gpus.choose(worker.free_gpus, shape.gpus) or ()
+        neighbours = [other for other, used in worker.gpus.items() if used == chosen]
+        worker.crowded.update(neighbours and [job.id, *neighbours])
+        worker.gpus[job.id] = chosen
+    for index in worker.gpus[job.id]:
+        worker.free_gpus[index] -= sign * gpus.share_of(shape.gpus)
+    if sign < 0:
+        del worker.gpus[job.id]
+        worker.crowded.discard(job.id)
 
 
 def reindex(state: State, worker: Worker) -> None:
@@ -123,13 +194,25 @@ def reindex(state: State, worker: Worker) -> None:
 
 
 def capacity(pool: AllocationPool) -> Capacity:
-    asked = pool.config.allocation
-    return pool.seen or Capacity(asked.cores, asked.memory, asked.gpus or 0)
+    """The size of its largest node. A worker of a site with ranges shows only what was asked."""
+    most, least = pool.config.allocation, pool.config.allocation.least
+    seen = pool.seen or Capacity(most.cores, most.memory, most.gpus or 0)
+    memory = seen.memory and max(seen.memory, int(pool.memory_per_core * (most.cores or 0)))
+    return Capacity(
+        seen.cores if least.cores is None else most.cores,
+        memory if least.memory is None else most.memory,
+        seen.gpus if least.gpus is None else most.gpus or 0,
+    )
 
 
 def misfit(state: State, pool: AllocationPool, shape: Shape) -> str:
     """Why no allocation of this site could run the job, or "" if one could."""
     asked, node = pool.config.allocation, capacity(pool)
+    if shape.site and shape.site != pool.config.name:
+        return f'it names the site "{shape.site}"'
+    if pool.config.only_when_named and not shape.site:
+        name, source = pool.config.name, pool.config.source
+        return f'{source} sets only_when_named. Give the job site = "{name}", or add another site'
     if asked.max == 0:
         return ""  # Its workers are added by hand, and may be of any size.
     for key, need, have in (

@@ -30,10 +30,14 @@ def lease(state: State, job: Job, worker: Worker, others: Sequence[Worker] = ())
 
 def _prepare(state: State, job: Job, worker: Worker, others: Sequence[Worker]) -> Extra:
     history, additions = job.history or {}, Extra()
-    if "memory" in history:
-        additions["memory"] = max(history["memory"], job.spec.memory)
+    if "memory" in history or "grown_memory" in history:
+        additions["memory"] = job.memory
+    if "grown_time" in history:
+        additions["time"] = job.time
     if "why" in history:
         additions["why"] = history["why"]
+    if "own_gpu" in history:
+        additions["gpus"] = 1
     if worker.slots:
         additions["slots"] = worker.slots
     if others:
@@ -47,13 +51,15 @@ def take_lease(state: State, job: Job, worker: Worker, others: Sequence[Worker])
     """Account for a lease, new or adopted from an earlier holder."""
     queue = job.queue
     assert queue is not None
-    job.worker = worker
+    job.worker, job.since = worker, state.now
+    if job.shape.at_once:
+        state.queues.running[job.shape.step] += 1
     worker.leases[job.id] = job
-    fit.occupy(worker, job.shape, 1)
+    fit.occupy(worker, job, 1)
     if others:
         state.workers.lent[job.id] = list(others)
         for other in others:
-            fit.occupy(other, job.shape, 1)
+            fit.occupy(other, job, 1)
     queue.owner.leases += 1
     queue.owner.cores += job.shape.cores
     state.workers.leases += 1
@@ -73,8 +79,10 @@ def lend(state: State, job: Job, lending: bool) -> None:
         return
     job.lending, sign = lending, -1 if lending else 1
     for worker in (job.worker, *state.workers.lent.get(job.id, ())):
-        fit.occupy(worker, job.shape, sign)
+        fit.occupy(worker, job, sign)
         fit.reindex(state, worker)
+    if job.shape.at_once:  # Or a step that calls itself would wait for ever.
+        state.queues.running[job.shape.step] += sign
     job.queue.owner.leases += sign
     job.queue.owner.cores += sign * job.shape.cores
 
@@ -87,9 +95,11 @@ def end_lease(state: State, job: Job) -> None:
         lend(state, job, False)
     del worker.leases[job.id]
     job.worker = None
-    fit.occupy(worker, job.shape, -1)
+    if job.shape.at_once:
+        state.queues.running[job.shape.step] -= 1
+    fit.occupy(worker, job, -1)
     for other in state.workers.lent.pop(job.id, ()):
-        fit.occupy(other, job.shape, -1)
+        fit.occupy(other, job, -1)
         fit.reindex(state, other)
     queue.owner.leases -= 1
     queue.owner.cores -= job.shape.cores

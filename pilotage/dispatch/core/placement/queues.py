@@ -15,6 +15,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from pilotage.dispatch.core.state import State
+from pilotage.dispatch.core.state.clients import Client
 from pilotage.dispatch.core.state.graph import WAITING, Job
 from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
 
@@ -31,40 +32,62 @@ def enqueue(state: State, job: Job) -> None:
     """Queue the job if it can run now and someone waits for it."""
     if job.state != WAITING or job.order is not None or job.blockers or not job.watchers:
         return
-    if job.id in state.queues.delayed:
+    known, owner = state.queues, job.watchers[0]
+    if job.id in known.delayed:
         return
-    spec, history, fault = job.spec, job.history or {}, state.queues.faults.get(job.id)
-    if "check" in history:  # It may not have to run: see `graph.checking`.
+    if job.history and "check" in job.history:  # It may not have to run: see `graph.checking`.
         if job.id not in state.graph.checks:
             ticket = state.graph.checks[job.id] = state.graph.tickets = state.graph.tickets + 1
             state.graph.unchecked.append((job, ticket))
         return
-    key: tuple[Any, ...] = (
-        job.watchers[0],
+    # Most jobs are like the one before, and then need no look-up.
+    spec, queue = known.latest
+    plain = not (job.history or known.faults)
+    if not (plain and job.spec is spec and queue and queue.count and queue.owner is owner):
+        queue = _queue_for(state, job, owner)
+        known.latest = job.spec if plain and not queue.is_shared else None, queue
+    else:
+        job.shape = queue.shape
+    job.queue, job.order = queue, (level(job) << ID_BITS) + job.id
+    heappush(queue.heap, job.order)
+    queue.count += 1
+
+
+def _queue_for(state: State, job: Job, owner: Client) -> ReadyQueue:
+    ready, job.shape = state.queues.ready, shape_of(state, job)
+    key: tuple[Any, ...] = owner, job.shape
+    if queue := ready.get(key):
+        job.shape = queue.shape  # One object serves all its jobs.
+        return queue
+    if len(ready) >= _EXACT_QUEUES:
+        key = owner, _size_class(state, job.shape), "shared"
+    queue = ready.get(key) or ready.setdefault(key, ReadyQueue(owner, job.shape, key, state.now))
+    queue.largest = max(queue.largest[0], job.shape.memory), max(queue.largest[1], job.shape.time)
+    return queue
+
+
+def shape_of(state: State, job: Job) -> Shape:
+    spec, history, fault = job.spec, job.history or {}, state.queues.faults.get(job.id)
+    return Shape(
         spec.step,
         None if spec.shell else spec.context,
         spec.cores,
-        max(spec.memory, history.get("memory", 0)),
-        spec.gpus,
+        job.memory,
+        1 if "own_gpu" in history else spec.gpus,
         spec.nodes,
-        0.0 if spec.checkpoints else spec.time,
+        0.0 if spec.checkpoints else job.time,
         spec.checkpoints,
         history.get("at_least", 0.0),
         "kills" in history,
         fault.nodes if fault else None,
+        spec.site,
+        spec.at_once,
     )
-    queue = state.queues.ready.get(key)
-    if queue is not None:
-        job.shape = queue.shape
-    else:
-        job.shape = Shape(*key[1:])
-        if len(state.queues.ready) >= _EXACT_QUEUES:
-            key = key[0], _size_class(state, job.shape)
-        if (queue := state.queues.ready.get(key)) is None:
-            queue = state.queues.ready[key] = ReadyQueue(key[0], job.shape, key)
-    job.queue, job.order = queue, (level(job) << ID_BITS) + job.id
-    heappush(queue.heap, job.order)
-    queue.count += 1
+
+
+def largest(queue: ReadyQueue) -> Shape:
+    """A shape that is no smaller than any in the queue."""
+    return queue.shape._replace(memory=queue.largest[0], time=queue.largest[1])
 
 
 def _size_class(state: State, shape: Shape) -> Shape:
@@ -73,7 +96,9 @@ def _size_class(state: State, shape: Shape) -> Shape:
     def rank(size: float) -> int:
         return int(size).bit_length() + bisect_left(state.queues.limits, size)
 
-    return shape._replace(step="", memory=rank(shape.memory), time=rank(shape.time))
+    return shape._replace(
+        step=shape.step if shape.at_once else "", memory=rank(shape.memory), time=rank(shape.time)
+    )
 
 
 def add_limit(state: State, size: float | None) -> None:

@@ -12,29 +12,37 @@ from pilotage.dispatch.core.instructions import Ask, GiveBack, Poll
 from pilotage.dispatch.core.placement import fit, queues
 from pilotage.dispatch.core.pools import bad_nodes, sites
 from pilotage.dispatch.core.state import State
-from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, Capacity, full_size
 from pilotage.dispatch.core.state.workers import Worker
+from pilotage.ledger.records import Size
 from pilotage.providers import outcomes as o
 from pilotage.wire.messages import Stop
 
+_STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
 _MISSES = 2  # Polls that must miss a lost submission before it is asked for again.
 _DOUBT = 600.0  # How long after that it may still arrive.
 _CLOSING_GAP = 0.05  # The first pause between polls when a user waits for the end.
 
 
-def add(state: State, pool: AllocationPool, number: int, name: str) -> Allocation:
-    allocation = Allocation(number, name, pool, pool.config, asked=state.now, needed=state.now)
+def add(
+    state: State, pool: AllocationPool, number: int, name: str, size: Size | None = None
+) -> Allocation:
+    size = size or full_size(pool.config)
+    allocation = Allocation(
+        number, name, pool, pool.config, size, asked=state.now, needed=state.now
+    )
     state.pools.allocations[name] = pool.allocations[number] = allocation
     return allocation
 
 
-def ask(state: State, pool: AllocationPool) -> None:
+def ask(state: State, pool: AllocationPool, size: Size) -> Allocation:
     number, state.pools.next_number = state.pools.next_number, state.pools.next_number + 1
-    allocation = add(state, pool, number, f"{pool.prefix}{number}")
+    allocation = add(state, pool, number, f"{pool.prefix}{number}", size)
     allocation.answered, pool.asking = inf, True
     transitions.record_allocation(state, allocation)
     exclude = bad_nodes.to_exclude(state, allocation)
-    state.out.effects.append(Ask(pool.name, pool.config, number, allocation.name, exclude))
+    state.out.effects.append(Ask(pool.name, pool.config, number, allocation.name, exclude, size))
+    return allocation
 
 
 def on_submitted(state: State, name: str, outcome: o.Submitted) -> None:
@@ -94,9 +102,28 @@ def on_worker(state: State, allocation: Allocation, worker: Worker) -> None:
             max(seen.memory or 0, hello.memory),
             max(seen.gpus, hello.gpus),
         )
-        queues.add_limit(state, pool.seen.memory)
+        site = pool.config.allocation
+        if site.least.cores and not site.memory:
+            pool.memory_per_core = min(pool.memory_per_core or inf, hello.memory / hello.cores)
+        queues.add_limit(state, fit.capacity(pool).memory)
         pool.pythons.add(hello.python)
+    if allocation.size.least_nodes and not allocation.nodes:
+        poll_soon(state, pool)  # Only the scheduler can say how many nodes it granted.
     _run(state, allocation)
+
+
+def is_coming(state: State, allocation: Allocation) -> bool:
+    """Whether it has workers yet to bring, or to bring back after a takeover."""
+    if allocation.state != "running":
+        return allocation.state in ("asked", "queued")
+    workers = allocation.workers.values()
+    partial = allocation.most_workers < allocation.node_count
+    if partial and any(state.now - worker.came < _STAGGER for worker in workers):
+        return True
+    return not allocation.joined or any(
+        not worker.connected and not worker.stopping and state.now - worker.heard < 5
+        for worker in workers
+    )
 
 
 def stop(state: State, worker: Worker, why: str) -> None:
@@ -193,6 +220,7 @@ def _on_status(state: State, allocation: Allocation, status: o.Status) -> None:
             for worker in allocation.workers.values():
                 fit.reindex(state, worker)
     elif not any(worker.connected for worker in allocation.workers.values()):
+        allocation.seen_queued = state.now
         now = ("queued", status.said, status.start)
         if now != (allocation.state, allocation.said, allocation.expected):
             allocation.expected = status.start

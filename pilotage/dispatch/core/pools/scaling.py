@@ -1,77 +1,54 @@
-"""How many allocations each site should have, and when to stop hoping for any."""
+"""Which allocations each site should be asked for, and when to stop hoping for any."""
 
-from functools import cache, partial
 from math import ceil, inf
 
-from pilotage.dispatch.core.graph import jobs, watching
-from pilotage.dispatch.core.placement import fit, queues
-from pilotage.dispatch.core.pools import allocations, bad_nodes, sites
+from pilotage.dispatch.core.graph import watching
+from pilotage.dispatch.core.placement import fit
+from pilotage.dispatch.core.pools import (
+    allocations,
+    bad_nodes,
+    demand,
+    holes,
+    release,
+    routing,
+    shaping,
+    sites,
+)
+from pilotage.dispatch.core.pools.demand import Need, Outlook
 from pilotage.dispatch.core.state import State
-from pilotage.dispatch.core.state.pools import Allocation, AllocationPool
-from pilotage.dispatch.core.state.queues import ReadyQueue, Shape
+from pilotage.dispatch.core.state.pools import Allocation, AllocationPool, full_size
+from pilotage.site import traits
 
-_STAGGER = 30.0  # How long after one node's worker the next node's is still counted on.
-_MAX_UNFIT = 3
+_MOST_PARTS = 16  # A batch system is not sent more requests at once just to make them smaller.
+_LONG_QUEUE = 10.0  # Seconds of queueing from which it pays to ask ahead.
 
 
 def review(state: State) -> None:
     if state.closing is None:
-        pools = _pools_for_queues(state)
-        _give_up(state, pools)
-        for pool in state.pools.by_name.values():
-            waiting = [queue for queue, able in pools.items() if queue.count and pool in able]
-            _scale(state, pool, waiting)
+        sites.note_gpu_free(state)
+        routing.strand_misfits(state)
+        _give_up(state)
+        outlook = Outlook(state)
+        for pool, needs in routing.divide(state, demand.ready(state)).items():
+            release.review(state, pool, needs, outlook)
+            _scale(state, pool, needs, outlook)
     for pool in state.pools.by_name.values():
         allocations.call(state, pool)
 
 
-def _pools_for_queues(state: State) -> dict[ReadyQueue, list[AllocationPool]]:
-    """The pools that could serve each queue. A job that fits nowhere is stranded."""
-    active = [pool for pool in state.pools.by_name.values() if pool.active]
-    pools = {}
-    for queue in list(state.queues.ready.values()):
-        if not queue.count:
-            continue  # Its jobs depend on ones that were just stranded.
-        queues.first(state, queue)
-        misfits = [fit.misfit(state, pool, queue.shape) for pool in active]
-        able = [pool for pool, misfit in zip(active, misfits, strict=True) if not misfit]
-        # GPU hours are dear, so work that needs none asks for them only as a last resort.
-        plain = [
-            s for s in able if not s.config.allocation.gpus and not sites.is_exhausted(state, s)
-        ]
-        pools[queue] = plain if plain and not queue.shape.gpus else able
-        if active and not able and not _has_worker(state, queue):
-            explain = cache(partial(_why_stranded, state, active))
-            state.changes.notices.append(("stranded", explain(queue.shape)))
-            for job in list(queues.drain(state, queue)):
-                jobs.strand(state, job, explain(job.shape))
-    return pools
-
-
-def _why_stranded(state: State, pools: list[AllocationPool], shape: Shape) -> str:
-    misfits = "; ".join(fit.misfit(state, pool, shape) for pool in pools)
-    return f"No allocation can run this job of {shape.step}: {misfits.rstrip('.')}."
-
-
-def _has_worker(state: State, queue: ReadyQueue) -> bool:
-    return queue.shape.nodes == 1 and any(
-        fit.is_open(state, worker) and fit.suits(state, worker, queue.shape)
-        for worker in state.workers.by_id.values()
-    )
-
-
-def _give_up(state: State, pools: dict[ReadyQueue, list[AllocationPool]]) -> None:
-    waiting = [queue for queue in pools if queue.count]
+def _give_up(state: State) -> None:
+    waiting = [queue.shape for queue in state.queues.ready.values()]
     if not waiting or any(
         job.watchers and not job.lending
         for w in state.workers.by_id.values()
         for job in w.leases.values()
     ):
         return
-    asked = [s for s in state.pools.by_name.values() if any(s in pools[queue] for queue in waiting)]
+    able = {pool for shape in waiting for pool in routing.candidates(state, shape)}
+    asked = [pool for pool in state.pools.by_name.values() if pool in able]
     if not asked or not all(sites.is_exhausted(state, pool) for pool in asked):
         return
-    if any(_has_worker(state, queue) for queue in waiting):
+    if any(routing.has_worker(state, shape) for shape in waiting):
         return
     text = "\n".join(sites.complaint(state, pool) for pool in asked)
     left = sum(bool(job.watchers) for job in state.graph.jobs.values())
@@ -81,31 +58,91 @@ def _give_up(state: State, pools: dict[ReadyQueue, list[AllocationPool]]) -> Non
         sites.clear_trouble(pool)
 
 
-def _demand(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> float:
-    """The allocations that it would take to start all this work."""
-    demand = 0.0
-    for queue in waiting:
-        owner, count = queue.owner, queue.count
-        if owner.max_workers:
-            running = min(owner.leases, fit.cores_present(state, owner.max_workers))
-            count = min(count, max(0, owner.max_workers - running))
-        if not queue.shape.avoid:  # A try on another node uses one that exists, and asks for none.
-            demand += count * fit.share(pool, queue.shape)
-    return demand
+def _scale(state: State, pool: AllocationPool, needs: list[Need], outlook: Outlook) -> None:
+    live = sites.live(pool)
+    usable = [allocation for allocation in live if allocation.state != "closing"]
+    coming = [allocation for allocation in usable if allocations.is_coming(state, allocation)]
+    ending = [allocation for allocation in usable if _is_ending(state, allocation)]
+    for_least = sites.least(state, pool) - len(usable) + len(coming) + len(ending)
+    if pool.is_ranged:
+        needs = shaping.worth_asking(state, pool, needs or _due_soon(state, pool, outlook))
+        serving = [a for a in coming if shaping.cover(state, pool, a.size, needs)]
+        serving += [a for a in coming if a not in serving][: max(0, for_least - len(serving))]
+        needs = [need for need in needs if need.count]
+        more = bool(needs) or len(coming) < for_least
+    else:
+        # An allocation near its end is replaced if work will outlast it.
+        outlasted = sum(_will_outlast(state, a) for a in ending) if pool.active else 0
+        shares = sum(need.count * fit.share(pool, need.shape) for need in needs)
+        wanted = max(ceil(shares - 1e-6) + outlasted, for_least)
+        serving, more = coming[: max(0, wanted)], len(coming) < wanted
+    for allocation in coming:
+        if allocation.state != "running":
+            _review_request(state, allocation, allocation in serving, more, outlook)
+    slots = sites.most(state, pool) - len(live)
+    if pool.is_ranged:
+        holes.review(state, pool, more)
+    if not more:
+        if pool.refusals and not pool.asking and not coming:
+            sites.on_granted(state, pool)  # Patience runs only while something is wanted.
+    elif slots <= 0:
+        if pool.is_ranged and needs:
+            release.make_room(state, pool, needs)
+    elif _may_ask(state, pool):
+        _ask(state, pool, needs, slots, outlook)
 
 
-def _is_coming(state: State, allocation: Allocation) -> bool:
-    """Whether it has workers yet to bring, or to bring back after a takeover."""
-    if allocation.state != "running":
-        return allocation.state in ("asked", "queued")
-    workers = allocation.workers.values()
-    partial = allocation.most_workers < (allocation.config.allocation.nodes or 1)
-    if partial and any(state.now - worker.came < _STAGGER for worker in workers):
-        return True
-    return not allocation.joined or any(
-        not worker.connected and not worker.stopping and state.now - worker.heard < 5
-        for worker in workers
+def _ask(
+    state: State, pool: AllocationPool, needs: list[Need], slots: int, outlook: Outlook
+) -> None:
+    if not (pool.is_ranged and needs):
+        allocations.ask(
+            state, pool, shaping.standby(pool) if pool.is_ranged else full_size(pool.config)
+        )
+        return
+    if traits(pool.config).elastic:
+        slots = min(slots, max(_MOST_PARTS // 4, _MOST_PARTS - len(sites.live(pool))))
+    target = shaping.total_weight(pool, needs) / slots
+    allowed = holes.limit(state, pool, target, slots)
+    size = shaping.request(state, pool, needs, allowed, slots, outlook)
+    is_probe = (
+        shaping.weight(pool, size) < min(target, pool.config.allocation.nodes or 1)
+        and allowed < target
     )
+    if is_probe:
+        size = size._replace(why=f"{size.why}; it is small so that it may start sooner")
+    allocations.ask(state, pool, size).is_probe = is_probe
+
+
+def _review_request(
+    state: State, allocation: Allocation, serves: bool, more_wanted: bool, outlook: Outlook
+) -> None:
+    """Withdraw a request that is still queued, if it is of no more use."""
+    pool = allocation.pool
+    outdated = allocation.config != pool.config or not pool.active
+    patience = pool.config.allocation.idle
+    if pool.is_ranged and not serves:
+        # Its place in the queue is worth keeping only for jobs that are still to come.
+        later = [Need(shape, 1) for shape in outlook.later]
+        if more_wanted or not shaping.cover(state, pool, allocation.size, later):
+            patience = min(patience, 1.0)
+    if bad_nodes.waits_in_vain(state, allocation):
+        pool.avoid_doubted = False
+        allocations.retire(state, allocation, "it found no node but those that it avoided")
+    elif serves and not outdated:
+        allocation.needed = state.now
+    elif outdated or state.now - allocation.needed >= patience:
+        allocations.retire(state, allocation, "it was no longer needed")
+
+
+def _due_soon(state: State, pool: AllocationPool, outlook: Outlook) -> list[Need]:
+    """The next jobs, if the running ones should end before a new allocation could start."""
+    if pool.queue_wait < _LONG_QUEUE or state.queues.ready or not state.workers.leases:
+        return []
+    for worker in state.workers.by_id.values():
+        if fit.busy_for(state, worker) > pool.queue_wait:
+            return []
+    return release.unserved(state, pool, outlook)
 
 
 def _is_ending(state: State, allocation: Allocation) -> bool:
@@ -115,50 +152,9 @@ def _is_ending(state: State, allocation: Allocation) -> bool:
     return allocation.state == "running" and ends - state.now < lead
 
 
-def _scale(state: State, pool: AllocationPool, waiting: list[ReadyQueue]) -> None:
-    limits = pool.config.allocation
-    attended = state.stay or any(
-        c.connected and not c.observer for c in state.clients.by_id.values()
-    )
-    least = limits.min if pool.active and attended else 0
-    demand = _demand(state, pool, waiting)
-    live = sites.live(pool)
-    # Queued ones do not count, or nodes would be given up for ones that may never come.
-    kept = sum(allocation.state == "running" for allocation in live)
-    for allocation in live:
-        if allocation.state == "running" and not allocation.suspended:
-            _release_if_unused(state, allocation, waiting, spare=kept > least)
-            kept -= allocation.state != "running"
-    usable = [allocation for allocation in live if allocation.state != "closing"]
-    coming = [allocation for allocation in usable if _is_coming(state, allocation)]
-    ending = [allocation for allocation in usable if _is_ending(state, allocation)]
-    # An allocation near its end is replaced if work will outlast it.
-    outlasted = sum(_will_outlast(state, allocation) for allocation in ending) if pool.active else 0
-    wanted = max(ceil(demand - 1e-6) + outlasted, least - len(usable) + len(coming) + len(ending))
-    for index, allocation in enumerate(coming):
-        outdated = allocation.config != pool.config or not pool.active
-        if allocation.state == "running":
-            continue
-        if bad_nodes.waits_in_vain(state, allocation):
-            pool.avoid_doubted = False
-            allocations.retire(state, allocation, "it found no node but those that it avoided")
-        elif index < wanted and not outdated:
-            allocation.needed = state.now
-        elif outdated or state.now - allocation.needed >= limits.idle:
-            allocations.retire(state, allocation, "it was no longer needed")
-    most = limits.max
-    if pool.limit is not None and state.now < pool.limit_until:
-        most = min(most, pool.limit)
-    if len(coming) >= wanted:
-        if pool.refusals and not pool.asking and not coming:
-            sites.on_granted(state, pool)  # Patience runs only while something is wanted.
-    elif len(live) < most and _may_ask(state, pool, live):
-        allocations.ask(state, pool)
-
-
-def _may_ask(state: State, pool: AllocationPool, live: list[Allocation]) -> bool:
+def _may_ask(state: State, pool: AllocationPool) -> bool:
     # A submission that got no answer is looked up before another is made.
-    unsettled = pool.asking or any(allocation.state == "asked" for allocation in live)
+    unsettled = pool.asking or any(allocation.state == "asked" for allocation in sites.live(pool))
     return pool.active and not pool.broken and not unsettled and state.now >= pool.next_ask
 
 
@@ -167,86 +163,4 @@ def _will_outlast(state: State, allocation: Allocation) -> bool:
         job.spec.checkpoints or job.spec.step not in state.queues.timings
         for worker in allocation.workers.values()
         for job in worker.leases.values()
-    )
-
-
-def _release_if_unused(
-    state: State, allocation: Allocation, waiting: list[ReadyQueue], spare: bool
-) -> None:
-    pool, workers = allocation.pool, allocation.workers.values()
-    limits = pool.config.allocation
-    if not allocation.joined:
-        startup = allocation.config.worker.startup
-        if state.now - allocation.started > startup:
-            what = f"no worker connected within {startup:.0f} s (worker.startup)."
-            allocations.retire(state, allocation, what)
-            bad_nodes.on_without_worker(state, allocation, what)
-        return
-    late = state.now - allocation.started > allocation.config.worker.startup
-    if late and len(allocation.came_from) < len(allocation.nodes):
-        bad_nodes.on_late_nodes(state, allocation)
-    if any(worker.cores for worker in workers):
-        allocation.needed = state.now
-        if allocation.asked >= pool.unfit_at:
-            pool.unfit = 0
-        return
-    # Short jobs come and go between two reviews.
-    unused = state.now - max([allocation.needed, *(worker.reported for worker in workers)])
-    if not pool.active:
-        allocations.retire(state, allocation, "the run moved to another site")
-    elif workers and all(worker.hello.node in state.nodes.benched for worker in workers):
-        allocations.retire(state, allocation, "its nodes are benched")
-        _count_if_unfit(state, allocation, waiting)
-    elif _is_useless(state, allocation, waiting, unused):
-        allocations.retire(state, allocation, "it cannot run any waiting job in the time it has")
-        _count_if_unfit(state, allocation, waiting)
-    elif not waiting and any(worker.leases for worker in workers):
-        allocation.needed = state.now  # Its jobs wait for children that run elsewhere.
-    elif unused >= limits.idle and spare and not _awaits_nodes(allocation, waiting):
-        allocations.retire(state, allocation, f"it was idle for {limits.idle:.0f} s")
-
-
-def _count_if_unfit(state: State, allocation: Allocation, waiting: list[ReadyQueue]) -> None:
-    """Stop asking a site whose new allocations keep bringing nodes that suit no waiting job."""
-    pool = allocation.pool
-    if not waiting or pool.broken or allocation.asked < pool.unfit_at:
-        return
-    usable = [w for w in allocation.workers.values() if w.hello.node not in state.nodes.benched]
-    for shape in (queue.shape for queue in waiting):
-        if sum(fit.holds(state, worker, shape) for worker in usable) >= shape.nodes:
-            return
-    pool.unfit, pool.unfit_at = pool.unfit + 1, state.now
-    if pool.unfit >= _MAX_UNFIT:
-        nodes = allocation.config.allocation.nodes or 1
-        said = (
-            f"{_MAX_UNFIT} allocations in a row could run none of the waiting jobs. The last had a "
-            f"worker that is not benched on {len(usable)} of {nodes} nodes. If nodes differ in "
-            "size, state the cores and memory that the jobs need."
-        )
-        sites.on_rejected(state, pool, said, "[allocation] and [worker]")
-
-
-def _awaits_nodes(allocation: Allocation, waiting: list[ReadyQueue]) -> bool:
-    nodes = allocation.config.allocation.nodes or 1
-    return any(allocation.most_workers < queue.shape.nodes <= nodes for queue in waiting)
-
-
-def _is_useless(
-    state: State, allocation: Allocation, waiting: list[ReadyQueue], unused: float
-) -> bool:
-    """Whether it idles while work waits that a new allocation could run."""
-    workers = [worker for worker in allocation.workers.values() if worker.connected]
-    runnable = [queue for queue in waiting if _demand(state, allocation.pool, [queue])]
-    if not runnable or _is_coming(state, allocation):
-        return False
-    paused = {node for node, _ in state.nodes.paused}
-    if any(worker.hello.node in paused for worker in workers):
-        return unused > allocation.config.allocation.idle  # Most pauses end within moments.
-    if len(workers) < (allocation.config.allocation.nodes or 1):
-        # The rest may be starting, or dead. A multi-node job waits for them, but not for ever.
-        return unused > allocation.config.worker.startup
-    return all(
-        sum(fit.is_open(state, w) and fit.suits(state, w, queue.shape) for w in workers)
-        < queue.shape.nodes
-        for queue in runnable
     )

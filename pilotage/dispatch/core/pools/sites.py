@@ -44,6 +44,7 @@ def configure(state: State, configs: list[Site]) -> None:
         pool = state.pools.by_name.get(name) or add(state, name, config)
         if pool.config != config:
             pool.config, pool.seen, pool.pythons = config, None, set()
+            pool.memory_per_core = 0.0
             clear_trouble(pool)
         queues.add_limit(state, config.allocation.memory)
         queues.add_limit(state, config.allocation.walltime)
@@ -51,6 +52,8 @@ def configure(state: State, configs: list[Site]) -> None:
     for pool in state.pools.by_name.values():
         pool.active = pool in chosen
         record(state, pool)
+    note_gpu_free(state)
+    state.pools.any_ranged = any(pool.is_ranged for pool in chosen)
     state.pools.review = True
 
 
@@ -67,6 +70,24 @@ def clear_refusals(pool: AllocationPool) -> None:
 def live(pool: AllocationPool) -> list[Allocation]:
     """The allocations that count against `max`."""
     return [a for a in pool.allocations.values() if a.state != "ended" and not a.given_back]
+
+
+def most(state: State, pool: AllocationPool) -> int:
+    limited = pool.limit is not None and state.now < pool.limit_until
+    return (
+        min(pool.config.allocation.max, pool.limit or 0) if limited else pool.config.allocation.max
+    )
+
+
+def least(state: State, pool: AllocationPool) -> int:
+    clients = state.clients.by_id.values()
+    attended = state.stay or any(client.connected and not client.observer for client in clients)
+    return pool.config.allocation.min if pool.active and attended else 0
+
+
+def note_gpu_free(state: State) -> None:
+    pools = (pool for pool in state.pools.by_name.values() if pool.active and not pool.needs_gpus)
+    state.pools.without_gpus = [pool for pool in pools if not is_exhausted(state, pool)]
 
 
 def may_hold_allocations(state: State, pool: AllocationPool) -> bool:

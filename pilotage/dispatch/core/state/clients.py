@@ -10,6 +10,7 @@ class Client:
     observer: bool = False
     values: bool = False
     max_workers: int = 0
+    first_job: int = 0  # Jobs with lower ids were there before it came.
     jobs: int = 0  # How many jobs it waits for.
     leases: int = 0  # How many of the jobs that it owns are leased,
     cores: int = 0  # and how many cores those take.

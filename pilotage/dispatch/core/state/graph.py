@@ -33,6 +33,7 @@ class Job:
     dependants: list["Job"] | None = None
     queue: ReadyQueue | None = None  # Where it is queued, or was when it was leased.
     shape: Shape = _NO_SHAPE  # What it needed when it was last queued.
+    since: float = 0.0  # When it was last leased.
     order: int | None = None  # Its place in the queue, while it is queued.
     lending: bool = False  # It waits for its children, and its lease takes nothing meanwhile.
 
@@ -44,6 +45,18 @@ class Job:
     @property
     def label(self) -> str:
         return f"job {self.id} ({self.spec.step})" if self.spec.step else "a job of an earlier step"
+
+    @property
+    def memory(self) -> int:
+        """Its limit. What it has grown to counts only as far as its spec still allows."""
+        history, spec = self.history or {}, self.spec
+        grown = min(history.get("grown_memory", 0), spec.most_memory)
+        return int(max(spec.memory, history.get("memory", 0), grown))
+
+    @property
+    def time(self) -> float:
+        grown = min((self.history or {}).get("grown_time", 0), self.spec.most_time)
+        return float(max(self.spec.time, grown))
 
     @property
     def is_outdated(self) -> bool:

@@ -6,8 +6,10 @@ from math import inf
 from typing import NamedTuple
 
 from pilotage.dispatch.core.state.workers import Worker
+from pilotage.ledger.records import Size
 from pilotage.providers.outcomes import Handle
 from pilotage.site import Site
+from pilotage.site.types import Least
 
 
 class Cut(NamedTuple):
@@ -24,6 +26,7 @@ class Allocation:
     name: str
     pool: "AllocationPool"
     config: Site  # The site as it was when this allocation was asked for.
+    size: Size
     state: str = "asked"
     handle: Handle | None = None
     said: str = ""  # Why it waits, or why it ended.
@@ -34,6 +37,10 @@ class Allocation:
     came_from: set[str] = field(default_factory=set)  # The nodes of all the workers that it had.
     avoids_doubted: bool = False
     most_workers: int = 0  # The most at once, which tells a late node from a lost one.
+    used: bool = False  # Whether any job has run in it.
+    draining: bool = False  # It gets no more jobs, so that a larger one can take its place.
+    is_probe: bool = False  # It is smaller than the work calls for, so that it may start sooner.
+    seen_queued: float = -inf  # When a poll last found it waiting.
     adopted: bool = False  # An earlier dispatcher asked for it.
     log: str = ""  # The end of what it printed, until a worker connects.
     asked: float = 0.0
@@ -46,6 +53,16 @@ class Allocation:
     failed: bool = False  # Remembered, since HTCondor shows it as cancelled once it is removed.
     span: float = 0.0  # The most seconds that any of its workers had.
     cut: dict[int, Cut] = field(default_factory=dict)  # By job.
+
+    @property
+    def node_count(self) -> int:
+        granted = len(self.nodes) if self.size.least_nodes else 0
+        return granted or self.size.nodes or 1
+
+
+def full_size(config: Site) -> Size:
+    most = config.allocation
+    return Size(most.nodes, most.cores, most.memory, most.gpus, most.walltime)
 
 
 class Doubt(NamedTuple):
@@ -75,6 +92,13 @@ class AllocationPool:
     seen: Capacity | None = None  # The most that its workers reported.
     pythons: set[str] = field(default_factory=set)
     queue_wait: float = 0.0
+    memory_per_core: float = 0.0  # What its workers got, if it has a range of cores and no memory.
+    start_time: float = 10.0  # What a request allows for its worker to start.
+    # The weights to which `holes` limits the next request, and for a while all of them.
+    probe: float = inf
+    ceiling: float = inf
+    ceiling_until: float = -inf
+    next_probe: float = -inf
     trouble: str = ""
     broken: bool = False  # The trouble is a site error, and not a tempfail.
     refused_since: float = inf
@@ -99,10 +123,22 @@ class AllocationPool:
     giving_back: bool = False
     next_give_back: float = 0.0
 
+    @property
+    def is_ranged(self) -> bool:
+        least = self.config.allocation.least
+        return least != Least(poll=least.poll)
+
+    @property
+    def needs_gpus(self) -> bool:
+        """Whether even its smallest allocation takes a GPU."""
+        return bool(self.config.allocation.gpus) and self.config.allocation.least.gpus != 0
+
 
 @dataclass(slots=True, eq=False)
 class Pools:
     by_name: dict[str, AllocationPool] = field(default_factory=dict)
     allocations: dict[str, Allocation] = field(default_factory=dict)  # By name.
+    without_gpus: list[AllocationPool] = field(default_factory=list)  # That may still give nodes.
+    any_ranged: bool = False
     next_number: int = 1
     review: bool = True  # Look at the allocations in this turn, without waiting for a tick.

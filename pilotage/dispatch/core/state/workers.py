@@ -28,7 +28,9 @@ class Worker:
     # What its leases take. With prefetched jobs, that is more than it has.
     cores: int = 0
     memory: int = 0
-    gpus: int = 0
+    gpus: dict[int, tuple[int, ...]] = field(default_factory=dict)  # Their indices, by job.
+    free_gpus: list[int] = field(default_factory=list)  # The thousandths that each has left.
+    crowded: set[int] = field(default_factory=set)  # The jobs that have had to share a GPU.
     reserved: bool = False  # One job takes it whole, though its agent may see room for more.
     slots: int = 0  # While it prefetches for a client with `max_workers`, how many it may run.
     reported: float = 0.0  # When it last finished a job, or began to prefetch.
