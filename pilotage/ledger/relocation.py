@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from pilotage.ledger.records import Changes
 from pilotage.ledger.store import Ledger
+from pilotage.patterns.sandbox import within
 from pilotage.rundir import ticket
 from pilotage.rundir.layout import Layout
 from pilotage.wire.messages import Context
@@ -34,26 +35,35 @@ def mover(layout: Layout, facts: Mapping[str, str]) -> Mover | None:
     old, new = _former_root(layout, facts), os.path.realpath(layout.root)
     if old is None or old == new or os.path.basename(old) != os.path.basename(new):
         return None
+    # The folders around the run, innermost first, for as long as they kept their names.
+    levels = []
     while os.path.basename(old) == os.path.basename(new) and "/" not in (old, new):
         inner = os.path.basename(old)
         old, new = os.path.dirname(old), os.path.dirname(new)
-    try:
-        if not (set(os.listdir(old)) & set(os.listdir(new))) - {inner} and set(os.listdir(old)) - {
-            inner
-        }:
-            return None  # The run alone was moved or copied, and its project is where it was.
-    except OSError:
-        pass
-    before, after = old, new
+        levels.append((old, new, _came_along(old, new, inner)))
+    if not any(came_along for _, _, came_along in levels):
+        return None
 
     def move(path: str) -> str:
-        inside = path == before or path.startswith(before + "/")
-        # A copy may lie inside its original.
-        if not inside or (after.startswith(before + "/") and (path + "/").startswith(after + "/")):
-            return path
-        return after + path[len(before) :]
+        for before, after, came_along in levels:
+            if within(after, path) and within(before, after):
+                break  # It is in a copy that lies inside its original.
+            if within(before, path):
+                place = after + path[len(before) :]
+                is_there = os.path.exists(place) or not os.path.exists(path)
+                return place if came_along and is_there else path
+        return path
 
     return move
+
+
+def _came_along(old: str, new: str, inner: str) -> bool:
+    """Whether a folder was moved or copied, and not just the folder `inner` in it."""
+    try:
+        left = set(os.listdir(old)) - {inner}
+        return not left or not left.isdisjoint(os.listdir(new))
+    except OSError:
+        return True
 
 
 def moved_context(context: Context, move: Mover) -> Context:

@@ -78,6 +78,14 @@ class Traces:
         values = _blob(pattern), _blob(path or pattern)
         return _written(self._db.execute(_FILES + "pattern = ? OR path = ?", values))
 
+    def of_dropped_jobs(self) -> dict[str, int]:
+        """The files that jobs wrote which the pipeline no longer has, each with its job."""
+        dropped = "SELECT id FROM jobs WHERE state = 'dropped'"
+        if not self._db.execute(dropped).fetchone():
+            return {}
+        rows = self._db.execute(f"SELECT path, job FROM files WHERE job IN ({dropped})")
+        return {fsdecode(path): job for path, job in rows}
+
     def note_files(self, job: int, cleared: list[str], outputs: list[list[Any]]) -> None:
         if cleared:
             self._db.executemany("DELETE FROM files WHERE path = ?", [(_blob(p),) for p in cleared])
@@ -102,12 +110,13 @@ class Traces:
             "SELECT job, step, record FROM begun CROSS JOIN jobs ON jobs.id = job "
             "CROSS JOIN specs ON specs.id = spec WHERE planned AND instr(record, 'unreported')"
         )
-        return {
-            pattern: Written(pattern, job, step, OVERWRITTEN, [None, begun["unreported"][1], 0, ""])
-            for job, step, text in rows
-            for begun in [json.loads(text)]
-            for pattern in begun["outputs"]
-        }
+        found = {}
+        for job, step, text in rows:
+            begun = json.loads(text)
+            if ends := [end for _, end, _ in begun.get("unreported", ())]:
+                for path in set(begun["outputs"]).difference(begun.get("handed_on", ())):
+                    found[path] = Written(path, job, step, OVERWRITTEN, [None, max(ends), 0, ""])
+        return found
 
     def shared(self) -> set[str]:
         return {fsdecode(pattern) for (pattern,) in self._db.execute("SELECT * FROM shared")}

@@ -2,55 +2,76 @@
 
 One can be recovered from `superseded/JOB/` until an attempt succeeds. One about which there is any
 doubt stays for good, in `superseded/JOB.ATTEMPT/`. Nothing is copied to another file system: there,
-the file gets a hidden name in its own folder.
+the file gets a hidden name in its own folder, or beside the job's folder that has to make way.
 """
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 from typing import Optional
 
 from pilotage.patterns.finder import SET_ASIDE, Finder
 from pilotage.rundir.layout import Layout
+from pilotage.traces.states import digest
 
 
-def move(finder: Finder, path: str, folder: str) -> Optional[str]:
-    """Move a file below `folder`, or beside itself if that is on another file system.
+def move(finder: Finder, path: str, folder: str, top: str = "") -> Optional[str]:
+    """Move a file below `folder`, and return where it is now, or None if it was gone already.
 
-    Returns where it is now. An older file that is there already is the one to keep.
+    It replaces nothing. On another file system, it goes beside the folder `top` or beside itself.
     """
-    source = finder.absolute(path)
-    target = place_in(folder, path)
+    beside = _beside(finder.absolute(top or path), "." + os.path.basename(folder))
+    places = _place_in(folder, path), beside + path[len(top or path) :]
+    return _rename(finder.absolute(path), *map(_unused, places))
+
+
+def _rename(source: str, target: str, beside: str) -> Optional[str]:
+    for place in target, beside:
+        try:
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+            os.rename(source, place)
+        except FileNotFoundError:
+            break
+        except OSError as error:
+            if error.errno != errno.EXDEV or place == beside:
+                raise
+        else:
+            return place
+    return None
+
+
+def _is_taken(place: str) -> bool:
+    """Whether there is a file of this name, or one where this name needs a folder."""
     try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        _rename(source, target)
-    except FileNotFoundError:
-        return None
+        os.lstat(place)
     except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        target = _beside(source, "" if folder.rpartition("/")[2].isdigit() else folder)
-        _rename(source, target)
-    return target
+        return isinstance(error, NotADirectoryError)
+    return True
 
 
-def place_in(folder: str, path: str) -> str:
+def _place_in(folder: str, path: str) -> str:
     names = ["up" if name == ".." else name for name in path.split("/") if name]
     return os.path.join(folder + (".elsewhere" if path[0] == "/" else ""), *names)
 
 
-def _beside(source: str, kept_in: str) -> str:
+def _beside(source: str, label: str = "") -> str:
     folder, name = os.path.split(source)
-    label = "." + os.path.basename(kept_in) if kept_in else ""
-    return os.path.join(folder, f".{name[:200]}{label}{SET_ASIDE}")
+    return os.path.join(folder, f".{_shortened(name)}{label}{SET_ASIDE}")
 
 
-def _rename(source: str, target: str) -> None:
-    if os.path.lexists(target):
-        os.unlink(source)
-    else:
-        os.rename(source, target)
+def _shortened(name: str) -> str:
+    """A name has at most 255 bytes, and this leaves room for what is added to it."""
+    return name if len(os.fsencode(name)) <= 180 else f"{name[:40]}.{digest(name)}"
+
+
+def _unused(place: str) -> str:
+    folder, name = os.path.split(place)
+    ending = SET_ASIDE if name.endswith(SET_ASIDE) else ""
+    stem = os.path.join(folder, _shortened(name.removesuffix(ending)))
+    places = itertools.chain([place], (f"{stem}.{n}{ending}" for n in itertools.count(2)))
+    return next(each for each in places if not os.path.lexists(each))
 
 
 class SetAside:
@@ -61,8 +82,19 @@ class SetAside:
         self._until_success = os.path.join(Layout(run).superseded, str(job))
         self._for_good = f"{self._until_success}.{attempt}"
 
-    def take(self, path: str, *, keep: bool) -> Optional[str]:
-        return move(self._finder, path, self._for_good if keep else self._until_success)
+    def keep(self, path: str, top: str = "") -> Optional[str]:
+        """Set a file aside for good, and return where it is. `top` is as in `move`."""
+        return move(self._finder, path, self._for_good, top)
+
+    def hold(self, path: str, top: str) -> None:
+        """Set a job's own file aside until `discard`."""
+        source = self._finder.absolute(path)
+        beside = _beside(self._finder.absolute(top)) + path[len(top) :]
+        places = _place_in(self._until_success, path), beside
+        if any(map(_is_taken, places)):
+            os.unlink(source)  # It is from a failed attempt, and the older one is worth more.
+        else:
+            _rename(source, *places)
 
     def put_back(self, path: str, place: str) -> None:
         with contextlib.suppress(OSError):
@@ -75,5 +107,9 @@ class SetAside:
         for folder in (self._until_success, self._until_success + ".elsewhere"):
             shutil.rmtree(folder, ignore_errors=True)
         for path in paths:
-            with contextlib.suppress(OSError):
-                os.unlink(_beside(self._finder.absolute(path), ""))
+            try:
+                os.unlink(beside := _beside(self._finder.absolute(path)))
+            except FileNotFoundError:
+                pass
+            except OSError:
+                shutil.rmtree(beside, ignore_errors=True)

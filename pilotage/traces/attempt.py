@@ -6,18 +6,30 @@ It runs in the job's process, or in the dispatcher for a node that shares no fil
 import contextlib
 import os
 import time
-from typing import Optional
+from typing import Any, Optional
 
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
 from pilotage.traces import judge, states
 from pilotage.traces.aside import SetAside
 from pilotage.traces.clearing import CleanStart
-from pilotage.traces.outputs import OutputWatch, is_unchanged
-from pilotage.traces.states import EDITED, FOLDER, FOUND, MADE, OVERWRITTEN, Listing, State, Survey
+from pilotage.traces.outputs import NewLinks, OutputWatch, is_since, is_unchanged
+from pilotage.traces.states import (
+    BROUGHT,
+    EDITED,
+    FOLDER,
+    FOUND,
+    MADE,
+    OVERWRITTEN,
+    WHOLE,
+    Listing,
+    State,
+    Survey,
+)
 from pilotage.traces.trace import Inputs
 from pilotage.wire.messages import DONE, INTERRUPTED, Detail, Extra, Observed
 
+_MOST_LISTED = 100_000  # Files of one output. Their list has to fit in a message.
 _SLOW = 0.005  # Seconds. An input that takes longer to list is not listed for every job,
 _PATIENCE = 20  # but only after this many times as long.
 
@@ -39,6 +51,8 @@ class Attempt:
         self._listings: dict[str, Listing] = {}
         self._inputs: Inputs = {}
         self._watch: Optional[OutputWatch] = None
+        self._began = 0  # Stays 0 if the job runs on a node that shares no files.
+        self._changed: Optional[str] = None  # An input that changed while the job ran.
         self.made_folders: list[str] = []
 
     @property
@@ -52,7 +66,8 @@ class Attempt:
         for folder in ("", *self._extra.get("folders", ())):
             finder.refresh(folder)
         if self._orders.get("earlier") or self._orders.get("unreported"):
-            self._clean.clear(self._survey, resume=self._may_resume())
+            changed = self._inputs_changed() if "resume" in self._orders else None
+            self._clean.clear(self._survey, changed)
             self._survey = Survey(self._directory, self._run)
         for pattern in judge.read_patterns(self._extra):
             self._note_input(pattern)
@@ -60,6 +75,7 @@ class Attempt:
         if not watch:
             self._clean.say_where()
         else:
+            self._began = time.time_ns()
             self._watch = OutputWatch(self._survey, self._outputs, self._shared, local)
 
     def unmatched(self) -> Optional[str]:
@@ -93,13 +109,15 @@ class Attempt:
             claims.add(output, None)
         return any(True for _ in claims.overlapping(pattern)) and not self._extra.get("ignored")
 
-    def _may_resume(self) -> bool:
-        """Checkpoints count only if they were made from the same inputs."""
-        if not (since := self._orders.get("resume")):
-            return False
-        patterns = judge.read_patterns(self._extra)
-        listings = (self._survey.listing(pattern, self.ignored) for pattern in patterns)
-        return all(state[1] <= since for listing in listings for state in listing.values())
+    def _inputs_changed(self) -> int:
+        """When an input was last written, replaced or linked anew. Its own outputs do not count."""
+        outputs, times = [each.rstrip("/").split("/") for each in self._outputs], [0]
+        for pattern in judge.read_patterns(self._extra):
+            for path in self._survey.listing(pattern, self.ignored):
+                if not any(syntax.covers(output, path.split("/")) for output in outputs):
+                    with contextlib.suppress(OSError):
+                        times.append(_last_change(self._survey.finder.absolute(path)))
+        return max(times)
 
     def make_folders(self) -> None:
         """Make the folders in which the outputs will lie."""
@@ -122,29 +140,66 @@ class Attempt:
         watch.stop()
         survey = self._survey = Survey(self._directory, self._run)
         matched: dict[str, None] = {}
-        rows: dict[str, list[object]] = {}
+        rows: dict[str, list[Any]] = {}
         missing = None
         for pattern in self._outputs:
             matches, listing = watch.after(survey, pattern)
             if not matches and missing is None:
                 missing = pattern
-            origins = {path: self._origin(path, state, pattern) for path, state in listing.items()}
-            own = {p: listing[p] for p, origin in origins.items() if origin != FOUND}
-            path = syntax.literal(pattern)
-            is_file = listing.get(path or "", FOLDER) is not FOLDER and len(listing) == 1
-            if pattern in self._shared and not is_file:  # What changed may be another job's.
-                origins = dict.fromkeys(origins, FOUND)
-            if path in listing:
-                own[path] = (
-                    listing[path] if origins[path] != FOUND else survey.state(path) or FOLDER
-                )
-            own = own or {each: listing[each] for each in matches if each in listing}
-            matched.update(dict.fromkeys(sorted(p for p in matches if p in own or path)))
-            for each, state in survey.completed(own).items():
-                rows.setdefault(each, [each, pattern, origins[each], state])
+            origins = self._outputs_among(listing, pattern, matches)
+            is_named = syntax.literal(pattern) is not None
+            paths = (each.rstrip("/") for each in sorted(matches))
+            matched.update(dict.fromkeys(each for each in paths if is_named or each in origins))
+            own = {path: listing[path] for path in origins}
+            for path, state in own.items():
+                if origins[path] == FOUND and states.is_link(state):  # The job wrote through it.
+                    own[path] = survey.state(path) or state
+            for path, state in survey.completed(own).items():
+                rows.setdefault(path, [path, pattern, origins[path], state])
         self.observed["outputs"] = list(rows.values())
         self._leave_out(set(rows))
+        self._changed, is_one_gone = self._look_at_inputs()
+        # What `gzip` or `mv` has made of an input is all that is left of it.
+        for row in rows.values() if is_one_gone else ():
+            if row[2] == BROUGHT and "reads" not in self._extra:
+                row[2] = EDITED
+            elif row[2] == MADE and row[3] is not FOLDER:
+                row[2] = BROUGHT
         return list(matched), missing
+
+    def _outputs_among(self, listing: Listing, pattern: str, matches: list[str]) -> dict[str, str]:
+        """Those of the files that a pattern covers which count as the job's, with their origins."""
+        assert self._watch is not None
+        named = syntax.literal(pattern)
+        links = NewLinks(self._survey, self._began, self._watch.before)
+        origins = {}
+        for path, state in listing.items():
+            origin = self._origin(path, state, named)
+            is_new = origin != FOUND and not (self._began and path != named and links.lead_to(path))
+            if is_new or path == named:
+                origins[path] = origin
+        if not origins:  # It wrote nothing, so it stands for the files that are there.
+            paths = (each.rstrip("/") for each in matches)
+            return {
+                p: EDITED if self._reads(p, listing[p]) else FOUND for p in paths if p in listing
+            }
+        is_file = len(listing) == 1 and listing.get(named or "", FOLDER) is not FOLDER
+        if pattern in self._shared and not is_file:  # What changed may be another job's.
+            inputs = self._extra.get("inputs", ())
+            origins = {
+                path: EDITED if origin == EDITED and syntax.escape(path) in inputs else FOUND
+                for path, origin in origins.items()
+            }
+        if len(origins) > _MOST_LISTED:
+            tops = [each for each in matches[:_MOST_LISTED] if each in origins]
+            return {
+                path: WHOLE if origins[path] == MADE and listing[path] is FOLDER else origins[path]
+                for path in tops
+            }
+        return origins
+
+    def _reads(self, path: str, state: State) -> bool:
+        return state is not FOLDER and judge.is_read(self._extra, path)
 
     def expect(self, paths: list[str], staged: Observed) -> None:
         """These files are about to be installed, for an attempt on an unshared node."""
@@ -153,16 +208,17 @@ class Attempt:
         self._listings = {p: each for p, each in self._inputs.items() if isinstance(each, dict)}
         self._watch = OutputWatch(self._survey, self._outputs, self._shared, False, paths)
 
-    def _origin(self, path: str, state: State, pattern: str) -> str:
+    def _origin(self, path: str, state: State, named: Optional[str]) -> str:
         assert self._watch is not None
         before = self._watch.before.get(path)
         if path in self._clean.resumed:
             return self._clean.resumed[path]
         if before is None:
-            return MADE
-        if judge.is_read(self._extra, path) and state is not FOLDER:
-            named = path == syntax.literal(pattern)
-            return EDITED if named or not is_unchanged(before, state) else FOUND
+            if state is FOLDER:
+                return WHOLE if path.endswith("/.git") else MADE
+            return MADE if states.is_link(state) or is_since(state[1], self._began) else BROUGHT
+        if self._reads(path, state):
+            return EDITED if path == named or not is_unchanged(before, state) else FOUND
         return FOUND if is_unchanged(before, state) else OVERWRITTEN
 
     def _leave_out(self, written: set[str]) -> None:
@@ -181,21 +237,22 @@ class Attempt:
                 listing = states.without(self._survey.listing(script), written)
                 self._inputs[script] = self._survey.record(listing)
 
-    def _changed_input(self) -> Optional[str]:
-        """A file that was changed while the job may have been reading it.
+    def _look_at_inputs(self) -> tuple[Optional[str], bool]:
+        """A file that was changed while the job may have been reading it, and whether one is gone.
 
-        New and deleted files do not count, and neither does a folder that the job works in: a job
-        often leaves an index beside its input, or compresses it, or adds to a log.
+        New and deleted files are no change, and neither is one in a folder that the job works in: a
+        job often leaves an index beside its input, or compresses it, or adds to a log.
         """
+        changed, is_one_gone = None, False
         for pattern, recorded in self._inputs.items():
-            if pattern == "." or self._works_in(pattern):
-                continue
+            counts = pattern != "." and not self._works_in(pattern)
             listing = recorded if isinstance(recorded, dict) else self._listings.get(pattern, {})
             for path, state in listing.items():
-                now = self._survey.state(path)
-                if now and not self._survey.current(path, state, now):
-                    return path
-        return None
+                if (now := self._survey.state(path)) is None:
+                    is_one_gone = True
+                elif counts and not changed and not self._survey.current(path, state, now):
+                    changed = path
+        return changed, is_one_gone
 
     def _works_in(self, pattern: str) -> bool:
         return any(output.startswith(pattern + "/") for output in self._outputs)
@@ -207,7 +264,7 @@ class Attempt:
     def conclude(self, detail: Detail) -> tuple[str, Detail]:
         """The verdict on an attempt that has done its work, and its detail with the files."""
         detail["observed"] = self.observed
-        if (path := self._changed_input()) and not self._orders.get("final"):
+        if (path := self._changed) and not self._orders.get("final"):
             detail["cause"], detail["summary"] = "changed", f"{path} changed while the job ran"
             return INTERRUPTED, detail
         if path:
@@ -216,8 +273,7 @@ class Attempt:
                 "the job itself changes the file, add it to the job's outputs too."
             )
         if self._orders.get("again"):
-            written = [row[0] for row in self.observed["outputs"]]
-            self._clean.aside.discard([*self.observed["cleared"], *written])
+            self._clean.discard({row[0] for row in self.observed["outputs"]})
         return DONE, detail
 
     def arrays(self) -> dict[str, list[str]]:
@@ -239,6 +295,12 @@ class Attempt:
                 (m for m in matches if not (ignored and ignored.covers(m))), key=syntax.natural
             )
         return list(dict.fromkeys(found))
+
+
+def _last_change(path: str) -> int:
+    """The change time also shows an older file that was moved here. A hard link moves it, too."""
+    both = os.stat(path), os.lstat(path)
+    return max(each.st_ctime_ns if each.st_nlink == 1 else each.st_mtime_ns for each in both)
 
 
 def _fixed_folder(pattern: str) -> str:

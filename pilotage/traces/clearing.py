@@ -1,66 +1,101 @@
 """Gives an attempt a clean start, by setting aside what earlier attempts left in its outputs.
 
-Only a file that a job wrote, and that nobody has changed since, is ever removed.
+Only a file that a job made, and that nobody has changed since, is ever removed. Any other that has
+to make way stays in `superseded/`.
 """
 
 import contextlib
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Collection, Iterator
+from typing import Optional
 
 from pilotage.patterns import syntax
 from pilotage.traces import judge
 from pilotage.traces.aside import SetAside
-from pilotage.traces.outputs import list_matches
-from pilotage.traces.states import EDITED, FOLDER, MADE, Survey
+from pilotage.traces.outputs import NewLinks, is_since, list_matches
+from pilotage.traces.states import (
+    BROUGHT,
+    EDITED,
+    FOLDER,
+    MADE,
+    OVERWRITTEN,
+    WHOLE,
+    Survey,
+    is_link,
+)
 from pilotage.wire.messages import Extra, Observed
-
-_CLOCK_TICK = 20_000_000  # Nanoseconds by which a file's time may lag behind the clock.
 
 
 class CleanStart:
     def __init__(self, aside: SetAside, extra: Extra, outputs: list[str], told: Observed) -> None:
-        self.aside = aside
+        self._aside, self._extra, self._outputs, self._told = aside, extra, outputs, told
         self.resumed: dict[str, str] = {}  # The origins of the files that the job carries on from.
-        self._extra, self._outputs, self._told = extra, outputs, told
-        # Where files wait that are, or may be, a person's. They come back unless the job writes
-        # them.
+        # Where files wait that may be a person's. They come back unless the job writes them.
         self._changed: dict[str, str] = {}
         self._doubtful: dict[str, str] = {}
+        self._brought: dict[str, str] = {}  # These are removed if the job writes them again.
 
-    def clear(self, survey: Survey, *, resume: bool) -> None:
-        """With `resume`, the files stay, and count as written by this attempt."""
+    def clear(self, survey: Survey, inputs_changed: Optional[int]) -> None:
+        """A job with checkpoints is told when its inputs last changed, and may keep its files."""
         unreported = dict(self._unreported(survey))
-        folders = []
+        origins, changed = self._reported(survey, unreported)
+        for path in changed:
+            if place := self._aside.keep(path):
+                self._changed[path] = place
+        if inputs_changed is not None and self._may_resume(
+            survey, [*origins, *unreported], inputs_changed
+        ):
+            killed = {path: MADE if sure else OVERWRITTEN for path, sure in unreported.items()}
+            self.resumed = killed | origins
+            return
+        paths = {*origins, *unreported}
+        for path in sorted(paths, reverse=True):  # A folder's files come first.
+            origin, top = origins.get(path), path
+            while (parent := os.path.dirname(top)) in paths and parent != top:
+                top = parent
+            if survey.output_state(path) is FOLDER and origin != WHOLE:
+                with contextlib.suppress(OSError):  # It holds a file that is not the job's.
+                    os.rmdir(survey.finder.absolute(path))
+            elif origin == MADE:
+                self._aside.hold(path, top)
+            elif (place := self._aside.keep(path, top)) and origin == BROUGHT:
+                self._brought[path] = place
+            elif place and not origin and not unreported[path]:
+                self._doubtful[path] = place
+
+    def _reported(
+        self, survey: Survey, unreported: Collection[str]
+    ) -> tuple[dict[str, str], list[str]]:
+        """The origins of the files that are as a job left them, and the files changed by hand."""
+        origins, changed = {}, []
         for path, origin, state, is_own in self._extra["orders"].get("earlier", ()):
             if origin == EDITED or self._must_stay(path, is_own):
                 continue
             self._told["cleared"].append(path)
             now = survey.output_state(path)
-            if now is None or (path in unreported and not survey.current(path, state, now)):
+            if survey.current(path, state, now):
+                origins[path] = origin
+            elif now is None or now is FOLDER or path in unreported:
                 continue
-            unreported.pop(path, None)
-            if now is FOLDER:
-                folders.append(path)
-            elif not survey.current(path, state, now):
-                if place := self.aside.take(path, keep=True):
-                    self._changed[path] = place
-            elif resume:
-                self.resumed[path] = origin
-            else:
-                self.aside.take(path, keep=origin != MADE)
-        for path, surely in unreported.items():
-            if survey.output_state(path) is FOLDER:
-                folders.append(path)
-            elif resume:
-                self.resumed[path] = MADE
-            elif (place := self.aside.take(path, keep=True)) and not surely:
-                self._doubtful[path] = place
-        for folder in sorted(folders, reverse=True):
-            if resume:
-                self.resumed[folder] = MADE
-                continue
-            with contextlib.suppress(OSError):  # It holds a file that is not the job's.
-                os.rmdir(survey.finder.absolute(folder))
+            elif not is_link(now) or is_link(state):
+                # A link in place of a file or a folder says where the user wants it written.
+                changed.append(path)
+        return origins, changed
+
+    def _may_resume(self, survey: Survey, paths: list[str], inputs_changed: int) -> bool:
+        """Checkpoints count only if they were made by the same recipe, from the same inputs."""
+        first, previous = self._extra["orders"]["resume"]
+        found = filter(None, map(survey.finder.status, paths))
+        newest = max((each.st_ctime_ns for each in found), default=0)
+        return is_since(newest, first) and inputs_changed <= min(previous, newest)
+
+    def discard(self, written: Collection[str]) -> None:
+        """The attempt has succeeded, so the old outputs can go."""
+        self._aside.discard([*self._told["cleared"], *written])
+        for path in self._brought.keys() & written:
+            with contextlib.suppress(OSError):
+                os.unlink(self._brought[path])
 
     def say_where(self) -> None:
         """For an attempt on another node, at whose end nothing is put back."""
@@ -74,7 +109,8 @@ class CleanStart:
         changed, doubtful, self._changed, self._doubtful = self._changed, self._doubtful, {}, {}
         for path, place in changed.items():
             if survey.output_state(path) is None:
-                self.aside.put_back(path, place)
+                self._aside.put_back(path, place)
+                self._told["cleared"].remove(path)  # So that the next attempt saves it too.
             else:
                 self._told["notes"].append(
                     f"{path} was changed by hand, and its job had to write it again. "
@@ -82,7 +118,7 @@ class CleanStart:
                 )
         for path, place in doubtful.items():
             if survey.output_state(path) is None:
-                self.aside.put_back(path, place)
+                self._aside.put_back(path, place)
                 self._told["notes"].append(
                     f"{path} appeared among a job's outputs after an attempt was lost, and the "
                     "next attempt did not write it. Remove it, unless it is yours."
@@ -95,20 +131,24 @@ class CleanStart:
 
     def _unreported(self, survey: Survey) -> Iterator[tuple[str, bool]]:
         """The files of attempts that were killed or lost, each with whether that is sure."""
-        if not (window := self._extra["orders"].get("unreported")):
+        if not (windows := self._extra["orders"].get("unreported")):
             return
-        first, last, seen_to_end = window
         for pattern in self._outputs:
             if pattern in self._extra.get("shared", ()):
                 continue
-            for path, state in list_matches(survey, survey.finder.matches(pattern)).items():
-                if judge.is_read(self._extra, path):
+            links = NewLinks(survey, windows[0][0], {})
+            for path in list_matches(survey, survey.finder.matches(pattern)):
+                if judge.is_read(self._extra, path) or links.lead_to(path):
                     continue
-                status = os.lstat(survey.finder.absolute(path))
+                try:
+                    status = os.lstat(survey.finder.absolute(path))
+                except FileNotFoundError:
+                    continue
                 times = status.st_mtime_ns, status.st_ctime_ns
-                # A file that the job names would be overwritten anyway, whoever wrote it.
-                named = path == syntax.literal(pattern) and state is not FOLDER
-                if named or any(first - _CLOCK_TICK <= time <= last for time in times):
+                # A killed job's children may write on, and a file that it names is surely theirs.
+                named = path == syntax.literal(pattern) and stat.S_ISREG(status.st_mode)
+                since = [(t, w) for t in times for w in windows if is_since(t, w[0])]
+                if any(named or time <= end for time, (_, end, _) in since):
                     yield path, True
-                elif not seen_to_end and max(times) > last:
+                elif any(not is_end_known for _, (_, _, is_end_known) in since):
                     yield path, False

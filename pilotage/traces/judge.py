@@ -7,7 +7,7 @@ from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
 from pilotage.traces import trace as traces
 from pilotage.traces.recipes import recipe_change
-from pilotage.traces.states import FOLDER, Listing, Summary, Survey, without
+from pilotage.traces.states import FOLDER, Listing, State, Summary, Survey, is_link, without
 from pilotage.traces.trace import Basis, Inputs, Trace
 from pilotage.wire.messages import Extra
 
@@ -122,12 +122,13 @@ def _summary(
 
 def _outputs(question: Question, survey: Survey) -> tuple[Listing, list[str]]:
     extra, trace = question.extra, question.trace
-    unsure = set(trace["unsure"])
+    in_place = set(trace["edited"])
+    unsure = set(trace["unsure"]) - in_place
     outputs: Listing = {}
     edited = []
     for path, old in trace["outputs"].items():
         outputs[path] = old
-        now = survey.output_state(path) if old[3][:4] == "link" else survey.state(path)
+        now = _state_now(path, old, survey)
         if now is None:
             if not extra.get("temporary"):
                 raise _Changed(f"its output {path} is missing")
@@ -139,7 +140,7 @@ def _outputs(question: Question, survey: Survey) -> tuple[Listing, list[str]]:
             names = path.split("/")
             if not any(syntax.covers(p.split("/"), names) for p in extra.get("replaced", ())):
                 raise _Changed(f"another job overwrote its output {path}")
-        elif path in trace["edited"]:
+        elif path in in_place:
             raise _Changed(f"{path} changed")
         else:
             outputs[path] = survey.complete(path, now)
@@ -149,8 +150,13 @@ def _outputs(question: Question, survey: Survey) -> tuple[Listing, list[str]]:
 
 def lacks_outputs(trace: Trace, survey: Survey) -> bool:
     """Whether a job has to run again before another can read its files."""
+    unsure = set(trace["unsure"])
     return any(
-        survey.current(path, old, survey.output_state(path)) is None
+        survey.current(path, old, _state_now(path, old, survey)) is None
         for path, old in trace["outputs"].items()
-        if path not in trace["unsure"]
+        if path not in unsure
     )
+
+
+def _state_now(path: str, old: State, survey: Survey) -> Optional[State]:
+    return survey.output_state(path) if is_link(old) else survey.state(path)

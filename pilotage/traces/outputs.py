@@ -7,11 +7,12 @@ from pilotage.patterns import syntax
 from pilotage.traces.created import Watch
 from pilotage.traces.states import FOLDER, Listing, State, Survey
 
+CLOCK_TICK = 20_000_000  # Nanoseconds by which a file's time may lag behind the clock.
 _LARGE_FOLDER = 2**16  # Bytes of the folder itself, which is about two thousand names.
 
 
 def list_matches(survey: Survey, matches: list[str]) -> Listing:
-    """These paths and all below them. A link is not followed, unless it is a declared folder."""
+    """These paths and all below them. A link is followed only if it is one of these paths."""
     listing: Listing = {}
     for match in matches:
         match = match.rstrip("/") or match
@@ -21,7 +22,40 @@ def list_matches(survey: Survey, matches: list[str]) -> Listing:
             for path, is_folder in survey.finder.walk(match, follow=False):
                 if path != match and (state := FOLDER if is_folder else survey.output_state(path)):
                     listing[path] = state
+            if os.path.isdir(survey.finder.absolute(repository := f"{match}/.git")):
+                listing[repository] = FOLDER
     return listing
+
+
+def is_since(time: int, start: int) -> bool:
+    """Whether a file's time may be from after `start`. Some file systems keep whole seconds."""
+    return time >= start - (CLOCK_TICK if time % 10**9 else 10**9 + CLOCK_TICK)
+
+
+class NewLinks:
+    """Tells the files that an attempt only linked to, such as a folder of raw data."""
+
+    def __init__(self, survey: Survey, began: int, before: Listing) -> None:
+        self._survey, self._began, self._before = survey, began, before
+        self._times: dict[str, int] = {"": 0, "/": 0}
+
+    def lead_to(self, path: str) -> bool:
+        if not (linked := self._newest_link(os.path.dirname(path))):
+            return False
+        # The second test holds even if the file server's clock is behind this host's.
+        found = self._survey.finder.status(path)
+        return is_since(linked, self._began) or (found is not None and found.st_ctime_ns < linked)
+
+    def _newest_link(self, folder: str) -> int:
+        """When the newest link on the way to a folder was made, or 0 if there is none."""
+        if folder not in self._times:
+            time, full = self._newest_link(os.path.dirname(folder)), self._survey.finder.absolute
+            if os.path.islink(full(folder)) and not is_unchanged(
+                self._before.get(folder), self._survey.output_state(folder) or FOLDER
+            ):
+                time = max(time, os.lstat(full(folder)).st_ctime_ns)
+            self._times[folder] = time
+        return self._times[folder]
 
 
 def is_unchanged(old: Optional[State], new: State) -> bool:
@@ -84,6 +118,7 @@ class OutputWatch:
         names, written = pattern.rstrip("/").split("/"), self._written or {}
         heard = [path for path in written if syntax.covers(names, path.split("/"))]
         if listing := list_matches(survey, heard):
+            # A file that was written without being created has replaced one.
             self.before.update({path: [0, 0, 0, ""] for path in heard if not written[path]})
             return [path for path in heard if path in listing], listing
         if folder := syntax.literal(pattern):

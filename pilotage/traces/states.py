@@ -25,11 +25,13 @@ Summary = list[Any]
 SMALL: Final = 2**20
 FOLDER: Final[State] = [-1, 0, 0, ""]
 
-# How an output came to be a job's.
+# An output's origin, which says how it came to be a job's. A clean start removes only what is MADE.
 MADE: Final = "made"
+BROUGHT: Final = "brought"  # The job may have moved it here, so this may be its only copy.
+WHOLE: Final = "whole"  # A folder that the job made, and whose files are not listed.
 OVERWRITTEN: Final = "overwritten"  # It replaced a file that no job had written.
-EDITED: Final = "edited"  # The job also reads it, and it was there before.
-REWORKED: Final = "reworked"  # The same, where an earlier job had made it.
+EDITED: Final = "edited"  # It is a person's file that the job changed in place, or used up.
+REWORKED: Final = "reworked"  # The job changed it in place, and an earlier job had made it.
 FOUND: Final = "found"  # The job left it as it was, or other jobs may have written it.
 
 _SUMMARIES_KEPT = 64
@@ -48,6 +50,10 @@ def state_of(found: os.stat_result) -> State:
     if not stat.S_ISREG(found.st_mode):
         return FOLDER
     return [found.st_size, found.st_mtime_ns, (found.st_ino ^ found.st_ctime_ns) % 2**40, ""]
+
+
+def is_link(state: State) -> bool:
+    return bool(state[3].startswith("link"))
 
 
 def identity(state: State) -> str:
@@ -87,7 +93,7 @@ class Survey:
         """`gone` are files to take as absent."""
         self.finder = Finder(directory, os.path.realpath(run) if run else "")
         self.gone = gone
-        self._listings: dict[tuple[str, int], Listing] = {}
+        self._listings: dict[tuple[str, Optional[Claims[None]]], Listing] = {}
         self._summaries: dict[tuple[int, bool], tuple[Listing, Summary]] = {}
 
     def state(self, path: str) -> Optional[State]:
@@ -131,9 +137,11 @@ class Survey:
         path = syntax.literal(pattern)
         if path is not None and (state := self.state(path)) is not FOLDER:
             return {} if state is None else {path: state}
-        if (pattern, id(ignored)) not in self._listings:
-            listing = self._listings[pattern, id(ignored)] = {}
+        if (pattern, ignored) not in self._listings:
+            listing = self._listings[pattern, ignored] = {}
             for match in self.finder.matches(pattern):
+                if match.endswith("__pycache__"):  # Running a script may change it.
+                    continue
                 state = self.state(match)
                 inner = (
                     self.finder.walk(match, follow=True) if state is FOLDER else [(match, False)]
@@ -143,7 +151,7 @@ class Survey:
                         continue
                     if found := state if path == match else self.state(path):
                         listing[path] = found
-        return self._listings[pattern, id(ignored)]
+        return self._listings[pattern, ignored]
 
     def summary(self, listing: Listing, *, contents: bool) -> Summary:
         if (id(listing), contents) not in self._summaries:

@@ -6,9 +6,11 @@ from typing import Any, TypedDict
 
 from pilotage.ledger.records import Changes, Outcome
 from pilotage.ledger.store import Ledger
+from pilotage.ledger.traces import Written
 from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
 from pilotage.traces import trace as traces
-from pilotage.traces.states import EDITED, FOUND, MADE, digest
+from pilotage.traces.states import BROUGHT, EDITED, FOUND, MADE, digest
 from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
 
@@ -27,7 +29,10 @@ class Begun(TypedDict, total=False):
     leased: int
     epoch: int
     first: int  # When the first attempt with this stamp and basis was leased.
-    unreported: list[Any]  # As in `Orders`, for earlier attempts.
+    previous: int  # When the attempt before it was, if that had the same stamp and basis.
+    unreported: list[list[Any]]  # As in `Orders`, for earlier attempts.
+    former: list[str]  # Outputs that earlier attempts declared, and this one does not.
+    handed_on: list[str]  # Outputs that another job has begun to write since.
     versions: list[str]  # To be kept, since it only makes its temporary files again.
     repeats: bool  # An input changed under the attempt before.
     unshared: bool  # It runs on a node that shares no files, so the dispatcher looks at them.
@@ -63,6 +68,19 @@ def make_trace(begun: Begun, observed: m.Observed | None, outcome: Outcome) -> T
     return trace
 
 
+class _DroppedFiles:
+    """What dropped jobs wrote. A step that was renamed may declare it under another pattern."""
+
+    def __init__(self, jobs: dict[str, int]) -> None:
+        self.jobs = set(jobs.values())
+        self._paths: Claims[str] = Claims()
+        for path in jobs:
+            self._paths.add(syntax.escape(path), path)
+
+    def near(self, patterns: list[str]) -> list[str]:
+        return [path for each in patterns for _, path in self._paths.overlapping(each)]
+
+
 class Recorder:
     def __init__(self, ledger: Ledger, epoch: int, temporary: bool) -> None:
         self._ledger, self._epoch, self._temporary = ledger, epoch, temporary
@@ -70,7 +88,13 @@ class Recorder:
         self.shared = ledger.traces.shared()
         self.last_of_format_1 = int(ledger.fact("format 1") or 0)
         # The job that last began to write each output, while it has not reported.
-        self.writers = {each: job for job, begun in self.begun.items() for each in begun["outputs"]}
+        self.writers = {
+            pattern: job
+            for job, begun in self.begun.items()
+            for pattern in begun["outputs"]
+            if pattern not in begun.get("handed_on", ())
+        }
+        self._dropped: _DroppedFiles | None = None  # Read when it is first needed.
 
     def is_traced(self, spec: m.Spec, extra: m.Extra | None) -> bool:
         if spec.planned or not extra or "why" in extra:
@@ -120,17 +144,22 @@ class Recorder:
         begun["epoch"] = self._epoch
         if why := extra.pop("why", "") or (before or {}).get("why", ""):
             begun["why"] = why
-        if before and (before["stamp"], before["basis"]) == (begun["stamp"], begun["basis"]):
-            begun["first"] = before["first"]
-            if before.get("repeats"):
-                begun["repeats"] = True
         old = self._ledger.traces.of([job]).get(job) if attempt > 1 else None
-        if why == m.REMADE and (versions := (old or before or {}).get("versions")):
-            begun["versions"] = versions
-        if window := self._unreported(job, begun, is_old=attempt > 1 and not (old or before)):
-            begun["unreported"] = window
+        if why == m.REMADE and old:
+            begun["versions"] = old["versions"]
+        declared = old["declared"] if old else []
+        if before:
+            _carry_on(begun, before)
+            declared = [*declared, *before["outputs"], *before.get("former", ())]
+        if declared and (former := sorted(set(declared) - set(begun["outputs"]))):
+            begun["former"] = former
+        if windows := self._unreported(job, begun, is_old=attempt > 1 and not (old or before)):
+            begun["unreported"] = windows
         if has_files(extra) and not shared:
             begun["unshared"] = True
+        for pattern in before["outputs"] if before else ():
+            if self.writers.get(pattern) == job:
+                del self.writers[pattern]
         self.begun[job] = begun
         self.writers.update(dict.fromkeys(begun["outputs"], job))
         with self._ledger.writing():
@@ -138,48 +167,70 @@ class Recorder:
             if old:
                 self._ledger.traces.remove(job)
         if has_files(extra) and shared:
-            self.complete(job, attempt, spec, extra, old)
+            self.complete(job, attempt, spec, extra)
 
-    def complete(
-        self, job: int, attempt: int, spec: m.Spec, extra: m.Extra, old: Trace | None = None
-    ) -> None:
+    def complete(self, job: int, attempt: int, spec: m.Spec, extra: m.Extra) -> None:
+        """Add the orders for a clean start to `extra`."""
         begun = self.begun[job]
-        shared = extra["shared"] = begun.get("shared", [])
+        extra["shared"] = begun.get("shared", [])
         orders = extra["orders"] = m.Orders(planned=spec.planned, basis="".join(begun["basis"]))
-        store = self._ledger.traces
-        rows = {
-            row.path: row
-            for pattern in begun["outputs"]
-            if pattern not in shared
-            for row in store.under(pattern, syntax.literal(pattern))
-            # Later jobs may have put their own files into this one's folder.
-            if row.job == job or row.path == pattern or pattern not in extra.get("replaced", ())
-        }
-        if old and old["declared"] != begun["outputs"]:
-            now = [each.split("/") for each in begun["outputs"] if each not in shared]
-            still = [p for p in old["outputs"] if any(syntax.covers(n, p.split("/")) for n in now)]
-            rows.update({row.path: row for row in store.at(still) if row.job == job})
-        if rows:
+        if rows := self._written_before(job, spec, extra):
             orders["earlier"] = [
-                [row.path, row.origin, row.state, row.step == spec.step and row.origin == MADE]
-                for row in rows.values()
+                [r.path, r.origin, r.state, r.step == spec.step and r.origin in (MADE, BROUGHT)]
+                for r in rows
             ]
         if rows or attempt > 1:
             orders["again"] = True
         if "unreported" in begun:
             orders["unreported"] = begun["unreported"]
-        if spec.checkpoints and begun["first"] < begun["leased"]:
-            orders["resume"] = begun["first"]
+        if spec.checkpoints and "previous" in begun:
+            orders["resume"] = [begun["first"], begun["previous"]]
         if begun.get("repeats"):
             orders["final"] = True
 
-    def _unreported(self, job: int, begun: Begun, is_old: bool) -> list[Any] | None:
+    def _written_before(self, job: int, spec: m.Spec, extra: m.Extra) -> list[Written]:
+        """The files that jobs have left in the outputs that this job has to itself."""
+        begun, store = self.begun[job], self._ledger.traces
+        own = [each for each in begun["outputs"] if each not in extra["shared"]]
+        rows = {
+            row.path: row
+            for pattern in own
+            for row in store.under(pattern, syntax.literal(pattern))
+            # Later jobs may have put their own files into this one's folder.
+            if row.job == job or row.path == pattern or pattern not in extra.get("replaced", ())
+        }
+        # Other files were written for another pattern, and count if these patterns cover them.
+        others = [
+            row
+            for pattern in begun.get("former", ())
+            for row in store.under(pattern, syntax.literal(pattern))
+            if row.job == job
+        ]
+        if spec.planned and own:
+            dropped = self._dropped = self._dropped or _DroppedFiles(store.of_dropped_jobs())
+            if dropped.jobs:
+                others += [row for row in store.at(dropped.near(own)) if row.job in dropped.jobs]
+        for row in others:
+            if any(syntax.covers(each.rstrip("/").split("/"), row.path.split("/")) for each in own):
+                rows[row.path] = row
+        return list(rows.values())
+
+    def _unreported(self, job: int, begun: Begun, is_old: bool) -> list[list[Any]]:
+        """When attempts ran that may have left files in these outputs without saying so."""
         own = [each for each in begun["outputs"] if each not in begun.get("shared", ())]
-        earlier = {job, *(self.writers[each] for each in own if each in self.writers)}
-        windows = [self.begun.get(each, {}).get("unreported") for each in earlier]
-        if own and is_old and job <= self.last_of_format_1:
-            windows.append(self.when_it_ran(job))
-        return _span(windows) if own else None
+        if not own:
+            return []
+        windows = list(self.begun.get(job, {}).get("unreported", ()))
+        for pattern in own:
+            other = self.writers.get(pattern, job)
+            if other != job and (theirs := self.begun.get(other)):
+                windows += theirs.get("unreported", ())
+                theirs.setdefault("handed_on", []).append(pattern)
+                with self._ledger.writing():
+                    self._ledger.traces.begin(other, theirs)
+        if is_old and job <= self.last_of_format_1 and (window := self.when_it_ran(job)):
+            windows.append(window)
+        return _in_order(windows)
 
     def when_it_ran(self, job: int) -> list[Any] | None:
         """By the times of a job's last attempt, which are all that format 1 recorded."""
@@ -198,6 +249,10 @@ class Recorder:
     def record(self, changes: Changes) -> list[str]:
         """Take the files out of the outcomes' details, and return what the user should be told."""
         notes = []
+        if self._dropped and any(
+            row.state == m.DROPPED or job in self._dropped.jobs for job, row in changes.jobs.items()
+        ):
+            self._dropped = None
         for outcome in changes.outcomes if self.begun else ():
             if outcome.worker is not None and outcome.job in self.begun:
                 with self._ledger.writing():
@@ -215,15 +270,15 @@ class Recorder:
             store.note_files(job, observed["cleared"], observed["outputs"])
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
-            begun["unreported"] = (
-                _span([begun.get("unreported"), self._window(outcome, begun)]) or []
-            )
+            windows = [*begun.get("unreported", ()), self._window(outcome, begun)]
+            begun["unreported"] = _in_order(windows)
         seen = observed or begun.pop("staged", None)
         if outcome.verdict == m.DONE:
             store.store(job, make_trace(begun, seen, outcome))
             store.end(job)
             for pattern in self.begun.pop(job)["outputs"]:
-                self.writers.pop(pattern, None)
+                if self.writers.get(pattern) == job:
+                    del self.writers[pattern]
         else:
             if (outcome.detail or {}).get("cause") == "changed":
                 begun["repeats"], begun["why"] = True, (outcome.detail or {})["summary"]
@@ -239,7 +294,17 @@ class Recorder:
         return [begun["leased"], begun["leased"], False]
 
 
-def _span(windows: list[list[Any] | None]) -> list[Any] | None:
-    if not (found := [each for each in windows if each]):
-        return None
-    return [min(w[0] for w in found), max(w[1] for w in found), all(w[2] for w in found)]
+def _carry_on(begun: Begun, before: Begun) -> None:
+    """Take over what still holds from an attempt that did not succeed."""
+    if (before["stamp"], before["basis"]) != (begun["stamp"], begun["basis"]):
+        return
+    begun["first"], begun["previous"] = before["first"], before["leased"]
+    if before.get("repeats"):
+        begun["repeats"] = True
+    elif "versions" in before and before["epoch"] == begun["epoch"]:
+        # Between two runs its inputs may have changed, and then so may its files.
+        begun["versions"] = before["versions"]
+
+
+def _in_order(windows: list[list[Any]]) -> list[list[Any]]:
+    return [list(each) for each in sorted(set(map(tuple, windows)))]

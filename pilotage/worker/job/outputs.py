@@ -20,6 +20,9 @@ def run(files: Attempt, extra: m.Extra, job: Callable[[], Ending]) -> Ending:
         files.begin(local="nodes" not in extra)
     except OSError as error:
         summary = one_line(f"an old output cannot be set aside: {error}")
+        files.put_back()
+        if isinstance(error, PermissionError):  # Another node would fare no better.
+            return m.FAILED, b"", m.Detail(cause="outputs", summary=summary)
         return m.NODE_FAULT, b"", m.Detail(cause="directory", summary=summary)
     try:
         return _run(files, extra, job)
