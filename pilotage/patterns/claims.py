@@ -4,6 +4,7 @@ The outputs are kept as a tree of names, so a search costs about as much as what
 patterns might both match some name, they count as overlapping.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Generic, Optional, TypeVar
 
@@ -12,6 +13,11 @@ from pilotage.patterns.names import Names
 
 T = TypeVar("T")
 V = TypeVar("V")
+
+# Any output might be a folder, but one with such an ending is taken for a file.
+_FILE_NAME = re.compile(
+    r"\.([A-Za-z]\w{0,4}|parquet|feather|pickle|sqlite3?|geojson|safetensors)\Z"
+)
 
 
 class _Starts:
@@ -155,10 +161,10 @@ class _Tree(Generic[T]):
             for each in inner:
                 if len(names) > 1:
                     yield from self._search(each, names[1:])
-                    continue
                 for table in (each.files.plain, each.files.wild):
-                    for owners in table.values():
-                        yield from owners
+                    for other, owners in table.items():
+                        if len(names) <= 1 or not _FILE_NAME.search(other):
+                            yield from owners
             return
         name, rest = names[0], names[1:]
         if folder.deep:
@@ -166,13 +172,13 @@ class _Tree(Generic[T]):
                 yield from self._search(folder.deep, names[start:])
         is_wild = syntax.literal(name) is None
         for other, owners in folder.files.overlapping(name):
-            # `*/a.txt` might lie in an output `b.bam`, but such a name is taken for a file's.
-            if not (rest and is_wild and "." in other):
+            # `*/a.txt` does not lie in an output `b.bam`, but `*.bam/a.txt` does.
+            if not (rest and is_wild and "." not in name and _FILE_NAME.search(other)):
                 yield from owners
         for other, child in folder.folders.overlapping(name):
-            # The same goes for `*.txt` as the folder of an output `*/a.bam`.
+            # Nor is `*.txt` the folder of an output `*/a.bam`.
             guessed = not rest and is_wild and "." in name and syntax.literal(other) is None
-            if not guessed and not (is_wild and other == ""):
+            if not guessed and not (is_wild and other in ("", "..")):
                 yield from self._search(child, rest)
 
 

@@ -23,6 +23,8 @@ def tidy(pattern: str, directory: str) -> str:
     """One spelling for each pattern: without `./` or `//`, and relative if it is in `directory`."""
     if pattern[:1] == "/":
         pattern = (pattern + "/").removeprefix(escape(directory) + "/").removesuffix("/") or "."
+    if pattern[-2:] == "/.":
+        pattern = pattern[:-1]
     if "./" not in pattern and "//" not in pattern and pattern[-1:] != "/":
         return pattern
     # `..` stays, since it may follow a link. After a wildcard, a last slash means folders only.

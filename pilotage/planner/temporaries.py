@@ -7,7 +7,7 @@ from collections import Counter
 from pilotage.pipeline.graph import Node, Stage
 from pilotage.pipeline.linking import stage_of
 from pilotage.planner.plan import Plan
-from pilotage.traces.states import FOLDER, MADE, OVERWRITTEN, Survey
+from pilotage.traces.states import BROUGHT, FOLDER, MADE, OVERWRITTEN, Survey
 
 
 class Temporaries:
@@ -57,7 +57,7 @@ class Temporaries:
         steps = {stage_of(node).name for node in nodes}
         for row in sorted(past.written(past.temporary_files(nodes)), reverse=True):
             now = survey.output_state(row.path)
-            is_ours = row.step in steps and row.origin in (MADE, OVERWRITTEN)
+            is_ours = row.step in steps and row.origin in (MADE, BROUGHT, OVERWRITTEN)
             if is_ours and survey.current(row.path, row.state, now):
                 with contextlib.suppress(OSError):  # A folder may hold a file of the user's.
                     (os.rmdir if now is FOLDER else os.unlink)(survey.finder.absolute(row.path))
