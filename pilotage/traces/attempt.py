@@ -6,6 +6,7 @@ It runs in the job's process, or in the dispatcher for a node that shares no fil
 import contextlib
 import os
 import time
+from collections.abc import Callable, Collection
 from typing import Any, Optional
 
 from pilotage.patterns import syntax
@@ -119,17 +120,20 @@ class Attempt:
                         times.append(_last_change(self._survey.finder.absolute(path)))
         return max(times)
 
-    def make_folders(self) -> None:
-        """Make the folders in which the outputs will lie."""
+    def make_folders(self, left_to_job: Callable[[], Collection[str]]) -> None:
+        """Make the folders in which the outputs will lie, up to any that the job makes itself."""
         for pattern in self._outputs:
             folder, missing = _fixed_folder(pattern), []
             while folder not in ("", "/") and not self._survey.finder.status(folder):
-                missing.append(self._survey.finder.absolute(folder))
+                missing.append(folder)
                 folder = os.path.dirname(folder)
-            if missing:
+            its_own = left_to_job() if missing else ()
+            for folder in reversed(missing):
+                if folder in its_own:
+                    break
                 with contextlib.suppress(OSError):  # The job's own error will say more.
-                    os.makedirs(missing[0], exist_ok=True)
-                    self.made_folders += missing
+                    os.mkdir(self._survey.finder.absolute(folder))
+                    self.made_folders.append(self._survey.finder.absolute(folder))
 
     # --- The end
 

@@ -65,15 +65,18 @@ class Project:
         files = Attempt(str(self.folder), str(self.root), job, attempt, _sent(extra))
 
         def start():
-            code = subprocess.run(["bash", "-ec", command], cwd=self.folder).returncode
-            return m.FAILED if code else m.DONE, b"", None
+            ended = subprocess.run(["bash", "-ec", command], capture_output=True, text=True)
+            if ended.returncode:
+                return m.FAILED, b"", m.Detail(traceback=ended.stderr)
+            return m.DONE, b"", None
 
+        payload = json.dumps({"command": command}).encode()
         verdict, detail = m.INTERRUPTED, None
         if killed:
             files.begin(local=True)
             start()
         elif not lost:
-            verdict, _, detail = outputs.run(files, extra, start)
+            verdict, _, detail = outputs.run(files, extra, start, payload)
         outcome = Outcome(job, attempt, "worker", verdict, detail=_sent(detail))
         self.notes += self.recorder.record(Changes(outcomes=[outcome]))
         return verdict

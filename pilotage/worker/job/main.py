@@ -186,7 +186,8 @@ class _JobProcess:
                 more["version"] = f"{more.get('version', '')} {files.observed['inputs']}"
             return self._start(task, directory, outgoing)
 
-        return outputs.run(files, extra, start) if "orders" in extra else start()
+        command = b"" if isinstance(self._runner, Calls) else task.payload
+        return outputs.run(files, extra, start, command) if "orders" in extra else start()
 
     def _start(self, task: Task, directory: str, outgoing: BlobStore) -> Ending:
         if isinstance(self._runner, Calls):
