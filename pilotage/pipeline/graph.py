@@ -73,7 +73,7 @@ class Stage:
     whole: Node | None = None  # Stands for all its jobs.
     ignored: set[str] = field(default_factory=set)  # Outputs that its jobs' globs leave out.
     ready: bool = False  # Its jobs and all their dependencies are known.
-    broken: bool = False
+    broken: str = ""  # Its mistake, if it has one.
     done: int = 0
 
     @property

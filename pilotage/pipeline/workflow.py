@@ -148,7 +148,7 @@ class Workflow:
     def refuse(self, stage: Stage, error: DataError) -> None:
         if stage.broken:
             return
-        stage.broken = True
+        stage.broken = str(error)
         self.mistakes.append(str(error))
 
     # --- Items

@@ -202,3 +202,4 @@ class Driver:
             self.plan.workflow.refuse(
                 stage, mistake(self.plan.pipeline.path, stage.name, "inputs", problem)
             )
+            self._session.remember("steps", json.dumps(self.plan.outline()))

@@ -133,11 +133,12 @@ class Plan:
         return nodes
 
     def outline(self) -> dict[str, object]:
-        """For each step: how many jobs it has, if that is known, and the steps that it waits for."""
+        """For each step: how many jobs it has, if that is known, and what it waits for."""
         return {
             name: {
                 "jobs": None if stage.nodes is None else len(stage.nodes),
                 "after": sorted(each.name for each in {*stage.parents, *stage.doubts}),
+                "mistake": stage.broken,
             }
             for name, stage in self.workflow.stages.items()
         }

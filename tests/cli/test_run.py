@@ -161,9 +161,7 @@ def test_a_project_that_has_moved_keeps_its_finished_jobs(local):
     local.write("old/source", "")
     local.pilotage("run", "p.toml", cwd=local.folder / "old", check=True)
     new = (local.folder / "old").rename(local.folder / "new")
-    refused = local.pilotage("resubmit", RUN, cwd=new)
-    assert refused.returncode == 65
-    assert "old, which is gone" in refused.stderr
+    assert "0 ran, 5 reused" in local.pilotage("resubmit", RUN, cwd=new, check=True).stderr
     assert "0 ran, 5 reused" in local.pilotage("run", "p.toml", cwd=new, check=True).stderr
 
 
@@ -258,47 +256,36 @@ def test_a_run_from_before_an_edit_submits_nothing_over_the_new_version(local):
     local.write("p.toml", text % "old")
     old = local.popen("pilotage", "run", "p.toml")
     appears(local, "started")
-    old.send_signal(signal.SIGSTOP)
     local.write("p.toml", text % "new")
-    local.write("go", "")
-    local.pilotage("run", "p.toml", check=True)
-    old.send_signal(signal.SIGCONT)
+    new = local.popen("pilotage", "run", "p.toml")
     assert "A later `run` has taken over" in old.communicate()[1]
-    assert (old.returncode, ran(local)) == (75, ["new"])
+    assert "of 2 done" in new.stderr.readline()
+    local.write("go", "")
+    assert (old.returncode, new.wait(), ran(local)) == (75, 0, ["new"])
 
 
 @pytest.mark.slow
-def test_a_slow_drivers_cancel_spares_the_job_that_replaced_the_stale_one(local):
-    text = f"""
-        steps.a.run = "until [ -e let ]; do sleep 0.05; done; echo %s > value"
-        steps.b = {{after = "a", run = "touch $(cat value); {UNTIL_GO}"}}
-    """
-    slow_driver = """
-        import pathlib, time
-        from pilotage.cli import main
-        from pilotage.connection.session import Session
-
-        def cancel(*arguments, real=Session.cancel, **options):
-            pathlib.Path("let").touch()
-            while not pathlib.Path("new").exists():
-                time.sleep(0.05)
-            real(*arguments, **options)
-            pathlib.Path("go").touch()
-
-        Session.cancel = cancel
-        main()
-    """
-    local.write("p.toml", text % "old")
-    let = local.write("let", "")
-    first = local.popen("pilotage", "run", "p.toml")
-    appears(local, "old")
-    first.kill()
-    let.unlink()
-    local.write("p.toml", text % "new")
-    slow = local.popen(*local.script(slow_driver), "run", "p.toml")
-    appears(local, "let")
-    local.pilotage("run", "p.toml", check=True)
-    assert slow.wait() == 0
+@pytest.mark.parametrize("victim", ["the terminal", "the planner", "the dispatcher"])
+def test_later_steps_run_once_each_after_the_death_of(local, victim):
+    local.write(
+        "p.toml",
+        f"""
+        finally = 'echo "ended $PILOTAGE_STATUS" >> ran'
+        steps.a = {{run = "touch started; {UNTIL_GO}; echo a >> ran; touch 1.part 2.part"}}
+        steps.b = {{after = "a", foreach = "*.part", run = "echo $stem >> ran"}}
+        """,
+    )
+    watcher = local.popen("pilotage", "run", "p.toml")
+    appears(local, "started")
+    if victim == "the terminal":
+        watcher.send_signal(signal.SIGHUP)
+    else:
+        module = {"the planner": "pilotage.planner", "the dispatcher": "pilotage.dispatch"}[victim]
+        next(each for each in local.processes() if module in each.cmdline()).kill()
+    local.write("go", "")
+    assert watcher.wait() == (-signal.SIGHUP if victim == "the terminal" else 0)
+    wait_until(lambda: not local.processes(), explain=local.logs)
+    assert ran(local) == ["1", "2", "a", "ended 0"]
 
 
 @pytest.mark.slow
@@ -312,6 +299,7 @@ def test_a_detached_run_can_be_followed_cancelled_and_stopped(local):
     )
     local.pilotage("run", "p.toml", "--detach", check=True)
     appears(local, "started")
+    assert set(status(local)["dispatcher"]) == {"host", "pid", "epoch"}
     logs, watch = (
         local.popen("pilotage", "logs", RUN, "1", "-f"),
         local.popen("pilotage", "watch", RUN),
@@ -321,9 +309,8 @@ def test_a_detached_run_can_be_followed_cancelled_and_stopped(local):
     assert logs.stdout.read() == "second\n"
     assert "Cancelled 1 job." in local.pilotage("cancel", RUN, "b", check=True).stderr
     assert "1 done, 0 failed, 1 cancelled" in watch.communicate()[0]
-    assert set(status(local)["dispatcher"]) == {"host", "pid", "epoch"}
-    local.pilotage("dispatch", RUN, "--stop", check=True)
     wait_until(lambda: not local.processes())
+    local.pilotage("dispatch", RUN, "--stop", check=True)
     assert status(local)["dispatcher"] is None
 
 

@@ -106,7 +106,9 @@ def test_resubmit_finishes_a_killed_run(upgraded, name):
     assert project.files() == whole["files"]
 
     def results(run):
-        return {job["key"]: (job["state"], job["result"]) for job in run["jobs"]}
+        # Rows whose first cell repeats were named by their order, and now are by their values.
+        names = {"s1": "s1.L1", "s1 #2": "s1.L2"}
+        return {names.get(j["key"], j["key"]): (j["state"], j["result"]) for j in run["jobs"]}
 
     assert results(project.describe()) == results(whole["run"])
     wait_until(lambda: not project.processes())

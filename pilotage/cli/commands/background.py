@@ -1,9 +1,10 @@
 """Leaves a dispatcher, and a pipeline's driver, running after the terminal has gone."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pilotage.base.errors import Tempfail
+from pilotage.base.errors import DataError, Tempfail
 from pilotage.connection.session import Session, error_for
 from pilotage.connection.starter import DispatcherProcess, log_tail
 from pilotage.ledger.directory import Run
@@ -35,5 +36,10 @@ def visiting(run: Run, sites: list[str]) -> Iterator[Session]:
     try:
         yield session
         session.query("facts")  # Its answer comes after all that was said is committed.
+    except Tempfail as error:
+        if session.halt and not os.access(run.layout.root, os.W_OK):  # No waiting mends this.
+            advice = "A run needs a directory that you own and can write to."
+            raise DataError(f"{session.halt.text}\n{advice}") from error
+        raise
     finally:
         session.leave()
