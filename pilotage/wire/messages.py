@@ -41,8 +41,8 @@ class Orders(TypedDict, total=False):
     planned: bool  # It is a pipeline's job.
     basis: str  # Changes with the jobs that it depends on.
     earlier: list[list[Any]]  # Files in its outputs that jobs wrote: [path, origin, state, own].
-    unreported: list[Any]  # When killed attempts ran: [start, end, whether the end is known].
-    resume: int  # It may carry on from files that were written since then.
+    unreported: list[list[Any]]  # When each killed attempt ran: [start, end, is the end known].
+    resume: list[int]  # When the first attempt that it may carry on from was leased, and the last.
     again: bool  # Old outputs may have been set aside for it.
     final: bool  # An input changed under its last attempt, and that is not to count twice.
 
