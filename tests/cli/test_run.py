@@ -382,3 +382,19 @@ def test_the_demo_runs_without_the_bioinformatics_tools(local):
     done = local.run(sys.executable, CHECKOUT / "examples/demo.py", env={"PATH": tools}, check=True)
     assert "It lacks: bowtie2" in done.stdout
     assert "primes 1229\nlargest 9973\n" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_job_that_fits_no_site_is_reported_before_anything_runs(local):
+    text = """
+        steps.a.run = "echo a >> ran"
+        steps.b = {after = "a", run = "echo b >> ran", cores = %d}
+    """
+    local.write("p.toml", text % 64)
+    refused = local.pilotage("run", "p.toml")
+    assert (refused.returncode, ran(local)) == (78, [])
+    assert "p.toml: steps.b: No allocation can run this job" in refused.stderr
+    local.write("p.toml", text % 1)
+    local.pilotage("run", "p.toml", check=True)
+    local.write("p.toml", text % 64)  # It is done, so its size no longer matters.
+    assert "0 ran, 2 reused" in local.pilotage("run", "p.toml", check=True).stderr

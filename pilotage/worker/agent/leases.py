@@ -172,6 +172,8 @@ class Leases:
         if len(done) < len(over):
             return 0.0
         mean = sum(done) / len(done) / 1e6
+        if mean < _GATHER and "observed" in ((over[0].outcome or _UNSTARTED).detail or ()):
+            return _GATHER  # A commit with traces writes to several more tables.
         # What depends on a longer job is held up by no more than that job's own length.
         return _GATHER if mean < _TINY else mean if mean < _GATHER else 0.0
 

@@ -1,21 +1,27 @@
 """What is checked before a pipeline is handed over, so that a mistake changes nothing."""
 
 import contextlib
+import functools
 import gc
 import os
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
-from pilotage.base.errors import DataError
+from pilotage.base.errors import DataError, SiteError
 from pilotage.cli.commands import recorded
 from pilotage.ledger import relocation
 from pilotage.ledger.pages import Query
 from pilotage.pipeline import source
+from pilotage.pipeline.graph import Stage
 from pilotage.pipeline.model import Pipeline
-from pilotage.planner import format1
+from pilotage.planner import forecast, format1
+from pilotage.planner.forecast import Decision
 from pilotage.planner.plan import Plan
 from pilotage.planner.request import Request
 from pilotage.rundir.layout import Layout
+from pilotage.site import Site
+from pilotage.wire.messages import Spec
 
 
 @contextlib.contextmanager
@@ -67,3 +73,44 @@ def check(root: str, pipeline: Pipeline, request: Request) -> None:
         check_owner(root, pipeline, facts)
         if not source.is_remembered(pipeline, facts) or any(request[1:]):
             rehearsal(root, pipeline, request, query).advance()
+
+
+def foresee(plan: Plan) -> dict[Stage, list[Decision]]:
+    """By step, the jobs that would run. Steps get their items for as long as all is reused."""
+    running: dict[Stage, list[Decision]] = {}
+    while True:
+        for nodes, decisions in plan.decide(plan.advance()[0]):
+            for node in nodes:
+                if node.stage and node.state in (forecast.REUSED, forecast.ACCEPTED):
+                    node.stage.done += 1
+            for decision in decisions:
+                if decision.node.stage and decision.node.state in (forecast.RUNS, forecast.MAY_RUN):
+                    running.setdefault(decision.node.stage, []).append(decision)
+        if not plan.workflow.can_advance:
+            return running
+
+
+def check_sizes(root: str, pipeline: Pipeline, request: Request, sites: list[Site]) -> None:
+    """Raises SiteError if a job that would run is too large for every site."""
+    demanding = [step for step in pipeline.steps.values() if step.options or step.varying]
+    if not demanding:
+        return
+    from pilotage.dispatch.core.pools import routing
+
+    @functools.cache
+    def misfit(step: str, *options: tuple[str, Any]) -> str:
+        return routing.misfit(sites, Spec("", "", step, shell=True, **dict(options)))
+
+    if not any(step.varying or misfit(step.name, *step.options.items()) for step in demanding):
+        return
+    with reading(root) as query:
+        plan = rehearsal(root, pipeline, request, query)
+        running = foresee(plan)
+    unknown = plan.unfinished_steps()
+    for name, stage in plan.workflow.stages.items():
+        needs = [stage.step.options] if not stage.ready and name in unknown else []
+        if recipe := stage.recipe:
+            needs += [recipe.options(each.node.item) for each in running.get(stage, ())]
+        for options in needs:
+            if problem := misfit(name, *options.items()):
+                raise SiteError(f"{pipeline.path}: steps.{name}: {problem} Nothing has run.")

@@ -82,6 +82,7 @@ def run(
         show(dry.requests(sites, root, scripts=show_script))
         return
     checks.check(root, pipeline, request)
+    checks.check_sizes(root, pipeline, request, sites)
     encoded = [site_files.encode(each) for each in sites]
     work = follow.Work(directory.create(root), encoded, pipeline, values, request)
     if detach:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pilotage import providers
+from pilotage.cli.commands.run.checks import foresee
 from pilotage.inspection.reasons import count, size, span
 from pilotage.pipeline.graph import Stage
 from pilotage.planner import forecast
@@ -21,23 +22,8 @@ _JOBS_SHOWN = 10
 _UNITS: dict[str, Callable[[Any], str]] = {"memory": size, "time": span}
 
 
-def _foresee(plan: Plan) -> dict[Stage, list[Decision]]:
-    """By step, the jobs that would run. Steps get their items for as long as all is reused."""
-    running: dict[Stage, list[Decision]] = {}
-    while True:
-        for nodes, decisions in plan.decide(plan.advance()[0]):
-            for node in nodes:
-                if node.stage and node.state in (forecast.REUSED, forecast.ACCEPTED):
-                    node.stage.done += 1
-            for decision in decisions:
-                if decision.node.stage and decision.node.state in (forecast.RUNS, forecast.MAY_RUN):
-                    running.setdefault(decision.node.stage, []).append(decision)
-        if not plan.workflow.can_advance:
-            return running
-
-
 def describe(plan: Plan, run: str) -> Iterator[str]:
-    running = _foresee(plan)
+    running = foresee(plan)
     yield f"Jobs would run in {plan.pipeline.directory}, and be recorded in {run}."
     for stage in plan.workflow.stages.values():
         yield ""
