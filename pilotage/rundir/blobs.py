@@ -50,12 +50,16 @@ class BlobStore:
         return os.path.exists(self.path(digest))
 
     def reuse(self, digest: str) -> bool:
-        """Like `has`, and marks the blob as just stored, so that `prune` leaves it."""
-        try:
+        """Whether the blob need not be written. Marks it as just stored, so `prune` leaves it.
+
+        An empty file may be what a crash or a purge left of it, and is written again.
+        """
+        with contextlib.suppress(OSError):
             os.utime(self.path(digest))
+        try:
+            return self.size(digest) > 0
         except OSError:
-            return self.has(digest)
-        return True
+            return False
 
     def size(self, digest: str) -> int:
         return os.path.getsize(self.path(digest))
