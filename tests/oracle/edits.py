@@ -176,7 +176,12 @@ def own_file(world, random):
     if job:
         folder, id = path.rpartition("/")[0], job.name.partition(":")[2]
         name = {"file": "mine.txt", "chunks": f"{id}.mine.txt"}.get(job.step.output, "mine.md")
-        path = f"{folder}/{random.choice([name, 'mine.md'])}"
+        name = random.choice([name, "mine.md"])
+        # No promise covers a job that picks the file up by a glob which it does not declare.
+        readers = [step.link for step in world.study.steps if step.source is job.step]
+        if job.step.output == "chunks" and {"trust", "barrier", "group"} & {*readers}:
+            name = "mine.md"
+        path = f"{folder}/{name}"
         world.study.data[path] = f"mine{world.count()}\n"
         world.files.write(world.path(path), world.study.data[path])
         return f"put a file of the user's at {path}"

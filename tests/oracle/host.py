@@ -231,7 +231,7 @@ def main(arguments):
     try:
         host = Host(scratch, preload)
         for name in arguments[preload:]:
-            mutations.REMOVALS[name]()
+            mutations.REMOVALS[name].remove()
         sys.dont_write_bytecode = True
         del sys.path[0]
         host.serve()

@@ -63,19 +63,33 @@ class Model:
                 for path in matching(patterns, files)
             ]
 
-        def work_of(name):
+        def content(name):
             job = fresh.jobs[name]
             return fresh.results[name], state(job.outputs) or self.executions[name]
 
+        def work(name):
+            """A job that only comes after this one may read files that it does not declare."""
+            return content(name), fresh.grounds[name]
+
+        def keys(job):
+            """A call's key covers the keys of the calls that it depends on."""
+            if job.step.link == "value":
+                return [fresh.results[name] for name in job.takes]
+            earlier = (other for other in fresh.jobs.values() if _needs(job, other))
+            return [(other.name, other.recipe, keys(other)) for other in earlier]
+
         for step in self.study.live:
             for job in self.study.jobs(step, files, fresh.jobs.values()):
-                fresh.jobs[job.name] = job
+                taken = fresh.results.get if step.link == "value" else content
+                behind = content if step.link in ("follow", "group") else work
                 fresh.grounds[job.name] = {
                     "recipe": job.recipe,
                     "inputs": state(job.inputs),
-                    "arguments": [fresh.results[name] for name in job.takes],
-                    "behind": {name: work_of(name) for name in job.behind},
+                    "arguments": [taken(name) for name in job.takes],
+                    "behind": {name: behind(name) for name in job.behind},
+                    "keys": self.study.has_keys and keys(job),
                 }
+                fresh.jobs[job.name] = job
                 result = fresh.results[job.name] = _result(job, fresh, disk)
                 for path in job.writes:
                     files.setdefault(path, result + "\n" + "\0" * ("large" in step.traits))

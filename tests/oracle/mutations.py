@@ -1,3 +1,37 @@
-"""Each function removes one rule from the preloaded Pilotage. The oracle must notice."""
+"""Each removes one rule from the preloaded Pilotage, and so breaks one of the three promises."""
 
-REMOVALS = {}
+import pkgutil
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Removal(NamedTuple):
+    target: str
+    replacement: Callable
+    fault: str  # The kind of fault that the oracle must then find.
+
+    def remove(self):
+        owner, _, name = self.target.rpartition(".")
+        assert hasattr(pkgutil.resolve_name(owner), name)
+        setattr(pkgutil.resolve_name(owner), name, self.replacement)
+
+
+def _inputs_as_recorded(question, survey):
+    return question.trace["inputs"]
+
+
+def _without_digest(survey, path, state):
+    return state
+
+
+def _keep_nothing(aside, path, *, keep):
+    from pilotage.traces.aside import move
+
+    return move(aside._finder, path, aside._until_success)
+
+
+REMOVALS = {
+    "inputs": Removal("pilotage.traces.judge._inputs", _inputs_as_recorded, "stale"),
+    "digests": Removal("pilotage.traces.states.Survey.complete", _without_digest, "wasteful"),
+    "keeping": Removal("pilotage.traces.aside.SetAside.take", _keep_nothing, "destructive"),
+}

@@ -38,7 +38,7 @@ class Pipeline(Study):
     fan         `after`, and a `foreach` over the source's files
     """
 
-    leaves_jobs_behind = False
+    leaves_jobs_behind = has_keys = False
 
     def __init__(self, random):
         super().__init__(random)

@@ -33,6 +33,7 @@ class Script(Study):
     """
 
     command = ("python", "study.py")
+    has_keys = True
     leaves_jobs_behind = True  # Those of a script that was stopped may run beside a later one's.
 
     def __init__(self, random):
