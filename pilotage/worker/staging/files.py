@@ -67,6 +67,7 @@ class _Lease:
         self.directory = folder  # Made only for a job that needs its own.
         self.outgoing = folder + ".result"
         self.outputs = outputs
+        self.reads = False  # Whether it has inputs, or a command that names scripts.
         self.digest = ""  # Of its inputs.
         self.made = False
         self.busy = False
@@ -141,9 +142,10 @@ class Files:
         lease = self._leases[job, fence] = _Lease(job, fence, folder, extra.get("outputs", []))
         blobs = [*context.blobs, *spec.blobs, *extra.get("blobs", ()), *needs_blobs]
         inputs = extra.get("inputs", [])
+        lease.reads = bool(inputs or extra.get("scripts"))
         home = context.id if context.home and not spec.shell else ""
         own = bool(spec.shell or inputs or lease.outputs)
-        if not inputs and not lease.outputs and (not home or home in self._modules):
+        if not lease.reads and not lease.outputs and (not home or home in self._modules):
             with contextlib.suppress(OSError, ValueError):  # The slow way reports these.
                 while blobs and self._cache.pin(blobs[-1]):
                     lease.pins.append(blobs.pop())
@@ -325,7 +327,7 @@ class Files:
             for delay in _TRIES:
                 transfer.pause(delay)
                 with contextlib.suppress(Unavailable):
-                    self._bring(lease, transfer, blobs, bool(inputs), home)
+                    self._bring(lease, transfer, blobs, lease.reads, home)
                     scratch.make_parents(lease.directory, lease.outputs)
                     return Staged(lease.job, lease.fence, self._place(lease, home, own), "", None)
         except (Refused, ValueError) as error:

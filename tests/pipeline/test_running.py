@@ -1,0 +1,125 @@
+"""The keys and flags whose effect shows only in a real run."""
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+RUN = ".pilotage/p"
+CHAIN = """
+    finally = 'echo "$PILOTAGE_STATUS" >> ends'
+
+    [vars]
+    word = "plain"
+
+    [steps.first]
+    foreach = ["x", "y"]
+    run = 'echo "first:$item" >> ran; echo "$item" > "$item.1"'
+    outputs = ["$item.1"]
+    TEMPORARY
+
+    [steps.second]
+    foreach = {step = "first"}
+    run = 'echo "second:$item" >> ran; test ! -e broken; echo "$(< "$item.1") $word" > "$item.2"'
+    inputs = ["$item.1"]
+    outputs = ["$item.2"]
+"""
+ALL = ["first:x", "first:y", "second:x", "second:y"]
+
+
+def write_chain(local, temporary=False):
+    local.write("p.toml", CHAIN.replace("TEMPORARY", "temporary = true" * temporary))
+
+
+def ran(local, *arguments, code=0):
+    """The jobs that one command runs, by their own account."""
+    record = local.write("ran", "")
+    done = local.pilotage(*arguments)
+    assert done.returncode == code, done.stderr
+    return sorted(record.read_text().splitlines())
+
+
+def read(local, name):
+    return (local.folder / name).read_text()
+
+
+def test_a_temporary_file_goes_after_its_reader_and_returns_only_for_a_reader(local):
+    write_chain(local, temporary=True)
+    broken = local.write("broken", "")
+    assert ran(local, "run", "p.toml", code=1) == ALL
+    assert read(local, "x.1") == "x\n"
+
+    broken.unlink()
+    assert ran(local, "run", "p.toml") == ["second:x", "second:y"]
+    assert not list(local.folder.glob("*.1"))
+    assert ran(local, "run", "p.toml") == []
+
+    (local.folder / "y.2").unlink()
+    assert ran(local, "run", "p.toml") == ["first:y", "second:y"]
+    assert read(local, "y.2") == "y plain\n"
+    assert not list(local.folder.glob("*.1"))
+
+
+def test_resubmit_remembers_set_and_finally_hears_of_each_end(local):
+    write_chain(local)
+    text = "$(touch no) 'a' = \"b\" *"
+    broken = local.write("broken", "")
+    assert ran(local, "run", "p.toml", "--set", f"word={text}", code=1) == ALL
+    broken.unlink()
+    assert ran(local, "resubmit", RUN, "--failed") == ["second:x", "second:y"]
+    assert read(local, "x.2") == f"x {text}\n"
+
+    assert ran(local, "run", "p.toml") == ["second:x", "second:y"]
+    assert read(local, "x.2") == "x plain\n"
+    wait_until(lambda: read(local, "ends") == "1\n0\n0\n")
+
+
+def test_targets_run_what_they_need_and_again_forces_one_job(local):
+    write_chain(local)
+    assert ran(local, "run", "p.toml", "second:y") == ["first:y", "second:y"]
+    assert ran(local, "run", "p.toml") == ["first:x", "second:x"]
+    # It writes the same bytes, so its reader is spared.
+    assert ran(local, "run", "p.toml", "--again", "first:x") == ["first:x"]
+    assert ran(local, "resubmit", RUN) == []
+
+    wrong = local.pilotage("run", "p.toml", "second:z")
+    assert wrong.returncode == 65
+    assert 'p.toml: the step "second" has no job "z". Choose from: x, y.' in wrong.stderr
+
+
+def test_accept_takes_the_outputs_that_exist_and_runs_the_rest(local):
+    write_chain(local)
+    local.write("x.1", "from before\n")
+    assert ran(local, "run", "p.toml", "--accept", "first") == ["first:y", "second:x", "second:y"]
+    assert read(local, "x.2") == "from before plain\n"
+    assert ran(local, "run", "p.toml") == []
+
+
+def test_a_script_reaches_a_node_that_shares_no_files_without_being_declared(local):
+    local.write("site.toml", "[worker]\nshared_filesystem = false")
+    local.write("say.sh", "echo said").chmod(0o755)
+    local.write(
+        "p.toml", 'steps.a.run = "./say.sh"\nsteps.b = {run = "./say.sh > o", outputs = "o"}'
+    )
+    local.pilotage("run", "p.toml", "--site", "site.toml", check=True)
+    assert read(local, "o") == "said\n"
+
+
+def test_the_arrays_hold_more_files_than_a_command_line_could(local):
+    names = [f"in/{'long ' * 45}'\"$*\n{number}" for number in range(12_000)]
+    (local.folder / "in").mkdir()
+    for name in names:
+        (local.folder / name).touch()
+    local.write(
+        "p.toml",
+        r"""
+        [steps.list]
+        run = 'printf "%s\0" "${inputs[@]}" > "${outputs[0]}"; echo "${#outputs[@]}" > count'
+        inputs = ["p.toml", "in/*"]
+        outputs = ["out/the list", "count"]
+        """,
+    )
+    local.pilotage("run", "p.toml", check=True)
+    assert read(local, "out/the list").split("\0") == ["p.toml", *names, ""]
+    assert read(local, "count") == "2\n"
