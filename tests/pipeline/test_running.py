@@ -106,6 +106,16 @@ def test_a_script_reaches_a_node_that_shares_no_files_without_being_declared(loc
     assert read(local, "o") == "said\n"
 
 
+def test_a_glob_fills_the_array_on_a_node_that_shares_no_files(local):
+    local.write("site.toml", "[worker]\nshared_filesystem = false")
+    for name in ("in/10", "in/9", "z"):
+        local.write(name, name)
+    step = """run = 'echo "${inputs[@]}" > o'\ninputs = ["z", "in/*"]\noutputs = "o" """
+    local.write("p.toml", f"[steps.a]\n{step}")
+    local.pilotage("run", "p.toml", "--site", "site.toml", check=True)
+    assert read(local, "o") == "z in/9 in/10\n"
+
+
 def test_the_arrays_hold_more_files_than_a_command_line_could(local):
     names = [f"in/{'long ' * 45}'\"$*\n{number}" for number in range(12_000)]
     (local.folder / "in").mkdir()

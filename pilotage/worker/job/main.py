@@ -173,11 +173,11 @@ class _JobProcess:
         if not task.more or "files" not in task.more:
             return self._start(task, directory, outgoing)
         more, extra = task.more, task.more["files"]
+        run = os.path.dirname(self._config.blobs)
         if "orders" not in extra:  # The dispatcher looks after its files, and sent only its own.
             extra = {name: extra.get(name, []) for name in ("inputs", "outputs", "arrays")}
-        files = Attempt(
-            directory, os.path.dirname(self._config.blobs), task.job, task.attempt, extra
-        )
+            run = ""  # The job's folder lies beside the blobs here, and globs must look into it.
+        files = Attempt(directory, run, task.job, task.attempt, extra)
 
         def start() -> Ending:
             if "arrays" in extra:
