@@ -57,12 +57,41 @@ def test_python_examples_run(local, name):
         local.python(f"import pilotage\n{code}", check=True)
 
 
-@pytest.mark.slow
-def test_the_tutorial_works_as_written_on_a_real_cluster(slurm):
-    for language, code in blocks(ROOT / "docs/tutorial.md", "sh", "toml", "python"):
+def assert_printed(expected, done):
+    for line in expected.splitlines():
+        assert line in done.stdout + done.stderr, done.stdout + done.stderr
+
+
+def follow(runner, name):
+    """Save a page's named files and type its commands. A `text` block is what they must print."""
+    done = None
+    for language, code in blocks(ROOT / "docs" / name, "sh", "toml", "python", "text"):
         if language == "sh":
-            slurm.run("bash", "-euo", "pipefail", "-c", code, check=True)
-        else:
-            slurm.write(code.splitlines()[0].removeprefix("# "), code)
-    assert (slurm.folder / "total.txt").read_text() == "7972\n"
+            done = runner.run("bash", "-euo", "pipefail", "-c", code, check=True, timeout=300)
+        elif language == "text":
+            assert_printed(code, done)
+        elif file := re.match(r"# (\w+\.\w+)\n", code):
+            runner.write(file[1], code)
+    assert done
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pipelines.md", "cohort.md", "reuse.md", "unattended.md"])
+def test_a_guide_works_as_written(local, name):
+    local.write("site.toml", "[allocation]\ncores = 2\n")
+    follow(local, name)
+
+
+@pytest.mark.slow
+def test_the_notebooks_cells_work_in_their_order(local):
+    local.write("site.toml", "[allocation]\ncores = 2\n")
+    page = ROOT / "docs/notebook.md"
+    done = local.python("".join(code for _, code in blocks(page, "python")), check=True)
+    assert_printed("".join(code for _, code in blocks(page, "text")), done)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tutorial.md", "gpu-search.md"])
+def test_a_guide_works_as_written_on_a_real_cluster(slurm, name):
+    follow(slurm, name)
     assert slurm.squeue() == []
