@@ -220,9 +220,10 @@ def _whole(least: int) -> Callable[[Any], int]:
 
 
 def _gpus(given: Any) -> float:
-    if type(given) is not float:
-        return _whole(0)(given)
-    return units.gpus(given)
+    """A pipeline's decimals are read as text."""
+    if isinstance(given, str) and re.fullmatch(r"[0-9]*\.[0-9]+", given):
+        return units.gpus(float(given))
+    return _whole(0)(given)
 
 
 def _flag(given: Any) -> bool:

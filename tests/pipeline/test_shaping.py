@@ -131,6 +131,12 @@ def test_resources_come_from_each_items_variables(plan):
     assert options == {"cores": 2, "memory": 2**31, "most_memory": 2**33}
 
 
+@pytest.mark.parametrize("written", ["0.25", '"$share"'])
+def test_a_step_may_ask_for_a_share_of_a_gpu(plan, written):
+    workflow = plan(f"[vars]\nshare = 0.25\n{STEP}gpus = {written}")
+    assert recipe(workflow).options(jobs(workflow)[""].item) == {"gpus": 0.25}
+
+
 @pytest.mark.parametrize(
     "foreach", ['"*.none"', '{step = "a", where = {lane = 9}}', '{cross = {m = "*.none"}}']
 )
