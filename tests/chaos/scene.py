@@ -23,10 +23,14 @@ provider = "{{provider}}"
 [worker]
 lease = "{LEASE}s"
 [allocation]
-cores = 4
 idle = "30m"
 poll = "2s"
 """
+# One site has ranges and the other has none, so that the faults meet both kinds.
+_SLURM_SHAPES = {
+    "narrow": 'nodes = 1\ncores = [1, 4]\nwalltime = ["10m", "2h"]\nmax = 2',
+    "wide": "nodes = 2\ncores = 4\nmax = 1",
+}
 
 
 class Scene:
@@ -85,7 +89,7 @@ class SlurmScene(Scene):
     hosts = ("submit", "login2")
 
     def prepare(self):
-        for name, shape in (("narrow", "nodes = 1\nmax = 2"), ("wide", "nodes = 2\nmax = 1")):
+        for name, shape in _SLURM_SHAPES.items():
             site = _SITE.format(provider="slurm") + f'{shape}\n[slurm]\npartition = "low"\n'
             self.cluster.write(f"{name}.toml", site)
         return {"shelf": str(self.cluster.folder), "sites": ["narrow.toml", "wide.toml"]}
@@ -113,7 +117,7 @@ class HTCondorScene(Scene):
             os.link(self.executions.path, shelf / self.executions.path.name)
             (shelf / "executions.py").write_text(program)
             self.shelves.append(shelf)
-        self.cluster.write("site.toml", _SITE.format(provider="htcondor") + "max = 2\n")
+        self.cluster.write("site.toml", _SITE.format(provider="htcondor") + "cores = 4\nmax = 2\n")
         return {"shelf": "/var/shelf", "sites": ["site.toml"]}
 
     def allocation_on(self, node):
