@@ -179,9 +179,13 @@ class Linker:
         """A later job may change what an earlier one wrote, and starts from that."""
         for output, node in later[:_STEP_FROM]:
             earlier.note("replaced", pattern)
-            if node.state or output != pattern:
+            path = syntax.literal(output)
+            is_within = output == pattern or (
+                path is not None and syntax.covers(pattern.split("/"), path.split("/"))
+            )
+            if node.state or not is_within:
                 continue
-            node.note("inherits", pattern)
+            node.note("inherits", output)
             node.note("consumes", earlier)
             if earlier not in node.reads:
                 node.reads += (earlier,)

@@ -126,7 +126,9 @@ class CleanStart:
 
     def _must_stay(self, path: str, is_own: bool) -> bool:
         """A job's own earlier output may match its input's wildcard, and is no input for that."""
-        named = (*self._extra.get("inputs", ()), *self._extra.get("inherits", ()))
+        named = self._extra.get("inputs", [])
+        if not self._extra["orders"].get("planned"):  # One function's calls may hand a file on.
+            named = named + self._extra.get("inherits", [])
         return syntax.escape(path) in named or (not is_own and judge.is_read(self._extra, path))
 
     def _unreported(self, survey: Survey) -> Iterator[tuple[str, bool]]:

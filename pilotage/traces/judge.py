@@ -148,13 +148,11 @@ def _outputs(question: Question, survey: Survey) -> tuple[Listing, list[str]]:
     return outputs, edited
 
 
-def lacks_outputs(trace: Trace, survey: Survey) -> bool:
-    """Whether a job has to run again before another can read its files."""
-    unsure = set(trace["unsure"])
+def lacks(files: Listing, survey: Survey) -> bool:
+    """Whether one of a job's outputs is no longer as the job left it."""
     return any(
         survey.current(path, old, _state_now(path, old, survey)) is None
-        for path, old in trace["outputs"].items()
-        if path not in unsure
+        for path, old in files.items()
     )
 
 

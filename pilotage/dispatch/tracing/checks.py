@@ -5,8 +5,9 @@ The facts are gathered from the ledger on the dispatcher's loop. Looking at file
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pilotage.dispatch.core.events import Checked
 from pilotage.dispatch.core.state.graph import Job
@@ -18,9 +19,16 @@ from pilotage.patterns import syntax
 from pilotage.traces import judge, states
 from pilotage.traces import trace as traces
 from pilotage.traces.adoption import adopt
-from pilotage.traces.states import Survey
+from pilotage.traces.states import Listing, Survey
 from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
+
+
+class Maker(NamedTuple):
+    """A dependency whose files may be gone on purpose, or changed by a later job."""
+
+    trace: Trace
+    needed: Listing  # It has to run again first, unless these files are as it left them.
 
 
 @dataclass(slots=True)
@@ -37,7 +45,7 @@ class Inquiry:
     adopts: bool = False
     ran: list[Any] | None = None
     taken: set[str] = field(default_factory=set)
-    makers: dict[int, Trace] = field(default_factory=dict)  # Whose files may be gone on purpose.
+    makers: dict[int, Maker] = field(default_factory=dict)
     is_kept: bool = True  # Otherwise its stored result may be gone on purpose.
     results: dict[int, list[str]] = field(default_factory=dict)  # The blobs of such dependencies.
     # What `answer` finds:
@@ -66,9 +74,7 @@ class Inquiry:
                 self.reason = f"its files cannot be checked: {error.strerror}"
             self.must_run = bool(self.reason)
         if self.must_run:
-            self.remake = [
-                j for j, each in self.makers.items() if judge.lacks_outputs(each, survey)
-            ]
+            self.remake = [j for j, each in self.makers.items() if judge.lacks(each.needed, survey)]
             self.remake += [
                 job
                 for job, blobs in self.results.items()
@@ -88,7 +94,7 @@ class Inquiry:
             return f"its output {syntax.literal(missing) or missing} is missing" if missing else ""
         if self.trace is None:
             return ""
-        consumed = {path for each in self.makers.values() for path in each["outputs"]}
+        consumed = {path for each in self.makers.values() for path in each.trace["outputs"]}
         basis = Basis(*self.begun["basis"])
         question = judge.Question(self.extra, basis, self.trace, ignored, self.taken, consumed)
         reason, self.renewed, self.edited = judge.judge(question, survey)
@@ -110,7 +116,7 @@ class Checker:
         ledger, ids = self._ledger, [job.id for job, _ in asked]
         known, successes = ledger.traces.of(ids), ledger.successes(ids)
         directories: dict[str, str] = {}
-        makers: dict[tuple[str, ...], dict[int, Trace]] = {}
+        makers: dict[tuple[tuple[str, ...], ...], dict[int, Maker]] = {}
         inquiries = []
         for (job, ticket), (_, stored) in zip(asked, ledger.payloads(ids), strict=True):
             spec, extra, history = job.spec, stored or m.Extra(), job.history or {}
@@ -123,8 +129,11 @@ class Checker:
             inquiry.is_kept = spec.keep
             if "consumes" in extra and not spec.planned and spec.step != m.GROUP:
                 inquiry.results = self._stored_results(extra["consumes"])
-            elif keys := tuple(extra.get("consumes", ())):
-                inquiry.makers = makers.get(keys) or makers.setdefault(keys, self._makers(keys))
+            elif "consumes" in extra:
+                lists = extra["consumes"], extra.get("reads", ()), extra.get("inherits", ())
+                if (key := tuple(map(tuple, lists))) not in makers:
+                    makers[key] = self._makers(extra)
+                inquiry.makers = makers[key]
             if spec.step == m.GROUP:
                 inquiry.trace = None
             elif "again" in history:
@@ -144,15 +153,42 @@ class Checker:
             job: blobs for job, each in successes if (blobs := (each.detail or {}).get("blobs"))
         }
 
-    def _makers(self, keys: tuple[str, ...]) -> dict[int, Trace]:
-        jobs, makers = self._recorder.ids(keys), {}
+    def _jobs(self, keys: Iterable[str]) -> dict[int, m.Extra]:
+        """These jobs, with each group's members in its place."""
+        found, jobs = {}, self._recorder.ids(keys)
         while jobs:
-            rows = self._ledger.by_ids(jobs).values()
-            groups = [row for row in rows if self._definitions[row.spec].step == m.GROUP]
-            extras = {row.id: row.extra or m.Extra() for row in rows}
-            gone = [job for job, e in extras.items() if "temporary" in e or "replaced" in e]
-            makers.update(self._ledger.traces.of(gone))
-            jobs = self._recorder.ids(key for g in groups for key in extras[g.id].get("reads", ()))
+            members: list[str] = []
+            for row in self._ledger.by_ids(jobs).values():
+                extra = row.extra or m.Extra()
+                if self._definitions[row.spec].step == m.GROUP:
+                    members += extra.get("reads", ())
+                else:
+                    found[row.id] = extra
+            jobs = self._recorder.ids(members)
+        return found
+
+    def _makers(self, reader: m.Extra) -> dict[int, Maker]:
+        store, extras = self._ledger.traces, self._jobs(reader["consumes"])
+        # Of several jobs that change one file in turn, the reader needs the last one's version.
+        heirs = {
+            job: e for job, e in self._jobs(reader.get("reads", ())).items() if "inherits" in e
+        }
+        passed_on = {
+            (earlier, path)
+            for job, trace in store.of(list(heirs)).items()
+            for earlier in self._jobs(heirs[job].get("reads", ()))
+            for path in trace["outputs"]
+        }
+        makers = {}
+        gone = [job for job, extra in extras.items() if "temporary" in extra or "replaced" in extra]
+        for job, trace in store.of(gone).items():
+            paths = trace["outputs"].keys() - trace["unsure"]
+            if "temporary" not in extras[job]:  # A file that only a person changed is kept.
+                taken = {*store.taken(job, trace), *extras[job]["replaced"]}
+                inherited = m.Extra(inherits=reader.get("inherits", []))
+                paths = {path for path in paths if path in taken or judge.is_read(inherited, path)}
+            needed = {p: trace["outputs"][p] for p in paths if (job, p) not in passed_on}
+            makers[job] = Maker(trace, needed)
         return makers
 
     def _note_other_writers(self, inquiry: Inquiry, trace: Trace) -> None:
