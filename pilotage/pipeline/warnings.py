@@ -23,7 +23,17 @@ _ONE_SHEET = re.compile(r"[^*?\[]*\.[ct]sv", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(item|name|stem|index)\}")
 
 
+def _no_break_space(pipeline: Pipeline, *commands: str) -> Iterator[str]:
+    if text := next((each for each in commands if "\xa0" in each), None):
+        at = text.index("\xa0")
+        yield (
+            f"{pipeline.path}: {text[max(0, at - 20) : at + 20]!r} has a no-break space, "
+            "which bash does not take for a space. Retype it, unless it is meant."
+        )
+
+
 def warnings_about(pipeline: Pipeline) -> Iterator[str]:
+    yield from _no_break_space(pipeline, pipeline.final)
     for name, given in pipeline.vars.items():
         others = mentioned(given) & {*pipeline.vars, "HOME", "USER", "PWD", "SCRATCH"}
         if others or given.startswith("~/"):
@@ -48,12 +58,7 @@ def warnings_about(pipeline: Pipeline) -> Iterator[str]:
                 f"{pipeline.path}: `{found[0].strip()[:80]}` is meant for another tool, and is "
                 "skipped as a comment. For an order or resources, write a pipeline."
             )
-        if text := next((each for each in (step.run, *lines) if "\xa0" in each), None):
-            at = text.index("\xa0")
-            yield (
-                f"{pipeline.path}: {text[max(0, at - 20) : at + 20]!r} has a no-break space, "
-                "which bash does not take for a space. Retype it, unless it is meant."
-            )
+        yield from _no_break_space(pipeline, step.run, step.init, *lines)
         if found := _PLACEHOLDER.search(" ".join(step.inputs + step.outputs)):
             yield f"{pipeline.path}: steps.{step.name}: {found[0]} stays text. Write ${found[0]}."
         values = step.foreach.values if isinstance(step.foreach, Values) else ()

@@ -105,6 +105,12 @@ def test_a_doubtful_command_gets_a_warning(text, said):
     assert all(part in warning for part, warning in zip(said, warnings, strict=True))
 
 
+@pytest.mark.parametrize("text", ['finally = "a\xa0b"\n' + STEP, STEP + 'init = "a\xa0b"'])
+def test_a_no_break_space_in_any_command_gets_a_warning(text):
+    [warning] = warnings_about(parse("/p.toml", text))
+    assert "no-break space" in warning
+
+
 @pytest.mark.parametrize(("key", "ours"), [("cpus", "cores"), ("walltime", "time")])
 def test_another_tools_word_leads_to_ours(key, ours):
     with pytest.raises(DataError, match=f'Did you mean "{ours}"'):
