@@ -12,8 +12,6 @@ from pilotage.inspection.wording import clock, count, label, size, some, span
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Allocation, Attempt, Failure, JobDetails, Status
 
-__all__ = ["count", "failures", "gist", "job_details", "label", "size", "span", "waiting", "why"]
-
 _GROUPS = 5
 
 # What to do about the reasons that schedulers give, by a part of the reason in lower case.

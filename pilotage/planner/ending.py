@@ -1,6 +1,6 @@
 """Says how a run has ended. The command that watches it adds what to type next."""
 
-from pilotage.inspection import reasons
+from pilotage.inspection import reasons, wording
 from pilotage.ledger.pages import Query
 from pilotage.planner.tally import Tally
 from pilotage.wire import messages as m
@@ -18,7 +18,7 @@ def of_pipeline(tally: Tally, query: Query, since: int) -> m.PlanEnded:
         for step, (_, behind) in by_step.items()
         if behind >= _MANY
     ]
-    summary = f"{reasons.count(done, 'job')} done: {ran:,} ran, {done - ran:,} reused."
+    summary = f"{wording.count(done, 'job')} done: {ran:,} ran, {done - ran:,} reused."
     unfinished = tally.unfinished_steps()
     code = tally.exit_code or int(bool(unfinished))
     if code:
@@ -37,7 +37,7 @@ def of_script(tally: Tally, query: Query, root: str) -> m.PlanEnded:
     counts = query("status")["jobs"]
     lines = reasons.failures(query) if counts["failed"] else []
     lines.append(
-        f"{reasons.count(counts['done'], 'job')} done: {tally.ends[m.DONE]:,} ran. "
+        f"{wording.count(counts['done'], 'job')} done: {tally.ends[m.DONE]:,} ran. "
         f"{counts['failed']:,} failed, {counts['cancelled']:,} cancelled."
     )
     lines += tally.stranded

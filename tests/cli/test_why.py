@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -68,6 +69,10 @@ def test_a_file_leads_to_its_job_and_to_a_script_that_makes_it_again(study):
         "bash", study.write("again.sh", script), cwd="/", env={"MY_TOKEN": "x" * 6}, check=True
     )
     assert made.read_text() == original == "hello it's $plain 6\nA.1\nA.2\n"
+
+    copy = shutil.copytree(study.folder, study.folder.with_suffix(".copy"), symlinks=True)
+    elsewhere = study.pilotage("why", "run", "all/it is A.txt", "--script", cwd=copy, check=True)
+    assert f"cd {copy} " in elsewhere.stdout
 
     exported = said(study, "report", "--json")
     assert not re.search("s3cret|private|hunter2", exported)

@@ -20,7 +20,7 @@ def cancel(
     """Cancel jobs, running ones too. Cancelling the whole run gives its allocations back."""
     from pilotage.cli.commands import recorded
     from pilotage.cli.commands.observing import end_cancelled_run, observing
-    from pilotage.inspection import reasons
+    from pilotage.inspection import wording
     from pilotage.ledger import directory
 
     opened = directory.find(run)
@@ -33,6 +33,6 @@ def cancel(
     with observing(opened) as session:
         count = session.cancel(jobs, everything=not targets, force=True)
         left = None if targets else end_cancelled_run(session)
-    tell(f"Cancelled {reasons.count(count, 'job')}.")
+    tell(f"Cancelled {wording.count(count, 'job')}.")
     if left and left.warning:
         tell(left.warning)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pilotage.cli.display import batch
 from pilotage.cli.display.terminal import table
-from pilotage.inspection import advice, ending, pipeline_steps, reasons
+from pilotage.inspection import advice, ending, pipeline_steps, reasons, wording
 from pilotage.ledger.pages import Query
 from pilotage.ledger.reader import Reader
 
@@ -48,7 +48,7 @@ def headline(state: State) -> str:
     if state["dispatcher"] is None:
         return f"{line}; no dispatcher"
     left = max(filter(None, map(_time_left, state["steps"])), default=None)
-    return f"{line}; about {reasons.span(left)} left" if left else line
+    return f"{line}; about {wording.span(left)} left" if left else line
 
 
 def lines(state: State, remarks: list[str], *, width: int = 0, marks: str = "━·") -> list[str]:
@@ -57,7 +57,7 @@ def lines(state: State, remarks: list[str], *, width: int = 0, marks: str = "━
     rows = [["step", *_STATES, "mean", "left"]]
     for step in state["steps"]:
         jobs, left = step["jobs"], _time_left(step) if dispatcher else None
-        times = [reasons.span(value) if value else "" for value in (step["duration"], left)]
+        times = [wording.span(value) if value else "" for value in (step["duration"], left)]
         rows.append([step["step"][:40], *(f"{jobs[name]:,}" for name in _STATES), *times])
     if len(state["steps"]) != 1:
         rows.append(["all", *(f"{state['jobs'][name]:,}" for name in _STATES), "", ""])
@@ -86,5 +86,5 @@ def _dispatcher(state: State) -> str:
         return "No dispatcher."
     return (
         f"Dispatcher: process {holder['pid']} on {holder['host']}, with "
-        f"{reasons.count(state['cores'], 'core')} on {reasons.count(state['workers'], 'worker')}."
+        f"{wording.count(state['cores'], 'core')} on {wording.count(state['workers'], 'worker')}."
     )

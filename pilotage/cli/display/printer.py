@@ -5,7 +5,7 @@ import sys
 from base64 import b64decode
 
 from pilotage.cli.display.terminal import plain
-from pilotage.inspection import reasons
+from pilotage.inspection import wording
 from pilotage.ledger.pages import Query
 from pilotage.ledger.queries.shapes import Job, Printed
 
@@ -58,7 +58,7 @@ class Printer:
         if not data:
             return
         self.printed = True
-        if self._headings and (heading := f"==> {reasons.label(job)} <==") != self._heading:
+        if self._headings and (heading := f"==> {wording.label(job)} <==") != self._heading:
             self._heading = heading
             print("\n" * self._mid_line + plain(heading), flush=True)
         target = sys.stdout if stream == 1 else sys.stderr

@@ -4,7 +4,9 @@ import json
 import os
 from typing import TypedDict
 
+from pilotage.ledger import relocation
 from pilotage.ledger.database import from_json, select_in
+from pilotage.ledger.queries.overview import facts
 from pilotage.ledger.queries.paging import Source
 from pilotage.wire.messages import Extra
 
@@ -74,7 +76,7 @@ def setting(source: Source, id: int) -> Setting:
     ).fetchone()
     context = json.loads(text)
     return Setting(
-        directory=context["directory"],
+        directory=_mover(source)(context["directory"]),
         environment=context["environment"],
         extra=from_json(extra) or Extra(),
     )
@@ -83,7 +85,13 @@ def setting(source: Source, id: int) -> Setting:
 def directories(source: Source) -> list[str]:
     """Those in which jobs have run, the latest first."""
     sql = "SELECT json_extract(fields, '$.directory', '$.id') FROM contexts ORDER BY rowid DESC"
-    return list(dict.fromkeys(json.loads(pair)[0] for (pair,) in source.db.execute(sql)))
+    rows = source.db.execute(sql)
+    return list(map(_mover(source), dict.fromkeys(json.loads(pair)[0] for (pair,) in rows)))
+
+
+def _mover(source: Source) -> relocation.Mover:
+    """A project that was moved or copied is recorded at its old place until its next run."""
+    return relocation.mover(source.layout, facts(source, [relocation.FACT])) or str
 
 
 def maker(source: Source, paths: list[str]) -> Made | None:

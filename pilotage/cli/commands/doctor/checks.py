@@ -16,6 +16,7 @@ from pilotage.cli.commands.doctor import host
 from pilotage.client.api.executor import Executor
 from pilotage.client.futures import folders
 from pilotage.inspection import reasons as explain
+from pilotage.inspection import wording
 from pilotage.ledger import directory
 from pilotage.ledger.queries.shapes import Worker
 from pilotage.ledger.reader import Reader
@@ -119,7 +120,7 @@ def _sizes(config: Site) -> Iterator[Finding]:
     except PilotageError:
         return
     for pool in offer.partitions if offer.pool else []:
-        for key, spell in (("cores", str), ("memory", explain.size)):
+        for key, spell in (("cores", str), ("memory", wording.size)):
             asked, least = getattr(config.allocation, key), getattr(pool, key)
             if asked and 0 < least < asked:
                 text = (
@@ -195,7 +196,7 @@ def _await_worker(
     if error:
         raise SiteError(f"A worker started, but cannot run a command: {error}")
     worker: Worker = reader.query("workers")["items"][0]
-    took = explain.span(time.monotonic() - began)
+    took = wording.span(time.monotonic() - began)
     yield Finding("ok", "allocation", f"a worker started on {worker['node']} after {took}")
     return worker
 

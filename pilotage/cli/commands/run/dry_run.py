@@ -8,7 +8,7 @@ from typing import Any
 
 from pilotage import providers
 from pilotage.cli.commands.run.checks import foresee
-from pilotage.inspection.reasons import count, size, span
+from pilotage.inspection.wording import count, size, span
 from pilotage.pipeline.graph import Stage
 from pilotage.planner import forecast
 from pilotage.planner.forecast import Decision
