@@ -22,6 +22,7 @@ class Node:
     reads: tuple["Node", ...] = ()  # The jobs whose outputs match its inputs.
     rare: dict[str, Any] | None = None  # Lists that few jobs have, named as in `messages.Extra`.
     # For the planner:
+    record: str = ""  # What the run knows of it, until it is decided.
     depth: int = 0  # One more than that of its deepest dependency, once that is worked out.
     state: str = ""
     versions: str = ""  # Its two versions in a row, if it is reused.

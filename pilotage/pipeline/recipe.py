@@ -118,17 +118,20 @@ class Recipe:
         return not (item.variables[template.names[-1]] if template.names else template.expand({}))
 
     def outputs(self, item: Item) -> list[str]:
-        patterns = (each.expand(item.variables) for each in self._outputs)
-        return [syntax.tidy(pattern, self._directory) for pattern in patterns if pattern]
+        values, directory = item.variables, self._directory
+        return [syntax.tidy(p, directory) for each in self._outputs if (p := each.expand(values))]
 
     def scripts(self, item: Item) -> list[str]:
         """The project's own programs that the command may run. They need not exist."""
         templates = self._script_templates(item.command, ()) if item.command else self._scripts
         found: dict[str, None] = {}
         for template, sure in templates:
-            word = template.expand(item.variables)
-            if word and (sure or commands.is_script(word)):
+            if not sure and not commands.is_script(template.ends_in(item.variables)):
+                continue
+            if word := template.expand(item.variables):
                 found[syntax.tidy(word, self._directory)] = None
+        if not found:
+            return []
         # Outside the project, a program such as /usr/bin/awk may differ from host to host.
         return [p for p in found if p not in (".", "..") and (p[0] != "/" or commands.is_script(p))]
 
@@ -145,7 +148,9 @@ class Recipe:
             item.digest = digest(
                 *[f"{n}={v}" for n, v in sorted(item.variables.items()) if n != "index"]
             )
-        return self._stamp + item.digest + (f"-{item.variables.get('index')}" * self._uses_index)
+        if self._uses_index:
+            return f"{self._stamp}{item.digest}-{item.variables.get('index')}"
+        return self._stamp + item.digest
 
     def payload(self, item: Item) -> bytes:
         step = self._step

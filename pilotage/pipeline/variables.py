@@ -61,7 +61,13 @@ class Template:
 
     def expand(self, values: Mapping[str, str]) -> str:
         """A glob in which each value stands for itself."""
+        if len(self.names) == 1:
+            return self._format % syntax.escape(values[self.names[0]])
         return self._format % tuple([syntax.escape(values[name]) for name in self.names])
+
+    def ends_in(self, values: Mapping[str, str]) -> str:
+        """The last value, with the text after it."""
+        return values[self.names[-1]] + self._texts[-1] if self.names else self._texts[-1]
 
     def widest(self) -> str:
         """A glob that covers what any item could make of it."""

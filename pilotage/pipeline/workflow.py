@@ -186,11 +186,15 @@ class Workflow:
             inputs, outputs = recipe.inputs(item), recipe.outputs(item)
             node = Node(stage, item, job_key(name, item.identity))
             if step.follows:
-                places = each.members if isinstance(each, Shaped) else (at,)
-                node.follows = tuple([sources[place] for place in places])
+                if isinstance(each, Shaped):
+                    node.follows = tuple([sources[place] for place in each.members])
+                else:
+                    node.follows = (sources[at],)
                 if step.by is not None:
                     inputs = [*(p for member in node.follows for p in member.outputs), *inputs]
             node.inputs, node.outputs = _distinct(inputs), _distinct(outputs)
+            if node.follows and node.inputs == node.follows[0].outputs:
+                node.inputs = node.follows[0].outputs  # One copy, since there may be millions.
             if scripts := recipe.scripts(item):
                 node.rare = {"scripts": [p for p in scripts if p not in (*inputs, *outputs)]}
             if step.varying:
@@ -219,11 +223,11 @@ class Workflow:
         kept, undeclared = [], {}
         for path in paths:
             plain = syntax.tidy(syntax.escape(path), directory)
-            claims = (
-                [c for each in (self.linker.claims, *guesses) for c in each.overlapping(plain)]
-                if claimed
-                else []
-            )
+            if not claimed:
+                undeclared[syntax.literal(plain) or plain] = path
+                kept.append(path)
+                continue
+            claims = [c for each in (self.linker.claims, *guesses) for c in each.overlapping(plain)]
             claims = [
                 claim
                 for claim in claims
@@ -235,6 +239,7 @@ class Workflow:
                 kept.append(path)
         left = self._earlier.leftovers(list(undeclared), partial(self._is_pending, stage))
         if left:
+            self._finder = Finder(directory, self._run)  # Its listings still have those files.
             unused = {undeclared[path] for path in left}
             kept, paths = (
                 [p for p in kept if p not in unused],
@@ -367,9 +372,14 @@ class Workflow:
         """Also note whose files may have to be made again before this step's jobs can run."""
         earlier = [self.stages[name] for name in stage.step.after]
         stage.barriers = tuple(map(self.linker.whole, earlier))
+        for node in stage.nodes or () if stage.step.follows else ():
+            if node.reads == node.follows:
+                node.reads = node.follows  # One copy, since there may be millions.
         passing = [other for other in stage.parents if other.step.temporary]
         replaced = any(
-            node.get("replaced") for other in stage.parents for node in other.nodes or ()
+            node.rare and node.get("replaced")
+            for other in stage.parents
+            for node in other.nodes or ()
         )
         for node in stage.nodes or () if passing or replaced else ():
             direct = [*node.reads, *node.follows]

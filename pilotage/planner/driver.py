@@ -19,7 +19,10 @@ from pilotage.planner.temporaries import Temporaries
 from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 
+_NO_DETAIL = m.Detail()
 _POLL = 0.05
+_RUNNABLE = "runnable"
+_ENOUGH = 50_000  # Runnable jobs, beside which any cluster is busy.
 
 
 class Driver:
@@ -40,6 +43,13 @@ class Driver:
         self._unadmitted = 0
         self._jobs: dict[int, Node] = {}
         self._also_sent: set[Node] = set()  # Groups, and reused jobs that may have to be remade.
+        self._runnable = 0  # Unfinished jobs whose dependencies were done when they were sent.
+        self._depth = 0
+        steps = pipeline.steps.values()
+        self._order_matters = any(
+            step.temporary or {"priority", "at_once", "site"} & {*step.options, *step.varying}
+            for step in steps
+        )
         self._step_finished = False
         self._stale_stopped = False
         self._told: set[str] = set()
@@ -47,11 +57,16 @@ class Driver:
     @property
     def busy(self) -> bool:
         """Whether `advance` has more to do at once."""
-        return self._slices is not None or self._step_finished
+        return not self._is_saturated if self._slices else self._step_finished
+
+    @property
+    def _is_saturated(self) -> bool:
+        """Whether so many jobs can run that those behind them need not take up memory yet."""
+        return self._runnable > _ENOUGH and self._depth > 1 and not self._order_matters
 
     @property
     def over(self) -> bool:
-        return not (self.busy or self._unadmitted or self._jobs)
+        return not (self._slices or self.busy or self._unadmitted or self._jobs)
 
     def start(self) -> None:
         """Raises DataError for a mistake in the pipeline, before it changes any job."""
@@ -83,13 +98,14 @@ class Driver:
             self._step_finished = False
             if self.plan.workflow.can_advance:
                 self._open([])
-        if self._slices is not None:
+        if self._slices is not None and not self._is_saturated:
             nodes, decisions = next(self._slices, ([], []))
+            self._depth = nodes[0].depth if nodes else 0
             for decision in decisions:
                 self._submit(decision)
             for node in nodes:
                 if node.state == forecast.REUSED and node.stage:
-                    self._count(node, 0, m.DONE, m.Detail())
+                    self._count(node, 0, m.DONE, _NO_DETAIL)
             if not nodes:
                 self._slices = None
                 self._step_finished |= self.plan.workflow.can_advance
@@ -103,19 +119,17 @@ class Driver:
         node = decision.node
         if node.state == forecast.RUNS and not self._stale_stopped:
             self._stop_stale_jobs()
+        if not node.versions and all(e.versions or e.state == m.DONE for e in node.dependencies):
+            node.state = _RUNNABLE
+            self._runnable += 1
         self._send_what_it_needs(node)
         self._send(node, decision.orders)
 
     def _stop_stale_jobs(self) -> None:
         """Earlier jobs of steps that have no items yet may build on work that is being redone."""
         self._stale_stopped = True
-        earlier = (
-            self.plan.past.jobs.get(stage.name, {}) for stage in self.plan.workflow.unready()
-        )
-        unfinished = [(jobs, key) for jobs in earlier for key in jobs if jobs[key][0] in "rw"]
-        self._drop([id_in(jobs[key]) for jobs, key in unfinished])
-        for jobs, key in unfinished:
-            jobs[key] = "x" + jobs[key][1:]
+        earlier = (self.plan.past.jobs(stage.name) for stage in self.plan.workflow.unready())
+        self._drop([id_in(row) for jobs in earlier for row in jobs.values() if row[0] in "rw"])
 
     def _send_what_it_needs(self, node: Node) -> None:
         needed, pending = [], [node]
@@ -190,6 +204,9 @@ class Driver:
         stage = node.stage
         assert stage is not None
         self.tally.count(job, state, detail)
+        if job:
+            self._runnable -= node.state == _RUNNABLE
+            node.state = state
         if job and stage.step.temporary:
             self.plan.past.ids[node] = job
         if state == m.DONE:

@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple, cast
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
 from pilotage.pipeline.graph import Node, Stage
+from pilotage.pipeline.linking import stage_of
 from pilotage.planner.past import Past, Traced, id_in
 from pilotage.traces import judge, states
 from pilotage.traces import trace as traces
@@ -89,7 +90,8 @@ class Forecaster:
                 self._decide_group(node, settled)
                 continue
             was = self.renamed.get(node) if self.renamed else None
-            record = past.jobs[stage.name].pop(was or node.key, "n0 ")
+            record = node.record or "n0 "
+            node.record = ""
             letter, summary = record[0], record[record.index(" ") + 1 :]
             if stage.step.temporary or node.rare:
                 past.ids[node] = id_in(record)
@@ -128,6 +130,10 @@ class Forecaster:
         return not names or names.pop(id_in(record), node.item.name) == node.item.name
 
     def _always(self, node: Node) -> str:
+        stage = stage_of(node)
+        reads_its_leader = node.reads is node.follows and len(node.reads) == 1
+        if reads_its_leader and not stage.barriers and stage.step.by is None:  # The usual case.
+            return states.digest(node.reads[0].versions[:16])
         uses, after = edges(node)
         return traces.combine([e.versions[:16] for e in uses], [e.versions[16:] for e in after])
 

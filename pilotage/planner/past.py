@@ -40,8 +40,8 @@ class Past:
 
     def __init__(self, pipeline: Pipeline, run: str, query: Query | None, *, acts: bool) -> None:
         self._pipeline, self._run, self._query, self._acts = pipeline, run, query, acts
-        # By step and key, as the query `planned` gives them. Each is taken out when it is used.
-        self.jobs: dict[str, dict[str, str]] = {}
+        # By step, as the query `planned` gives them. They are small until a step needs its own.
+        self.texts: dict[str, list[str]] = {}
         self.names: dict[int, str] = {}  # Of the jobs whose names may change while their keys stay.
         self.ids: dict[Node, int] = {}  # Of the jobs whose files may have to be asked about later.
         self.is_empty = True
@@ -55,10 +55,14 @@ class Past:
         while self._query and after is not None:
             page = self._query("planned", began=began, retry=retry, named=named, after=after)
             for step, text in page["steps"].items():
-                self.jobs.setdefault(step, {}).update({r[:32]: r[32:] for r in text.split(",")})
+                self.texts.setdefault(step, []).append(text)
             self.names.update(page["names"])
             after = page["next"]
-        self.is_empty = not self.jobs
+        self.is_empty = not self.texts
+
+    def jobs(self, step: str) -> dict[str, str]:
+        """The record of each of the step's jobs, by key."""
+        return {row[:32]: row[32:] for text in self.texts.get(step, ()) for row in text.split(",")}
 
     def _may_be_renamed(self, step: model.Step) -> bool:
         while not (step.naming or step.cross) and step.follows:

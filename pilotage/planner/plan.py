@@ -49,7 +49,7 @@ class Plan:
         """Read the run's earlier jobs, and return those of steps that were removed."""
         self.past.load(began, retry)
         self._format1 = format1.Format1(self.workflow, self._run, old) if old else None
-        gone = [self.past.jobs.pop(step) for step in self.past.jobs.keys() - self.pipeline.steps]
+        gone = map(self.past.jobs, self.past.texts.keys() - self.pipeline.steps)
         return [id_in(record) for jobs in gone for record in jobs.values() if record[0] != "x"]
 
     def advance(self) -> tuple[list[Node], list[int]]:
@@ -87,21 +87,22 @@ class Plan:
 
     def _match(self, stage: Stage) -> list[int]:
         """Pair the step's jobs with the earlier ones, and return the ids of those left over."""
-        earlier, renamed = self.past.jobs.setdefault(stage.name, {}), self.forecaster.renamed
+        earlier, renamed = self.past.jobs(stage.name), self.forecaster.renamed
+        self.past.texts.pop(stage.name, None)
         if not earlier:
             return []
-        unmatched = earlier.keys() - [node.key for node in stage.nodes or ()]
+        for node in stage.nodes or ():
+            node.record = earlier.pop(node.key, "")
         for node, key in self._format1.match(stage) if self._format1 else ():
-            if key in unmatched and node.key not in earlier:
-                unmatched.remove(renamed.setdefault(node, key))
-        live = [key for key in unmatched if earlier[key][0] != "x"]
+            if key in earlier and not node.record:
+                renamed[node], node.record = key, earlier.pop(key)
+        live = {key: record for key, record in earlier.items() if record[0] != "x"}
         # A row of which one cell was edited carries on as the same job, with the same story.
-        by_name = {self.past.names.get(id_in(earlier[key])): key for key in live}
+        by_name = {self.past.names.get(id_in(record)): key for key, record in live.items()}
         for node in stage.nodes or () if live else ():
-            if node.key not in earlier and node not in renamed and node.item.name in by_name:
-                renamed[node] = by_name.pop(node.item.name)
-        kept = set(renamed.values())
-        return [id_in(earlier.pop(key)) for key in live if key not in kept]
+            if not node.record and (key := by_name.pop(node.item.name, "")):
+                renamed[node], node.record = key, live.pop(key)
+        return list(map(id_in, live.values()))
 
     def needed_stages(self) -> tuple[list[Stage], list[Stage]]:
         """The steps of which all jobs are wanted, and the targets whose items are not known yet."""

@@ -73,6 +73,8 @@ def check(root: str, pipeline: Pipeline, request: Request) -> None:
         check_owner(root, pipeline, facts)
         if not source.is_remembered(pipeline, facts) or any(request[1:]):
             rehearsal(root, pipeline, request, query).advance()
+            gc.collect()  # The command may now watch for days, and needs none of that graph.
+    gc.enable()
 
 
 def foresee(plan: Plan) -> dict[Stage, list[Decision]]:
