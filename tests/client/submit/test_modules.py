@@ -353,3 +353,18 @@ def test_why_names_the_part_of_a_key_that_differs(local, run):
     assert "call is job 3. This one differs in: argument 2 (8, was 7)." in why(6)
     run(source.replace("= 1", "= 2").replace("return 10", "return 11"))
     assert "job 6. This one differs in: the code of helper; the value of SCALE." in why(9)
+
+
+def test_a_queued_job_of_a_copied_project_has_its_module_in_the_copy(local):
+    local.write("first/model.py", "def place():\n    return __file__")
+    source = """
+        import os, pilotage, model
+        pool = pilotage.Executor(run="run")
+        pool.options(after=pool.shell("test -e go")).submit(model.place).exception()
+    """
+    local.run(local.interpreter, local.write("first/main.py", source), cwd=local.folder / "first")
+    copy = shutil.copytree(local.folder / "first", local.folder / "second", symlinks=True)
+    (copy / "go").touch()
+    local.pilotage("resubmit", "run", "--failed", cwd=copy, check=True)
+    with pilotage.open(copy / "run") as results:
+        assert results.result(2) == str(copy / "model.py")
