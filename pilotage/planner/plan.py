@@ -18,9 +18,10 @@ from pilotage.pipeline.model import Pipeline, mistake
 from pilotage.pipeline.workflow import Workflow
 from pilotage.planner import format1
 from pilotage.planner.choosing import Choice
-from pilotage.planner.forecast import Decision, Forecaster
+from pilotage.planner.forecast import Decision, Forecaster, consumed_jobs
 from pilotage.planner.past import Past, id_in
 from pilotage.planner.request import Request
+from pilotage.traces import judge
 from pilotage.traces.states import FOLDER, Survey
 from pilotage.wire.messages import Extra
 
@@ -188,6 +189,23 @@ class Plan:
         for _, level in itertools.groupby(nodes, lambda node: node.depth):
             while part := list(itertools.islice(level, _SLICE)):
                 yield part, self.forecaster.decide(part, survey)
+
+    def remade_for(self, readers: list[Node]) -> list[Node]:
+        """For a dry run: the reused jobs that would have to make these readers' files again."""
+        survey, remade = self._survey(), []
+        seen: set[Node] = set()
+        while readers:
+            makers = {maker for reader in readers for maker in consumed_jobs(reader)} - seen
+            seen |= makers
+            ids = {
+                self.past.ids[each]: each
+                for each in makers
+                if each.versions and each in self.past.ids
+            }
+            traces = self.past.traces(sorted(ids))
+            readers = [ids[job] for job in traces if judge.lacks_outputs(traces[job].trace, survey)]
+            remade += readers
+        return remade
 
     def _survey(self) -> Survey:
         return Survey(self.pipeline.directory, self._run, self.past.gone)

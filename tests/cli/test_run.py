@@ -398,3 +398,17 @@ def test_a_job_that_fits_no_site_is_reported_before_anything_runs(local):
     local.pilotage("run", "p.toml", check=True)
     local.write("p.toml", text % 64)  # It is done, so its size no longer matters.
     assert "0 ran, 2 reused" in local.pilotage("run", "p.toml", check=True).stderr
+
+
+@pytest.mark.slow
+def test_a_dry_run_counts_the_temporary_files_that_would_be_made_again(local):
+    text = """
+        steps.a = {foreach = [1, 2], run = "echo > $item.a", outputs = "$item.a", temporary = true}
+        steps.b = {run = "cat 1.a 2.a > %s", inputs = ["1.a", "2.a"]}
+    """
+    local.write("p.toml", text % "old")
+    local.pilotage("run", "p.toml", check=True)
+    local.write("p.toml", text % "new")
+    said = local.pilotage("run", "p.toml", "--dry-run", check=True).stdout
+    assert "a: 2 of 2 would run; a job that has to run reads its temporary files" in said
+    assert "b: 1 of 1 would run; its command changed" in said

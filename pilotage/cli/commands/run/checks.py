@@ -14,6 +14,7 @@ from pilotage.ledger import relocation
 from pilotage.ledger.pages import Query
 from pilotage.pipeline import source
 from pilotage.pipeline.graph import Stage
+from pilotage.pipeline.linking import stage_of
 from pilotage.pipeline.model import Pipeline
 from pilotage.planner import forecast, format1
 from pilotage.planner.forecast import Decision
@@ -21,7 +22,7 @@ from pilotage.planner.plan import Plan
 from pilotage.planner.request import Request
 from pilotage.rundir.layout import Layout
 from pilotage.site import Site
-from pilotage.wire.messages import Spec
+from pilotage.wire.messages import REMADE, Spec
 
 
 @contextlib.contextmanager
@@ -89,7 +90,11 @@ def foresee(plan: Plan) -> dict[Stage, list[Decision]]:
                 if decision.node.stage and decision.node.state in (forecast.RUNS, forecast.MAY_RUN):
                     running.setdefault(decision.node.stage, []).append(decision)
         if not plan.workflow.can_advance:
-            return running
+            break
+    readers = [each.node for decisions in running.values() for each in decisions]
+    for node in plan.remade_for(readers):
+        running.setdefault(stage_of(node), []).append(Decision(node, REMADE))
+    return running
 
 
 def check_sizes(root: str, pipeline: Pipeline, request: Request, sites: list[Site]) -> None:
