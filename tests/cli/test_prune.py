@@ -97,3 +97,18 @@ def test_a_blob_that_a_starting_script_takes_at_the_last_moment_stays(local, mon
     assert pruning.prune(layout, dry_run=False).set_aside == len("edited by hand")
 
     assert store.has(taken) and not store.has(left) and mine.exists() and not dropped.exists()
+
+
+@pytest.mark.slow
+def test_the_jobs_that_a_kept_job_submitted_stay(local):
+    script = """
+        import pilotage
+        def chain(n):
+            return pilotage.context().submit(chain, n - 1) if n else bytes(500_000)
+        with pilotage.Executor(run="run") as pool:
+            assert len(pool.submit(chain, 3).result()) == 500_000
+    """
+    local.python(script, check=True)
+    wait_until(lambda: not local.processes())
+
+    assert prune(local) == "Removed 0 bytes.\n"

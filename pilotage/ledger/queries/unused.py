@@ -1,6 +1,7 @@
 """Finds what a run can no longer use. It reads every job, so no dispatcher is ever asked this."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypedDict
 
@@ -75,17 +76,21 @@ def _not_asked_for(source: Source) -> set[int]:
 
 
 def _needed(source: Source, candidates: set[int]) -> set[int]:
-    """The candidates that another job depends on, directly or through other candidates."""
-    rows = (
-        source.db.execute("SELECT id, extra FROM definitions WHERE dependant") if candidates else ()
-    )
+    """The candidates that another job depends on or submitted, directly or through candidates."""
+    if not candidates:
+        return set()
+    db = source.db
+    rows = db.execute("SELECT id, extra FROM definitions WHERE dependant")
     waits = {job: dependencies(extra) for job, extra in rows}
-    ids = look_up(source.db, list({key for keys in waits.values() for key in keys}))
+    ids = look_up(db, list({key for keys in waits.values() for key in keys}))
+    uses = defaultdict(set, {job: {ids.get(key, 0) for key in keys} for job, keys in waits.items()})
+    sql = "SELECT json_extract(tally, '$.parent[0]') AS parent, id FROM jobs WHERE parent NOT NULL"
+    for parent, child in db.execute(sql):
+        uses[parent].add(child)
     needed: set[int] = set()
-    pending = [job for job in waits if job not in candidates]
+    pending = [job for job in uses if job not in candidates]
     while pending:
-        earlier = {ids.get(key, 0) for key in waits.get(pending.pop(), ())}
-        pending += (found := (earlier & candidates) - needed)
+        pending += (found := (uses[pending.pop()] & candidates) - needed)
         needed |= found
     return needed
 
