@@ -76,10 +76,10 @@ def follow(runner, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["pipelines.md", "cohort.md", "reuse.md", "unattended.md"])
-def test_a_guide_works_as_written(local, name):
+@pytest.mark.parametrize("name", ["pipelines", "cohort", "reuse", "unattended", "cli", "jobs"])
+def test_a_page_works_as_written(local, name):
     local.write("site.toml", "[allocation]\ncores = 2\n")
-    follow(local, name)
+    follow(local, f"{name}.md")
 
 
 @pytest.mark.slow
@@ -92,6 +92,6 @@ def test_the_notebooks_cells_work_in_their_order(local):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["tutorial.md", "gpu-search.md"])
-def test_a_guide_works_as_written_on_a_real_cluster(slurm, name):
+def test_a_page_works_as_written_on_a_real_cluster(slurm, name):
     follow(slurm, name)
     assert slurm.squeue() == []
