@@ -1,12 +1,12 @@
 """The dispatcher's process: the real runner and core, with a model of the loop around them."""
 
 from pilotage.dispatch.core import Core, events
-from pilotage.dispatch.core.instructions import HangUp, ReadSpool
-from pilotage.dispatch.tracing.checks import answer_all
+from pilotage.dispatch.core.instructions import HangUp, ReadSpool, StartPlanner, StopPlanner
 from pilotage.dispatch.turn import TurnRunner
 from pilotage.wire import messages as m
 from tests.simulation import accounts
 from tests.simulation.ledger import MemoryLedger
+from tests.simulation.planner import Planner
 from tests.simulation.timeline import Process, Violation
 
 POINTS = "before its commit", "after its commit", "while it acts"
@@ -27,6 +27,7 @@ class Dispatcher(Process):
         self.ended = False  # It released the hold, or is provably dead.
         self.silent_since = None  # When its counter stopped.
         self.mishap = None  # A point of the next turn that commits, and what happens there.
+        self.planner = None
         self._links = {}
         self._read_to = {}
         self._acts = []
@@ -189,6 +190,10 @@ class Dispatcher(Process):
                 packets.setdefault(end, []).append(act)
             elif isinstance(act, ReadSpool):
                 self._read_spool(act.worker)
+            elif isinstance(act, StartPlanner | StopPlanner):
+                if self.planner:
+                    self.planner.exit()
+                self.planner = Planner(self, act.name) if isinstance(act, StartPlanner) else None
             else:
                 world.schedulers[act.site].call(self, act)
         for end, messages in packets.items():
@@ -222,6 +227,12 @@ class Dispatcher(Process):
             self.send(effect.peer, effect)
 
     def inspect(self, inquiries):
-        """Simulated jobs write no real files, so their recipes and dependencies alone decide."""
-        delay = self.world.random.uniform(0, 0.2)
-        self.later(delay, self.tell, self.runner.checked, answer_all("", inquiries))
+        """The files are looked at now, and the answer may be overtaken on its way back."""
+        for inquiry in inquiries:
+            inquiry.answer("", {inquiry.directory: self.world.files})
+        delay = self.world.random.uniform(0, 2 if self.world.chance(0.1) else 0.2)
+        self.later(delay, self._checked, inquiries)
+
+    def _checked(self, inquiries):
+        self._stirred = True
+        self.tell(self.runner.checked, inquiries)

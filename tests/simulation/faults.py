@@ -81,6 +81,12 @@ def interrupt_client(world):
         script.leave()
 
 
+def kill_planner(world):
+    for holder in _holders(world):
+        if holder.planner:
+            holder.planner.exit()
+
+
 def reset_connection(world):
     for end in _links(world):
         end.reset()
@@ -169,6 +175,11 @@ def edit_site_file(world):
 
 def time_out_submission(world):
     _scheduler(world).landings.append(world.random.choice((None, 0, _length(world))))
+
+
+def strike(world, fault):
+    world.say("FAULT", fault.__name__)
+    fault(world)
 
 
 FAULTS = (

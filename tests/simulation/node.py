@@ -27,6 +27,8 @@ class Attempt:
     ended: float | None = None
     complete: bool = False
     waits: bool = False  # For its children.
+    write: object = None  # Called when it succeeds.
+    detail: dict | None = None
 
     def __str__(self):
         return f"job {self.job.key[0]} ({self.task.name}) fence {self.job.key[1]} on {self.node}"
@@ -265,6 +267,7 @@ class Agent(Process):
 
     def _go(self, attempt):
         attempt.since = self.world.now
+        attempt.write = attempt.write or attempt.task.begin(self.world.files, attempt.job)
         self.world.promises.executes(attempt)
         if not attempt.waits:
             self.world.after(max(0, attempt.left), self._complete, attempt, attempt.since)
@@ -289,6 +292,8 @@ class Agent(Process):
             return
         self._stop(attempt)
         attempt.complete = True
+        if attempt.verdict == m.DONE:
+            attempt.detail = attempt.write()
         if attempt.verdict == m.SUSPECT:
             self.guard.crash_agent()
         else:
@@ -330,7 +335,7 @@ class Agent(Process):
         duration = int((attempt.ended - attempt.began) * 1e6)
         result = b"%s %d" % (job.payload, job.key[1])
         leases.slots.observe(job.spec.step, duration)
-        detail = {"blobs": list(attempt.task.blobs)} if attempt.task.blobs else None
+        detail = {"blobs": list(attempt.task.blobs)} if attempt.task.blobs else attempt.detail
         if verdict == m.FAILED and 0 < job.time < attempt.task.seconds:
             detail = m.Detail(cause="time")
         leases.finish(job, Outcome(verdict, 1, duration, 0, result, detail))

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import astuple
 
 from pilotage.dispatch.core.instructions import Ask
+from pilotage.dispatch.core.plans import PLANNER
 from pilotage.wire import messages as m
 from tests.simulation.timeline import Violation
 
@@ -106,7 +107,7 @@ class Promises:
                 if outcome.detail and outcome.detail.get("cause") == "lost":
                     self._check_loss(outcome.job)
             self._unsuccessful.update(
-                n for n, row in changes.jobs.items() if row.state in _ENDS[1:]
+                n for n, row in changes.jobs.items() if row.state in (*_ENDS[1:], m.DROPPED)
             )
             for number, row in changes.jobs.items():
                 self._change(self.rows.get(number), row, number in redefined)
@@ -126,16 +127,21 @@ class Promises:
             self._counts[step, old.state] -= 1
             require(fence >= old.fence, "the fence of job", number, "fell")
             is_checked = "check" in (row.history or {}) or fence > old.fence
-            require(old.state != m.DONE or redefined or is_checked, "job", number, "ends twice")
+            may_change = redefined or is_checked or state == m.DROPPED
+            require(old.state != m.DONE or may_change, "job", number, "ends twice")
             stopped = "stopped" in (old.history or {})
             require(not stopped or redefined, "job", number, "was stopped, and goes on")
         for attempt in self._executing[number]:
             self._check_lease(attempt)
+        if state == m.DROPPED and number in self.outcomes:  # It may have ended as it was dropped.
+            self._succeeded.setdefault(number, []).append(self.outcomes[number].result)
         if state not in _ENDS or (old and old.state == state and old.fence == fence):
             return
         task, outcome = self.tasks[number], self.outcomes[number]
         complete = [attempt for attempt in self._by_job[number] if attempt.complete]
-        if state == m.DONE:
+        if state == m.DONE and not task.spec.step:  # A group runs nothing.
+            self._succeeded.setdefault(number, []).append(outcome.result)
+        elif state == m.DONE:
             # A job that is reused has a new fence, and the result of its last attempt.
             done = [
                 b"%s %d" % (task.payload, a.job.key[1]) for a in complete if a.verdict == m.DONE
@@ -148,13 +154,19 @@ class Promises:
             deserved = own > task.spec.retries or verdicts[m.SUSPECT]
             require(deserved, "false failure of job", number, outcome)
         else:
-            blocked = any(self._ids[other.key] in self._unsuccessful for other in task.needs)
+            blocked = any(
+                self._ids.get(other.key) in self._unsuccessful for other in task.dependencies
+            )
             parent = (row.history or {}).get("parent", [None])[0]
             blocked = blocked or parent in self._unsuccessful
             require(blocked or number in self.cancelled, "nobody cancelled job", number)
 
     def _check_counts(self):
-        expected = {which: jobs for which, jobs in self._counts.items() if jobs}
+        expected = {
+            (step, state): jobs
+            for (step, state), jobs in self._counts.items()
+            if jobs and step != m.GROUP and state != m.DROPPED
+        }
         rows = self.world.db.execute("SELECT step, state, jobs FROM counts WHERE jobs")
         counted = {(step, state): jobs for step, state, jobs in rows}
         require(counted == expected, "the ledger counts", counted, "and has", expected)
@@ -175,7 +187,7 @@ class Promises:
                 require(job in self.rows and self.rows[job].fence >= fence, "lost: a lease of", job)
         elif isinstance(act, m.Finished):
             for job, state, result in zip(act.jobs, act.states, act.results, strict=True):
-                if state == m.DONE:
+                if state == m.DONE and not peer.startswith(PLANNER):  # That is sent no results.
                     require(result in self._succeeded.get(job, ()), "lost: the outcome of", job)
         elif isinstance(act, Ask):
             require(act.name in self.allocations, "lost: the intent to ask for", act.name)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from random import Random
 
 from pilotage.wire import messages as m
-from tests.simulation.faults import FAULTS, crash_worker, stop_dispatcher
+from tests.simulation import edits
+from tests.simulation.faults import FAULTS, crash_worker, stop_dispatcher, strike
 from tests.simulation.promises import require
 from tests.simulation.scheduler import Hole
 from tests.simulation.script import Script, Task
@@ -144,11 +145,6 @@ def _resubmit(world, failed):
     return script
 
 
-def _strike(world, fault):
-    world.say("FAULT", fault.__name__)
-    fault(world)
-
-
 def _brew(world):
     random, tasks = world.random, _tasks(world)
     _start_script(world, tasks)
@@ -162,11 +158,21 @@ def _brew(world):
     if any(m.SUSPECT in task.ends for task in tasks) or faults.count(crash_worker) >= _CRASHES:
         faults = [fault for fault in faults if fault is not crash_worker]
     for fault in faults:
-        world.at(_STORM * random.random() ** 1.5, _strike, world, fault)
+        world.at(_STORM * random.random() ** 1.5, strike, world, fault)
 
 
 def play(world):
     """Raises as soon as a promise is broken, or the code under test raises."""
+    world.random.choices((_play_scripts, edits.play_pipeline, edits.play_rivals), (6, 5, 1))[0](
+        world
+    )
+    if world.stay and world.holder.alive:
+        world.holder.mishap = None
+        stop_dispatcher(world)
+    require(world.run(_CALM, world.is_deserted), "leaked: something of the run never ends")
+
+
+def _play_scripts(world):
     _brew(world)
 
     def all_left():
@@ -186,10 +192,6 @@ def play(world):
     for number, row in rows.items():
         if row.state not in (m.DONE, m.FAILED, m.CANCELLED):
             require(_is_too_big(world.promises.tasks[number]), "job", number, "never finishes")
-    if world.stay and world.holder.alive:
-        world.holder.mishap = None
-        stop_dispatcher(world)
-    require(world.run(_CALM, world.is_deserted), "leaked: something of the run never ends")
 
 
 def _is_too_big(task):

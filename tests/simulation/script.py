@@ -34,6 +34,14 @@ class Task:
         if self.needs:
             self.extra["needs"] = [task.key.hex() for task in self.needs]
 
+    @property
+    def dependencies(self):
+        return self.needs
+
+    def begin(self, files, job):
+        """Returns what to call when the attempt succeeds, which gives its detail."""
+        return lambda: None
+
     def run(self, job):
         if 0 < job.memory < self.peak:
             return self.seconds / 2, m.OUT_OF_MEMORY
@@ -123,12 +131,15 @@ class Script(Process):
             self.link.close()  # Its heartbeats would go unanswered.
             self.link = None
         if self.link is None and (holder := self.world.compete()):
-            self.link, self._resumed = connect(self, holder), None
-            again = [self.hello, CONTEXT, *self._specs.values(), m.Join(sorted(self._waiting))]
-            again += [batch for batch, _ in self._unaccepted.values()]
-            again += filter(None, [self._resume, *self._requests.values(), self._leave])
-            self.link.send(again)
+            self._connect(holder)
         self.later(self.world.random.uniform(1, 3), self._tend)
+
+    def _connect(self, holder):
+        self.link, self._resumed = connect(self, holder), None
+        again = [self.hello, CONTEXT, *self._specs.values(), m.Join(sorted(self._waiting))]
+        again += [batch for batch, _ in self._unaccepted.values()]
+        again += filter(None, [self._resume, *self._requests.values(), self._leave])
+        self.link.send(again)
 
     def receive(self, end, messages):
         if end is not self.link:

@@ -6,14 +6,17 @@ from pathlib import Path
 import pytest
 
 from pilotage.dispatch.core import workers
+from pilotage.dispatch.core.graph import checking
+from pilotage.dispatch.core.state.graph import Job
+from pilotage.dispatch.tracing.rivals import Rivals
 from pilotage.dispatch.turn import TurnRunner
-from tests.simulation import node
+from tests.simulation import edits, node
 from tests.simulation.__main__ import main
 from tests.simulation.scenario import play, prepare
 from tests.simulation.timeline import Violation
 
 
-def first_violation():
+def first_violation(play=play):
     for seed in range(2000):
         try:
             play(prepare(seed))
@@ -80,6 +83,31 @@ def test_without_the_fence_a_stale_report_counts_for_a_later_attempt(no_fence):
     assert violation.startswith(("overlap", "stale"))
 
 
+def test_without_the_recheck_a_job_that_ran_during_an_edit_stays_stale(monkeypatch):
+    note = Job.note
+    monkeypatch.setattr(Job, "note", lambda job, **facts: note(job, **facts | {"recheck": None}))
+
+    _, violation = first_violation(edits.play_pipeline)
+
+    assert violation.startswith("stale")
+
+
+def test_without_remaking_a_temporary_file_its_reader_runs_on_nothing(monkeypatch):
+    monkeypatch.setattr(checking, "_remake", lambda *_: None)
+
+    _, violation = first_violation(edits.play_pipeline)
+
+    assert violation.startswith("stale")
+
+
+def test_without_dropping_its_rivals_an_old_job_overwrites_a_new_one_s_file(monkeypatch):
+    monkeypatch.setattr(Rivals, "among", lambda *_: {})
+
+    _, violation = first_violation(edits.play_rivals)
+
+    assert violation.startswith("stale")
+
+
 def test_without_the_guard_a_hung_worker_runs_a_job_past_its_lease(monkeypatch):
     class Asleep(node.Deadline):
         def check(self, now, margin=0.0):
@@ -94,13 +122,19 @@ def test_without_the_guard_a_hung_worker_runs_a_job_past_its_lease(monkeypatch):
 
 def test_without_the_commit_before_sending_a_crash_loses_what_was_acknowledged(monkeypatch):
     def hasty_turn(runner):
+        inquiries = runner._check_jobs()
         instructions = runner.core.settle()
         ledger = runner._current()
         for peer, outgoing in instructions.outgoing.items():
             runner._builder.deliver(peer, outgoing)
+        messages, runner._messages = runner._messages, []
+        for peer, message in messages:
+            runner._edge.send(peer, message)
         for effect in instructions.effects:
             runner._edge.run(effect)
         ledger.commit()
+        if inquiries:
+            runner._edge.inspect(inquiries)
 
     monkeypatch.setattr(TurnRunner, "turn", hasty_turn)
 

@@ -4,6 +4,7 @@ from pilotage import site
 from pilotage.dispatch.core import TICK
 from pilotage.site.types import Least
 from tests.simulation.dispatcher import Dispatcher
+from tests.simulation.files import Files
 from tests.simulation.ledger import empty_database
 from tests.simulation.promises import Promises
 from tests.simulation.scheduler import Scheduler
@@ -47,6 +48,8 @@ class World(Timeline):
         self.scripts = []
         self.tasks = {}  # By payload.
         self.spools = {}
+        self.files = Files()
+        self.versions = []  # Of the pipeline: each is a list of its jobs.
         self.black_holes = {}  # The verdict with which a node ends every job at once.
 
     def compete(self):
