@@ -202,7 +202,7 @@ class _Admission:
         else:
             watching.watch(state, job, self.client)
         if obstacle and job.worker:
-            jobs.cancel(state, job)
+            jobs.cancel_for_dependency(state, job)
         elif obstacle:
             outcome = jobs.without_attempt(job, m.CANCELLED, "dependency", obstacle)
             jobs.finish(state, job, m.CANCELLED, outcome)

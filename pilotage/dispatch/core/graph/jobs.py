@@ -197,7 +197,7 @@ def finish(state: State, job: Job, end: str, outcome: Outcome) -> None:
         if dependant.id not in state.graph.jobs:
             continue
         if dependant.worker:  # Superseded, and its old attempt is still dying.
-            cancel(state, dependant)
+            cancel_for_dependency(state, dependant)
             continue
         outcome = without_attempt(dependant, CANCELLED, "dependency", summary)
         _conclude(state, dependant, CANCELLED, outcome)
@@ -226,6 +226,13 @@ def cancel(state: State, job: Job) -> None:
         leases.kill(state, job)
     else:
         finish(state, job, CANCELLED, without_attempt(job, CANCELLED, "cancel", "it was cancelled"))
+
+
+def cancel_for_dependency(state: State, job: Job) -> None:
+    """Stop a running job whose dependency has failed since. Whatever it reports is out of date."""
+    job.blockers = None
+    job.note(outdated=True)
+    cancel(state, job)
 
 
 def drop(state: State, job: Job) -> None:
