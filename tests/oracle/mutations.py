@@ -9,6 +9,7 @@ class Removal(NamedTuple):
     target: str
     replacement: Callable
     fault: str  # The kind of fault that the oracle must then find.
+    seed: int  # Where a search for it can begin, to be short.
 
     def remove(self):
         owner, _, name = self.target.rpartition(".")
@@ -24,14 +25,14 @@ def _without_digest(survey, path, state):
     return state
 
 
-def _keep_nothing(aside, path, *, keep):
-    from pilotage.traces.aside import move
-
-    return move(aside._finder, path, aside._until_success)
+def _keep_until_success(aside, path, top=""):
+    aside.hold(path, top or path)
 
 
 REMOVALS = {
-    "inputs": Removal("pilotage.traces.judge._inputs", _inputs_as_recorded, "stale"),
-    "digests": Removal("pilotage.traces.states.Survey.complete", _without_digest, "wasteful"),
-    "keeping": Removal("pilotage.traces.aside.SetAside.take", _keep_nothing, "destructive"),
+    "inputs": Removal("pilotage.traces.judge._inputs", _inputs_as_recorded, "stale", 2),
+    "digests": Removal("pilotage.traces.states.Survey.complete", _without_digest, "wasteful", 1),
+    "keeping": Removal(
+        "pilotage.traces.aside.SetAside.keep", _keep_until_success, "destructive", 42
+    ),
 }
