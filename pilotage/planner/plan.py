@@ -202,8 +202,11 @@ class Plan:
                 for each in makers
                 if each.versions and each in self.past.ids
             }
-            traces = self.past.traces(sorted(ids))
-            readers = [ids[job] for job in traces if judge.lacks_outputs(traces[job].trace, survey)]
+            readers = []
+            for job, (trace, _) in self.past.traces(sorted(ids)).items():
+                own = trace["outputs"].keys() - trace["unsure"]
+                if judge.lacks({path: trace["outputs"][path] for path in own}, survey):
+                    readers.append(ids[job])
             remade += readers
         return remade
 

@@ -56,6 +56,7 @@ def test_a_temporary_file_goes_after_its_reader_and_returns_only_for_a_reader(lo
     assert ran(local, "run", "p.toml") == []
 
     (local.folder / "y.2").unlink()
+    assert "first: 1 of 2 would run" in local.pilotage("run", "p.toml", "--dry-run").stdout
     assert ran(local, "run", "p.toml") == ["first:y", "second:y"]
     assert read(local, "y.2") == "y plain\n"
     assert not list(local.folder.glob("*.1"))
