@@ -92,7 +92,7 @@ def _brew_faults(world):
 
 
 def _all_leave(world):
-    world.slow, world.black_holes = 0, {}
+    world.slow = 0
     left = world.run(_CALM, lambda: not any(script.alive for script in world.scripts))
     require(left, "a client never finishes")
 
@@ -109,6 +109,7 @@ def _run_to_the_end(world, version):
 
 
 def play_pipeline(world):
+    world.black_holes.clear()  # A run whose only node is bad rightly fails.
     outline = _outline(world)
     stamps = dict.fromkeys(outline, "a1")
     world.files.update(dict.fromkeys(_SOURCES, "first"))
@@ -144,6 +145,7 @@ def _all_requests_arrived(world):
 def play_rivals(world):
     """A script is killed, and an edited one writes the same files with other jobs."""
     random = world.random
+    world.black_holes.clear()
     old = [
         Step(f"old{n}", random.choice((0.3, 3.0, 12.0)), stamp="a", output=f"file{n}")
         for n in range(random.randint(1, 5))

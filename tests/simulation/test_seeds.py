@@ -83,6 +83,7 @@ def test_without_the_fence_a_stale_report_counts_for_a_later_attempt(no_fence):
     assert violation.startswith(("overlap", "stale"))
 
 
+@pytest.mark.slow
 def test_without_the_recheck_a_job_that_ran_during_an_edit_stays_stale(monkeypatch):
     note = Job.note
     monkeypatch.setattr(Job, "note", lambda job, **facts: note(job, **facts | {"recheck": None}))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pilotage import site as site_files
-from pilotage.dispatch.core import plans, workers
+from pilotage.dispatch.core import plans, transitions, workers
 from pilotage.dispatch.core.graph import jobs, watching
 from pilotage.dispatch.core.placement import leases, queues
 from pilotage.dispatch.core.pools import allocations, sites
@@ -71,6 +71,7 @@ def _restore_waits(state: State, job: Job, history: dict[str, Any]) -> None:
             jobs.block(job, state.graph.jobs[number])
     if "remade" in history:  # Which jobs it waits for is found out again.
         job.note(remade=None, check=True, again=history.get("why", ""))
+        transitions.record_job(state, job)
 
 
 def _restore_allocation(state: State, row: AllocationRow) -> None:

@@ -161,8 +161,10 @@ def occupy(worker: Worker, job: Job, sign: int) -> None:
     if not shape.gpus:
         return
     if sign > 0:
-        # After a takeover the leases come in another order, and may seem not to fit.
-        chosen = gpus.choose(worker.free_gpus, shape.gpus) or ()
+        chosen = gpus.choose(worker.free_gpus, shape.gpus)
+        if chosen is None:  # A parent takes back what it lent, or a takeover changed the order.
+            emptiest = sorted(range(len(worker.free_gpus)), key=lambda i: -worker.free_gpus[i])
+            chosen = tuple(emptiest[: max(1, int(shape.gpus))])
         neighbours = [other for other, used in worker.gpus.items() if used == chosen]
         worker.crowded.update(neighbours and [job.id, *neighbours])
         worker.gpus[job.id] = chosen
