@@ -51,7 +51,7 @@ class Server:
     def __init__(self, run: Run, hold: Hold, core: Core) -> None:
         self.loop, self._layout, self._core = Loop(), run.layout, core
         ledger = hold.open_ledger()
-        relocation.follow(ledger, run.layout)
+        ledger.write(relocation.follow(run.layout, ledger.fact, ledger.contexts))
         self._runner = TurnRunner(core, ledger, hold.held, self)
         self._planners = Planners(run.layout, self.loop, ledger.fact, core.handle)
         self._reports = Reports(run.layout, self._runner, self.loop)

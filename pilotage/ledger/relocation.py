@@ -3,10 +3,9 @@
 import glob
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from pilotage.ledger.records import Changes
-from pilotage.ledger.store import Ledger
 from pilotage.patterns.sandbox import within
 from pilotage.rundir import ticket
 from pilotage.rundir.layout import Layout
@@ -83,15 +82,17 @@ def moved_environment(environment: dict[str, str], move: Mover) -> dict[str, str
     }
 
 
-def follow(ledger: Ledger, layout: Layout) -> None:
-    """For a new holder, before it reads anything else."""
+def follow(
+    layout: Layout, fact: Callable[[str], str | None], contexts: Callable[[], Iterable[Context]]
+) -> Changes:
+    """What a new holder has to write to the ledger, before it reads anything else."""
     root, changes = os.path.realpath(layout.root), Changes()
-    recorded = ledger.fact(FACT)
+    recorded = fact(FACT)
     if recorded == root:
-        return
+        return changes
     changes.facts[FACT] = root
     if move := mover(layout, {FACT: recorded} if recorded else {}):
-        changes.contexts = [moved_context(context, move) for context in ledger.contexts()]
-        if pipeline := json.loads(ledger.fact("pipeline") or "{}"):
+        changes.contexts = [moved_context(context, move) for context in contexts()]
+        if pipeline := json.loads(fact("pipeline") or "{}"):
             changes.facts["pipeline"] = json.dumps(pipeline | {"path": move(pipeline["path"])})
-    ledger.write(changes)
+    return changes
