@@ -47,9 +47,7 @@ class Workflow:
         self.linker = Linker(pipeline, self._guessed)
         self._finder = Finder(pipeline.directory, self._run)
         self._pending = list(self.stages.values())  # Those that are neither ready nor broken.
-        self._unlinked: list[
-            Stage
-        ] = []  # Those that have items, and whose globs have no edges yet.
+        self._unlinked: list[Stage] = []  # They have items, but their globs have no edges yet.
         self._strict = True  # At first a mistake stops everything, and later only its own step.
         self._widest: Claims[Stage] = Claims()  # What each step could write, whatever its items.
         for stage in self.stages.values():

@@ -27,6 +27,7 @@ from pilotage.planner.resumption import Resumption
 from pilotage.wire import messages as m
 
 _OUTLOOK_EVERY = 0.25
+_PASSES = 8  # A further one is needed only if remade files differ. See `planner.temporaries`.
 
 
 def _news(events: "queue.SimpleQueue[Event]", wait: float) -> Iterator[Event]:
@@ -68,9 +69,18 @@ def _plan(
             resumption = Resumption(session, request, record)
             _follow(resumption, session, events)
             return ending.of_script(resumption.tally, session.query, session.run.layout.root)
-        driver = Driver(parse(**json.loads(record["pipeline"])), request, session, record)
-        _follow(driver, session, events)
-        return ending.of_pipeline(driver.tally, session.query, record["since"])
+        pipeline, told = parse(**json.loads(record["pipeline"])), None
+        for _ in range(_PASSES):
+            driver = Driver(pipeline, request, session, record, told)
+            _follow(driver, session, events)
+            if not (changed := driver.finish()) or driver.tally.exit_code:
+                return ending.of_pipeline(driver.tally, session.query, record["since"])
+            told = driver.told
+        label = changed[0].label
+        raise DataError(
+            f"{pipeline.path}: {label} writes other bytes each time that it is run again for one "
+            f"of its readers, so its readers disagree. Run once with `--again {label}`."
+        )
     except DataError as error:
         return m.PlanEnded(error.exit_code, str(error))
     except OSError as error:

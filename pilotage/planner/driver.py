@@ -29,13 +29,19 @@ class Driver:
     """Call `start`, then `hear` for each of the session's events and `advance`, until `over`."""
 
     def __init__(
-        self, pipeline: Pipeline, request: Request, session: Session, record: dict[str, Any]
+        self,
+        pipeline: Pipeline,
+        request: Request,
+        session: Session,
+        record: dict[str, Any],
+        told: set[str] | None = None,
     ) -> None:
+        """`told` is what an earlier pass over the pipeline has told the user, if there was one."""
         self._session, self._record, self._layout = session, record, session.run.layout
         self.plan = Plan(pipeline, self._layout.root, request, session.query, acts=True)
         self.tally = Tally(self.plan.wanted, mistakes=self.plan.workflow.mistakes)
         self.tally.unfinished_steps = self.plan.unfinished_steps
-        self._temporaries = Temporaries(self.plan, self._layout.root)
+        self._temporaries = Temporaries(self.plan, self._layout.root, waits=told is not None)
         self._context = make_context(pipeline.directory)
         self._specs: dict[tuple[Any, ...], str] = {}
         self._ignored: dict[Stage | None, list[str]] = {None: []}
@@ -52,7 +58,7 @@ class Driver:
         )
         self._step_finished = False
         self._stale_stopped = False
-        self._told: set[str] = set()
+        self.told = told or set()
 
     @property
     def busy(self) -> bool:
@@ -80,6 +86,10 @@ class Driver:
             old = format1.load(session.query)
         gone = self.plan.load(record["began"], record["retry"], old)
         self._open(gone)
+
+    def finish(self) -> list[Node]:
+        """Once it is `over`: the jobs that were made again, and gave other bytes than before."""
+        return self._temporaries.finish(self._also_sent)
 
     def _open(self, gone: list[int]) -> None:
         nodes, dropped = self.plan.advance()
@@ -111,8 +121,8 @@ class Driver:
                 self._step_finished |= self.plan.workflow.can_advance
         self._temporaries.remove()
         for note in (*self.plan.workflow.expander.notes, *self.plan.past.notes):
-            if note not in self._told:
-                self._told.add(note)
+            if note not in self.told:
+                self.told.add(note)
                 self._session.tell(m.Notice(note))
 
     def _submit(self, decision: Decision) -> None:

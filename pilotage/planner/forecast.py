@@ -39,9 +39,15 @@ def edges(node: Node) -> tuple[list[Node], list[Node]]:
     """The jobs whose content counts for this one, and those whose whole work does."""
     assert node.stage is not None
     if node.stage.step.by is not None:
-        return [], [*(each for each in node.follows if not each.outputs), *node.stage.barriers]
-    uses = [each for each in node.follows if each in node.reads]
-    return uses, [*(each for each in node.follows if not uses), *node.stage.barriers]
+        uses, after = [], [each for each in node.follows if not each.outputs]
+    else:
+        uses = [each for each in node.follows if each in node.reads]
+        after = [] if uses else list(node.follows)
+    after += node.stage.barriers
+    if after and (consumed := set(node.get("consumes")).difference(node.reads)):
+        # Making temporary files again changes at most their content, and it may read them.
+        uses += [each for each in after if each in consumed]
+    return uses, after
 
 
 def describe(node: Node) -> Extra:

@@ -46,7 +46,7 @@ class Attempt:
         self._shared = extra.get("shared", [])
         self._outputs = [syntax.tidy(each, directory) for each in extra.get("outputs", ())]
         self._survey = Survey(directory, run)
-        self.observed = Observed(inputs={}, outputs=[], cleared=[], notes=[])
+        self.observed = Observed(inputs={}, outputs=[], cleared=[], notes=[], contents="")
         aside = SetAside(self._survey.finder, run, job, attempt)
         self._clean = CleanStart(aside, extra, self._outputs, self.observed)
         self._listings: dict[str, Listing] = {}
@@ -161,6 +161,9 @@ class Attempt:
             for path, state in survey.completed(own).items():
                 rows.setdefault(path, [path, pattern, origins[path], state])
         self.observed["outputs"] = list(rows.values())
+        if "temporary" in self._extra or "replaced" in self._extra:
+            kept = {path: row[3] for path, row in rows.items() if row[2] != FOUND}
+            self.observed["contents"] = survey.contents(kept)
         self._leave_out(set(rows))
         self._changed, is_one_gone = self._look_at_inputs()
         # What `gzip` or `mv` has made of an input is all that is left of it.

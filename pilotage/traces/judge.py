@@ -46,14 +46,15 @@ def judge(question: Question, survey: Survey) -> Judgement:
     except _Changed as reason:
         return Judgement(str(reason))
     if basis.always != old["basis"][0]:
-        only_after = "after" in extra and "needs" not in extra and "uses" not in extra
+        others = {*extra.get("needs", ()), *extra.get("uses", ())}
+        only_after = "after" in extra and others.issubset(extra["after"])
         return Judgement(BARRIER_CHANGED if only_after else EARLIER_JOB_CHANGED)
     if question.consumed and basis.sources != old["basis"][1]:
         return Judgement("a temporary file that it reads changed")
     new = old.copy()
     new["inputs"], new["outputs"], new["basis"] = inputs, outputs, list(basis)
     if edited:
-        new["versions"] = list(traces.versions_of(new))
+        new["versions"], new["contents"] = list(traces.versions_of(new)), ""
     return Judgement("", new, tuple(edited))
 
 

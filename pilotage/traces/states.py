@@ -76,6 +76,14 @@ def _content(path: str, size: int, time: int, mark: int) -> str:
         return ""
 
 
+def _whole_content(path: str) -> str:
+    content = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(SMALL):
+            content.update(block)
+    return content.hexdigest()
+
+
 @functools.lru_cache(maxsize=16)
 def ignored_in(blob: str) -> Claims[None]:
     """The patterns in a blob that a pipeline's planner wrote."""
@@ -120,6 +128,19 @@ class Survey:
         if len(listing) > _MOST_FILES_READ or small > _MOST_BYTES_READ:
             return listing
         return {path: self.complete(path, state) for path, state in listing.items()}
+
+    def contents(self, listing: Listing) -> str:
+        """A digest of all these files' bytes, however large. It is empty if one cannot be read."""
+        rows = []
+        for path, state in sorted(listing.items()):
+            is_known = state[0] <= SMALL and (state[3] or state[0] < 0)
+            try:
+                rows.append(
+                    (path, state[3] if is_known else _whole_content(self.finder.absolute(path)))
+                )
+            except OSError:
+                return ""
+        return digest(*rows)
 
     def current(self, path: str, old: State, new: Optional[State]) -> Optional[State]:
         """The file's state if it counts as unchanged, and otherwise None."""

@@ -43,6 +43,7 @@ class Trace(TypedDict):
     unsure: list[str]  # The outputs that other jobs may have written. They only have to exist.
     edited: list[str]  # The outputs that are also inputs, which it changed in place.
     result: str  # A digest of its result, or of its attempt if its effects are not declared.
+    contents: str  # As in `Observed`. It tells whether remade outputs are the same as before.
     versions: list[str]
 
 

@@ -54,6 +54,7 @@ class Observed(TypedDict):
     outputs: list[list[Any]]  # [path, pattern, origin, state]
     cleared: list[str]  # The files of `Orders.earlier` that are no longer as a job left them.
     notes: list[str]  # For the user.
+    contents: str  # A digest of all the outputs' bytes, if they may have to be made again.
 
 
 class Extra(TypedDict, total=False):

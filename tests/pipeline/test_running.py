@@ -28,6 +28,25 @@ CHAIN = """
 ALL = ["first:x", "first:y", "second:x", "second:y"]
 
 
+SHARED = """
+    [steps.draw]
+    foreach = {range = [1, COUNT]}
+    run = 'echo draw >> ran; WRITE > "$item.raw"'
+    outputs = ["$item.raw"]
+    temporary = true
+
+    [steps.left]
+    run = 'echo left >> ran; cat *.raw | cksum > left'
+    inputs = ["*.raw"]
+    outputs = ["left"]
+
+    [steps.right]
+    run = 'echo right >> ran; cat *.raw | cksum > right'
+    READS
+    outputs = ["right"]
+"""
+
+
 def write_chain(local, temporary=False):
     local.write("p.toml", CHAIN.replace("TEMPORARY", "temporary = true" * temporary))
 
@@ -134,3 +153,21 @@ def test_the_arrays_hold_more_files_than_a_command_line_could(local):
     local.pilotage("run", "p.toml", check=True)
     assert read(local, "out/the list").split("\0") == ["p.toml", *names, ""]
     assert read(local, "count") == "2\n"
+
+
+@pytest.mark.parametrize(
+    ("count", "reads"),
+    [(1, 'inputs = ["*.raw"]'), (40, 'inputs = ["*.raw"]'), (3, 'after = ["draw"]')],
+)
+@pytest.mark.parametrize("source", ["zero", "urandom"])
+def test_all_readers_of_a_remade_file_have_seen_the_same_bytes(local, source, count, reads):
+    text = SHARED.replace("WRITE", f"head -c {2_000_000 // count} /dev/{source}")
+    local.write("p.toml", text.replace("COUNT", str(count)).replace("READS", reads))
+    draws = ["draw"] * count
+    assert ran(local, "run", "p.toml") == [*draws, "left", "right"]
+
+    (local.folder / "left").unlink()
+    assert ran(local, "run", "p.toml") == [*draws, "left"] + ["right"] * (source == "urandom")
+    assert read(local, "left") == read(local, "right")
+    assert not list(local.folder.glob("*.raw"))
+    assert ran(local, "run", "p.toml") == []

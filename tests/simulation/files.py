@@ -65,6 +65,8 @@ class Step(Task):
         def end():
             files[self.output] = content
             outputs = [[self.output, self.output, MADE, files.state(self.output)]]
-            return m.Detail(observed=m.Observed(inputs=seen, outputs=outputs, cleared=[], notes=[]))
+            return m.Detail(
+                observed=m.Observed(inputs=seen, outputs=outputs, cleared=[], notes=[], contents="")
+            )
 
         return end

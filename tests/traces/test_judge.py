@@ -52,7 +52,7 @@ def test_an_input_that_changes_under_an_attempt_outdates_it(project):
 def test_a_failed_remaking_passes_its_version_on_to_no_later_run(project, stamp):
     project.run("echo 1 > out", outputs=["out"])
     versions = project.trace()["versions"]
-    project.run("date +%N > out", outputs=["out"], why=m.REMADE)
+    project.run("echo 1 > out", outputs=["out"], why=m.REMADE)
     assert project.trace()["versions"] == versions
     project.run("false", outputs=["out"], why=m.REMADE)
     project.restart()

@@ -17,7 +17,6 @@ from pilotage.ledger.records import Changes, Outcome
 from pilotage.ledger.store import Ledger
 from pilotage.patterns import syntax
 from pilotage.traces import judge, states
-from pilotage.traces import trace as traces
 from pilotage.traces.adoption import adopt
 from pilotage.traces.states import Listing, Survey
 from pilotage.traces.trace import Basis, Trace
@@ -264,7 +263,6 @@ class Checker:
             return trace
         if inquiry.trace or "reads" not in inquiry.extra:
             return inquiry.renewed if inquiry.renewed != inquiry.trace else None
-        members = self._ledger.traces.versions(self._recorder.ids(inquiry.extra["reads"]))
-        trace = make_trace(inquiry.begun, None, success)
-        trace["versions"] = list(traces.of_group(list(members.values())))
-        return trace
+        return self._recorder.of_group(
+            inquiry.extra["reads"], make_trace(inquiry.begun, None, success)
+        )

@@ -15,7 +15,19 @@ from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
 
 _CLOCK_SLACK = 10**9  # Nanoseconds, for attempts whose times format 1 recorded.
+_OTHER_RESULT = (
+    "Job {job} was run again for its freed result, and gave another one. Jobs that had finished "
+    "with the earlier result keep it. If they must agree, seed the job or drop `keep=False`."
+)
 _FILES = ("inputs", "outputs", "scripts", "folders")
+
+
+class Remake(TypedDict):
+    """What a job had left before, as its other readers know it."""
+
+    versions: list[str]
+    proofs: list[str]
+    planned: bool
 
 
 class Begun(TypedDict, total=False):
@@ -33,7 +45,7 @@ class Begun(TypedDict, total=False):
     unreported: list[list[Any]]  # As in `Orders`, for earlier attempts.
     former: list[str]  # Outputs that earlier attempts declared, and this one does not.
     handed_on: list[str]  # Outputs that another job has begun to write since.
-    versions: list[str]  # To be kept, since it only makes its temporary files again.
+    remakes: Remake  # It runs only because a reader needs files, or a result, that are gone.
     repeats: bool  # An input changed under the attempt before.
     unshared: bool  # It runs on a node that shares no files, so the dispatcher looks at them.
     staged: m.Observed  # What the dispatcher saw when that node was sent its inputs.
@@ -57,6 +69,7 @@ def make_trace(begun: Begun, observed: m.Observed | None, outcome: Outcome) -> T
         unsure=[path for path, pattern, origin, _ in rows if pattern in shared and origin == FOUND],
         edited=[path for path, _, origin, _ in rows if origin == EDITED],
         result=result,
+        contents=observed["contents"] if observed else "",
         versions=[],
     )
     content, work = traces.versions_of(trace)
@@ -64,8 +77,12 @@ def make_trace(begun: Begun, observed: m.Observed | None, outcome: Outcome) -> T
         content,
         work if declared and not shared else digest(outcome.job, outcome.attempt),
     ]
-    trace["versions"] = begun.get("versions", trace["versions"])
     return trace
+
+
+def _proofs(trace: Trace) -> list[str]:
+    """Two attempts left the same outputs if they have one of these in common."""
+    return [each for each in (trace["contents"], traces.versions_of(trace).content) if each]
 
 
 class _DroppedFiles:
@@ -95,6 +112,7 @@ class Recorder:
             if pattern not in begun.get("handed_on", ())
         }
         self._dropped: _DroppedFiles | None = None  # Read when it is first needed.
+        self._renewed: set[int] | None = None  # Since a remade job last gave other bytes.
 
     def is_traced(self, spec: m.Spec, extra: m.Extra | None) -> bool:
         if spec.planned or not extra or "why" in extra:
@@ -118,6 +136,23 @@ class Recorder:
         )
         return Basis(always, traces.combine((), [each.content for each in versions("reads")]))
 
+    def of_group(self, members: Iterable[str], trace: Trace) -> Trace:
+        """The group's trace, with the versions that its members have now."""
+        found = self._ledger.traces.versions(self.ids(members))
+        trace["versions"] = list(traces.of_group(list(found.values())))
+        return trace
+
+    def _renew_groups(self, keys: Iterable[str], renewed: set[int]) -> None:
+        """A group gets its versions before any of its members is made again."""
+        jobs = [job for job in self.ids(keys) if job not in renewed]
+        renewed.update(jobs)
+        rows = self._ledger.by_ids(jobs).values()
+        groups = {r.id: r.extra["reads"] for r in rows if r.extra and r.extra.keys() == {"reads"}}
+        for job, trace in self._ledger.traces.of(list(groups)).items():
+            self._renew_groups(groups[job], renewed)
+            with self._ledger.writing():
+                self._ledger.traces.store(job, self.of_group(groups[job], trace))
+
     def start(self, spec: m.Spec, extra: m.Extra) -> Begun:
         begun = Begun(stamp=extra.get("stamp", ""), basis=list(self.basis(extra)))
         begun["outputs"] = extra.get("outputs", [])
@@ -139,6 +174,8 @@ class Recorder:
 
     def lease(self, job: int, attempt: int, spec: m.Spec, extra: m.Extra, shared: bool) -> None:
         """Record the attempt, and add to `extra` what the node needs for a clean start."""
+        if self._renewed is not None and "consumes" in extra:
+            self._renew_groups(extra["consumes"], self._renewed)
         begun, before = self.start(spec, extra), self.begun.get(job)
         begun["first"] = begun["leased"] = time.time_ns()
         begun["epoch"] = self._epoch
@@ -146,7 +183,9 @@ class Recorder:
             begun["why"] = why
         old = self._ledger.traces.of([job]).get(job) if attempt > 1 else None
         if why == m.REMADE and old:
-            begun["versions"] = old["versions"]
+            begun["remakes"] = Remake(
+                versions=old["versions"], proofs=_proofs(old), planned=spec.planned
+            )
         declared = old["declared"] if old else []
         if before:
             _carry_on(begun, before)
@@ -273,8 +312,12 @@ class Recorder:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]
             begun["unreported"] = _in_order(windows)
         seen = observed or begun.pop("staged", None)
+        notes = seen["notes"] if seen else []
         if outcome.verdict == m.DONE:
-            store.store(job, make_trace(begun, seen, outcome))
+            trace = make_trace(begun, seen, outcome)
+            if "remakes" in begun:
+                notes = notes + self._keep_versions(job, trace, begun["remakes"])
+            store.store(job, trace)
             store.end(job)
             for pattern in self.begun.pop(job)["outputs"]:
                 if self.writers.get(pattern) == job:
@@ -283,7 +326,17 @@ class Recorder:
             if (outcome.detail or {}).get("cause") == "changed":
                 begun["repeats"], begun["why"] = True, (outcome.detail or {})["summary"]
             store.begin(job, begun)
-        return seen["notes"] if seen else []
+        return notes
+
+    def _keep_versions(self, job: int, trace: Trace, old: Remake) -> list[str]:
+        """Remade files that are as before rerun nothing. Other bytes outdate their readers."""
+        is_same = not set(old["proofs"]).isdisjoint(_proofs(trace))
+        if is_same or not old["planned"]:  # A script may have used its other readers' results.
+            trace["versions"] = old["versions"]
+            return [] if is_same else [_OTHER_RESULT.format(job=job)]
+        trace["versions"][1] = old["versions"][1]
+        self._renewed = set()
+        return []
 
     def _window(self, outcome: Outcome, begun: Begun) -> list[Any]:
         if outcome.start:  # The worker saw it end.
@@ -301,9 +354,9 @@ def _carry_on(begun: Begun, before: Begun) -> None:
     begun["first"], begun["previous"] = before["first"], before["leased"]
     if before.get("repeats"):
         begun["repeats"] = True
-    elif "versions" in before and before["epoch"] == begun["epoch"]:
+    elif "remakes" in before and before["epoch"] == begun["epoch"]:
         # Between two runs its inputs may have changed, and then so may its files.
-        begun["versions"] = before["versions"]
+        begun["remakes"] = before["remakes"]
 
 
 def _in_order(windows: list[list[Any]]) -> list[list[Any]]:

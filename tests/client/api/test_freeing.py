@@ -55,12 +55,20 @@ def test_a_reduction_keeps_its_answer_and_makes_the_rest_again_only_when_needed(
     assert (ran(), len(large(blobs))) == ((8, 7), 1)
     assert local.python(TREE, check=True).stdout == "28\n"
     assert ran() == (0, 0)
-    assert local.python(TREE, "ask", check=True).stdout == "28\n6\n"
+    asked = local.python(TREE, "ask", check=True)
+    assert (asked.stdout, "another one" in asked.stderr) == ("28\n6\n", False)
     assert ran() == (4, 3)
     assert local.python(TREE, check=True).stdout == "28\n"
     assert ran() == (0, 0)
     assert local.python(TREE.replace("right[0]]", "right[0] + 1]"), check=True).stdout == "35\n"
     assert ran() == (8, 7)
+
+
+def test_a_result_that_comes_back_different_is_warned_of(local, ran):
+    warning = "was run again for its freed result, and gave another one"
+    script = TREE.replace("+ right[0]]) * 100_000", "+ right[0]]) + os.urandom(100_000)")
+    assert warning not in local.python(script, check=True).stderr
+    assert warning in local.python(script, "ask", check=True).stderr
 
 
 def test_a_result_stays_for_a_reader_that_failed(local, ran):
