@@ -105,6 +105,18 @@ def run_a_step_again(world, random):
             raise Fault(f"ignored: {job.name} did not run again")
 
 
+def run_a_job_again(world, random):
+    study = world.study
+    if jobs := list(filter(study.word_for, world.model.fresh({}).jobs.values())):
+        job = random.choice(jobs)
+        word, is_alone = study.word_for(job), random.random() < 0.5
+        world.story.append(f"run --again {word}" + ", and only what it needs" * is_alone)
+        world.model.settled.pop(job.name, None)
+        command = [*study.command, *[word] * is_alone, "--again", word]
+        if job.name not in world.run(command, target=job if is_alone else None):
+            raise Fault(f"ignored: {job.name} did not run again")
+
+
 def run_accepting(world, random):
     step = random.choice(world.study.live)
     run(world, random)
@@ -147,7 +159,7 @@ def generate(kind, seed):
                 *runs * 3,
                 run_with_a_row_twice,
                 run_accepting,
-                *[run_a_step, run_a_step_again] * 2,
+                *[run_a_step, run_a_step_again, run_a_job_again] * 2,
             ]
         [action] = some(runs, [1])
         if action.act is run_disturbed:
@@ -176,7 +188,9 @@ def play(history, machine, root):
             action.play(world)
     except Fault as fault:
         indent = functools.partial(textwrap.indent, prefix="    ")
-        shown = [name for name in first if name not in ("job.py", "tool.sh", "tool.py")]
+        shown = [
+            name for name in first if name not in ("job.py", "tool.sh", "tool.py", "image.sif")
+        ]
         parts = [f"{history.kind} {history.seed}: {fault}"]
         parts += [f"{name} at first:\n{indent(first[name])}" for name in shown]
         parts += ["The history:", indent("\n".join(world.story))]

@@ -98,6 +98,9 @@ class Host(Files):
         system.adopt_orphans()
         self._signals = system.signal_pipe([signal.SIGCHLD])
 
+    def path(self):
+        return os.environ["PATH"]
+
     def start(self, command, folder, variables, log):
         with open(os.devnull) as nothing, open(log, "a") as output:
             request = preloaded.Request(command, folder, {**os.environ, **variables})

@@ -121,7 +121,7 @@ class Model:
     def judge(self, outcome, excused=(), target=None):
         """Check a run that nothing disturbed. The jobs in `excused` may run without a reason.
 
-        `target` is the one step that was asked for.
+        `target` is the one step or job that was asked for.
         """
         self.executions += outcome.began
         self._check_users_files(outcome, outcome.began.__contains__)
@@ -134,8 +134,9 @@ class Model:
         if outcome.code != bool(failed):
             raise Fault(f"exit: {outcome.code}, and the jobs that failed are {sorted(failed)}")
         blocked = _blocked(fresh, failed) if target is None else _unwanted(fresh, target)
-        if target and (extra := [n for n in outcome.began if n[0] not in _ancestry(target)]):
-            raise Fault(f"wasteful: {extra[0]} ran, which step {target.name} does not need")
+        step = target.step if isinstance(target, Job) else target
+        if target and (extra := [n for n in outcome.began if n[0] not in _ancestry(step)]):
+            raise Fault(f"wasteful: {extra[0]} ran, which {target.name} does not need")
         done = [job for job in fresh.jobs.values() if job.name not in blocked]
         for job in done:
             self._check_current(job, fresh, outcome)
@@ -248,7 +249,7 @@ def _blocked(fresh, failed):
 def _unwanted(fresh, target):
     wanted = []
     for job in reversed(fresh.jobs.values()):
-        if job.step is target or any(_needs(other, job) for other in wanted):
+        if target.name in (job.name, job.step.name) or any(_needs(other, job) for other in wanted):
             wanted.append(job)
     return fresh.jobs.keys() - {job.name for job in wanted}
 

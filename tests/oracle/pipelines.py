@@ -22,6 +22,7 @@ _LABELS = {
     "init": "$prepared",
     "tool": "$(sh tool.sh)",
     "index": "$index",
+    "container": "$image",
 }
 
 
@@ -59,6 +60,9 @@ class Pipeline(Study):
             if items in ("sheet", "values") and not source and not step.shape:
                 traits |= some(random, index=0.1)
             self.steps.append(step)
+        self._has_defaults, self.has_final = random.random() < 0.3, random.random() < 0.3
+        for step in self.steps:
+            step.traits |= some(random, container=0.1, growing=0.15)
 
     @property
     def command(self):
@@ -70,8 +74,12 @@ class Pipeline(Study):
 
     def texts(self):
         depth = f'[vars]\ndepth = "d{0 if self._sets_depth else self.quality}"\n'
+        final = """finally = 'echo "ended $PILOTAGE_STATUS" >> ../control/log.final'\n"""
+        defaults = f'[defaults]\nretries = 1\ninit = "export prepared=i{self.tool}"\n'
+        head = [*[final] * self.has_final, depth, *[defaults] * self._has_defaults]
         return {
-            "pipeline.toml": "\n".join([depth, *map(self._table, self.live)]),
+            "pipeline.toml": "\n".join([*head, *map(self._table, self.live)]),
+            "image.sif": f"export image=c{self.tool}\n",
             "samples.csv": self.sheet(),
             "tool.sh": f"echo t{self.tool}\n",
         }
@@ -82,6 +90,7 @@ class Pipeline(Study):
     def jobs(self, step, files, earlier):
         found = []
         settings = self.variables() | {"depth": f"d{self.quality}", "prepared": f"i{self.tool}"}
+        settings["image"] = f"c{self.tool}"
         for index, (variables, members) in enumerate(self._items(step, files), 1):
             if "index" in step.traits:
                 variables = variables | {"index": index}
@@ -100,6 +109,16 @@ class Pipeline(Study):
             paths = reads, inputs, step.declared(id), step.writes(id)
             found.append(Job(f"{step.name}:{id}", label, recipe, *paths, behind, [], step))
         return found
+
+    def word_for(self, job):
+        """`STEP:NAME`, if the job's name is plain to see."""
+        root = job.step
+        while root.link in _FOLLOWING:
+            root = root.source
+        if not _shapes(job.step) and root.items in ("values", "range"):
+            return job.name
+        if not _shapes(job.step) and root.items == "sheet" and _is_named(root):
+            return job.name.replace("-", ".")
 
     def _items(self, step, files):
         """Each item's variables, and those of the source's items that it follows."""
@@ -177,9 +196,17 @@ class Pipeline(Study):
             "optional": "where" in _shapes(step),
             "retries": int("retries" in step.traits),
             "priority": step.priority,
+            "container": "image.sif" * ("container" in step.traits),
         }
+        if "growing" in step.traits:
+            keys |= {"memory": [f"{200 + step.priority}MB", "1GB"], "time": ["10m", "1h"]}
+        shown = {key: value for key, value in keys.items() if value}
+        if self._has_defaults:  # A step takes a default by leaving its key out, or else undoes it.
+            for key in ("init", "retries"):
+                if not shown.pop(key, None):
+                    shown[key] = keys[key]
         lines = [f"[steps.{step.name}]", *[f"foreach = {foreach}"] * bool(foreach)]
-        lines += [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value]
+        lines += [f"{key} = {json.dumps(value)}" for key, value in shown.items()]
         return "\n".join([*lines, ""])
 
 

@@ -63,6 +63,8 @@ class Step:
 class Study:
     """A kind of study adds `command`, `texts`, `jobs` and `globs`."""
 
+    has_final = False  # Whether it has a `finally`, which notes how each run ended.
+
     def __init__(self, random):
         self.steps = []
         self.rows = [[*row, "0"] for row in random.sample(SAMPLES, random.randint(2, 3))]

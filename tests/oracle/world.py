@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.oracle.model import Fault, Model, Outcome
 
-_KIT = (Path(__file__).parent / "kit/job.sh").read_text()
+_KIT = Path(__file__).parent / "kit"
 
 
 class World:
@@ -23,9 +23,10 @@ class World:
         self._originals = {}  # What the folders that the project was copied from must still hold.
         self._written = {}
         self._events = Counter()
+        self._endings = []  # What `finally` noted during the latest run.
         self._excused = set()
         self._undone = None  # The study as it was before the latest edits during a run.
-        self.files.write(f"{root}/control/job.sh", _KIT)
+        self.files.write(f"{root}/control/job.sh", (_KIT / "job.sh").read_text())
         self.files.write(self.path("site.toml"), machine.site)
         for path, text in study.data.items():
             self.files.write(self.path(path), text)
@@ -77,6 +78,8 @@ class World:
         self._order(broken=broken, once=f"failed-{self.count()}" if once else "-")
         outcome = self._finish(self._start(command), before)
         self.model.judge(outcome, self._excused, target)
+        if self.study.has_final and self._endings != [f"ended {outcome.code}"]:
+            raise Fault(f"finally: it noted {self._endings}, after exit {outcome.code}")
         return outcome.began.keys()
 
     def run_refused(self):
@@ -129,6 +132,7 @@ class World:
         self.files.write(f"{self.root}/control/results", "null")
         # No step mentions UNRELATED.
         variables = {"UNRELATED": str(self.count()), "LC_ALL": "C.UTF-8"}
+        variables["PATH"] = f"{_KIT}:{self.machine.login.path()}"
         variables |= {"PYTHONDONTWRITEBYTECODE": "1", **self.study.variables()}
         self._log = f"said-{self.count()}"
         log = f"{self.root}/control/{self._log}"
@@ -155,6 +159,7 @@ class World:
             raise Fault(f"hung: the run has ended, and left {left}")
         events = self._new_events()
         self._events += events
+        self._endings = [line for line in events.elements() if line.startswith("ended")]
         began, failed = (
             Counter(line.split()[1] for line in events.elements() if line.startswith(kind))
             for kind in ("began", "failed")
