@@ -1,5 +1,7 @@
 """The keys and flags whose effect shows only in a real run."""
 
+import os
+
 import pytest
 
 from tests.support.waiting import wait_until
@@ -171,3 +173,14 @@ def test_all_readers_of_a_remade_file_have_seen_the_same_bytes(local, source, co
     assert read(local, "left") == read(local, "right")
     assert not list(local.folder.glob("*.raw"))
     assert ran(local, "run", "p.toml") == []
+
+
+def test_accepting_a_job_does_not_make_an_edit_of_its_output_the_jobs_own(local):
+    write_chain(local)
+    ran(local, "run", "p.toml")
+    made = (local.folder / "x.2").stat()
+    os.utime(local.write("x.2", "mended"), ns=(made.st_atime_ns, made.st_mtime_ns))
+    assert ran(local, "run", "p.toml", "--accept", "second") == []
+    assert ran(local, "run", "p.toml", "--again", "second:x") == ["second:x"]
+    saved = (local.folder / RUN / "superseded").rglob("x.2")
+    assert [each.read_text() for each in saved] == ["mended"]

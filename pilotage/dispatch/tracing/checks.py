@@ -242,7 +242,7 @@ class Checker:
                 with ledger.writing():
                     ledger.traces.store(job, trace)
                     if inquiry.adopted:
-                        ledger.traces.note_files(job, [], inquiry.adopted["outputs"])
+                        self._note_adopted(job, inquiry.adopted["outputs"])
             notes += [
                 f"{path} was changed since its job wrote it. It is kept, and what reads "
                 "it runs again."
@@ -253,6 +253,17 @@ class Checker:
             Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake) for i in inquiries
         ]
         return answers, notes
+
+    def _note_adopted(self, job: int, rows: list[list[Any]]) -> None:
+        """If the job reported its files, that counts for more than a guess from their times."""
+        store = self._ledger.traces
+        if reported := {each.path for each in store.at(row[0] for row in rows) if each.job == job}:
+            rows = [
+                [path, pattern, states.FOUND if origin == states.MADE else origin, state]
+                for path, pattern, origin, state in rows
+                if path not in reported
+            ]
+        store.note_files(job, [], rows)
 
     def _new_trace(self, inquiry: Inquiry, success: Outcome) -> Trace | None:
         if inquiry.adopted is not None:
