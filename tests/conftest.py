@@ -3,6 +3,7 @@
 import collections
 import os
 import shutil
+import signal
 import uuid
 
 import pytest
@@ -32,6 +33,9 @@ def local(tmp_path, monkeypatch):
 
 def pytest_configure(config):
     os.environ.pop("PILOTAGE_SITE", None)  # Or tests would submit to the developer's own cluster.
+    # `nohup` and a shell's `&` ignore these, which every process of a test would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "nfs: needs the real NFS server and clients")
     if not hasattr(config, "workerinput"):
         stage = os.environ[STAGE] = f"/tmp/pilotage-stage-{uuid.uuid4().hex[:12]}"

@@ -456,6 +456,7 @@ class Plan(NamedTuple):
     retry: bool  # Whether jobs that had failed before the command began get a new attempt.
     detach: bool  # The client will not stay to watch.
     age: float  # How many seconds ago the command began.
+    misfit: str = ""  # A job fits no site, so the plan is only recorded, for a later `resubmit`.
 
 
 class Outlook(NamedTuple):

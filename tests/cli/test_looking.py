@@ -138,7 +138,7 @@ def test_another_login_node_can_look_and_cancel_with_and_without_a_dispatcher(sl
 def test_logs_follow_a_job_on_a_node_that_shares_no_files(htcondor):
     htcondor.write("p.toml", "steps.a.run = 'echo first; sleep 999'")
     assert "transfer_input_files" in (
-        htcondor.pilotage("run", "p.toml", "--site", "htcondor", "--dry-run", check=True).stdout
+        htcondor.pilotage("run", "p.toml", "--site", "htcondor", "--show-script", check=True).stdout
     )
     assert htcondor.queue() == []
     htcondor.write("site.toml", 'provider = "htcondor"')

@@ -25,6 +25,9 @@ def on_request(state: State, client: Client, request: m.Plan, facts: dict[str, s
     """`facts` is what the ledger has to keep, so that any dispatcher can carry the plan on."""
     plan = state.plans.current
     is_same = plan is not None and plan.signature == request.signature
+    if request.misfit:
+        _refuse(state, client, request, facts)
+        return
     if client.id not in state.clients.batches:
         state.clients.batches[client.id] = state.changes.clients[client.id] = 1
         state.changes.facts.update(facts, ending="")
@@ -45,6 +48,18 @@ def on_request(state: State, client: Client, request: m.Plan, facts: dict[str, s
     carry_on(state)
     if not request.detach and client.id not in plan.watchers:
         plan.watchers.append(client.id)
+
+
+def _refuse(state: State, client: Client, request: m.Plan, facts: dict[str, str]) -> None:
+    ending, plan = m.PlanEnded(78, request.misfit), state.plans.current
+    if plan and not plan.ending:  # Work that is under way carries on.
+        state.out.send(client.id, ending)
+        return
+    state.changes.facts.update(facts)
+    state.changes.notices.append(("stranded", request.misfit))
+    plan = state.plans.current = Plan(request.signature, has_final=False)
+    plan.watchers.append(client.id)
+    end(state, ending)
 
 
 def carry_on(state: State) -> None:

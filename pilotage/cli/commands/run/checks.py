@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pilotage.base.errors import DataError, SiteError
+from pilotage.base.errors import DataError
 from pilotage.cli.commands import recorded
 from pilotage.ledger import relocation
 from pilotage.ledger.pages import Query
@@ -97,11 +97,11 @@ def foresee(plan: Plan) -> dict[Stage, list[Decision]]:
     return running
 
 
-def check_sizes(root: str, pipeline: Pipeline, request: Request, sites: list[Site]) -> None:
-    """Raises SiteError if a job that would run is too large for every site."""
+def find_misfit(root: str, pipeline: Pipeline, request: Request, sites: list[Site]) -> str:
+    """What to say if a job that would run is too large for every site. Otherwise it is empty."""
     demanding = [step for step in pipeline.steps.values() if step.options or step.varying]
     if not demanding:
-        return
+        return ""
     from pilotage.dispatch.core.pools import routing
 
     @functools.cache
@@ -109,7 +109,7 @@ def check_sizes(root: str, pipeline: Pipeline, request: Request, sites: list[Sit
         return routing.misfit(sites, Spec("", "", step, shell=True, **dict(options)))
 
     if not any(step.varying or misfit(step.name, *step.options.items()) for step in demanding):
-        return
+        return ""
     with reading(root) as query:
         plan = rehearsal(root, pipeline, request, query)
         running = foresee(plan)
@@ -120,4 +120,5 @@ def check_sizes(root: str, pipeline: Pipeline, request: Request, sites: list[Sit
             needs += [recipe.options(each.node.item) for each in running.get(stage, ())]
         for options in needs:
             if problem := misfit(name, *options.items()):
-                raise SiteError(f"{pipeline.path}: steps.{name}: {problem} Nothing has run.")
+                return f"{pipeline.path}: steps.{name}: {problem} Nothing has run."
+    return ""

@@ -82,10 +82,10 @@ def run(
         show(dry.requests(sites, root, scripts=show_script))
         return
     checks.check(root, pipeline, request)
-    checks.check_sizes(root, pipeline, request, sites)
+    misfit = checks.find_misfit(root, pipeline, request, sites)
     encoded = [site_files.encode(each) for each in sites]
-    work = follow.Work(directory.create(root), encoded, pipeline, values, request)
-    if detach:
+    work = follow.Work(directory.create(root), encoded, pipeline, values, request, misfit)
+    if detach and not misfit:
         from pilotage.cli.commands.run.detach import start
 
         start(work)

@@ -32,10 +32,12 @@ class Work(NamedTuple):
     pipeline: Pipeline | None  # None for the run of a script.
     values: dict[str, str]  # From `--set`.
     request: Request
+    misfit: str = ""  # From `checks.find_misfit`.
 
     def message(self, *, detach: bool) -> m.Plan:
         age = max(0.0, time.time() - BEGAN)
-        return self.request.message(self.pipeline, self.values, detach=detach, age=age)
+        plan = self.request.message(self.pipeline, self.values, detach=detach, age=age)
+        return plan._replace(misfit=self.misfit)
 
 
 class Interrupted(SystemExit):
