@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Optional
 
-from pilotage.patterns import syntax
+from pilotage.patterns import recent, syntax
 from pilotage.patterns.names import Names
 
 SET_ASIDE = ".pilotage-old"
@@ -33,12 +33,14 @@ class Finder:
     by a wildcard, or as part of another folder.
     """
 
-    def __init__(self, directory: str, run: str = "") -> None:
+    def __init__(self, directory: str, run: str = "", *, recalls: bool = False) -> None:
+        """If it `recalls`, it shares the listings of large folders with earlier finders."""
         self.directory = directory
+        self._recalls = recalls
         self._prefix = directory.rstrip("/") + "/"
         self._run = run
         self._opened: set[str] = set()
-        self._listings: dict[str, tuple[Names, dict[str, list[str]]]] = {}
+        self._listings: dict[str, recent.Listing] = {}
 
     def absolute(self, path: str) -> str:
         return path if path[:1] == "/" else self._prefix + path
@@ -98,21 +100,31 @@ class Finder:
         found = names.matching(tail) if name is None else [name] * (name in folders)
         return [folder + name for name in found for folder in folders[name]]
 
-    def _listing(self, head: str) -> tuple[Names, dict[str, list[str]]]:
-        """The names in all the folders that `head` matches, and the folders that have each."""
+    def _listing(self, head: str) -> recent.Listing:
+        """That of all the folders that `head` matches."""
         if head not in self._listings:
-            folders: dict[str, list[str]] = {}
-            for folder in self._folders(head):
-                only = [os.path.join(folder, "")]
-                for name in self._names(folder):
-                    if name not in folders:
-                        folders[name] = only
-                    elif len(folders[name]) == 1:
-                        folders[name] = folders[name] + only
-                    else:
-                        folders[name] += only
-            self._listings[head] = Names(folders), defaultdict(list, folders)
+            folders = self._folders(head)
+            if self._recalls:
+                for folder in folders:
+                    self.refresh(folder)
+                listing = recent.listing(self.directory, folders, lambda: self._read(folders))
+            else:
+                listing = self._read(folders)
+            self._listings[head] = listing
         return self._listings[head]
+
+    def _read(self, folders: list[str]) -> recent.Listing:
+        having: dict[str, list[str]] = {}
+        for folder in folders:
+            only = [os.path.join(folder, "")]
+            for name in self._names(folder):
+                if name not in having:
+                    having[name] = only
+                elif len(having[name]) == 1:
+                    having[name] = having[name] + only
+                else:
+                    having[name] += only
+        return Names(having), defaultdict(list, having)
 
     def _names(self, folder: str) -> list[str]:
         self.refresh(os.path.dirname(folder))

@@ -45,7 +45,7 @@ class Attempt:
         self._orders = extra.get("orders", {})
         self._shared = extra.get("shared", [])
         self._outputs = [syntax.tidy(each, directory) for each in extra.get("outputs", ())]
-        self._survey = Survey(directory, run)
+        self._survey = Survey(directory, run, recalls="resume" not in self._orders)
         self.observed = Observed(inputs={}, outputs=[], cleared=[], notes=[], contents="")
         aside = SetAside(self._survey.finder, run, job, attempt)
         self._clean = CleanStart(aside, extra, self._outputs, self.observed)
@@ -69,7 +69,7 @@ class Attempt:
         if self._orders.get("earlier") or self._orders.get("unreported"):
             changed = self._inputs_changed() if "resume" in self._orders else None
             self._clean.clear(self._survey, changed)
-            self._survey = Survey(self._directory, self._run)
+            self._survey = Survey(self._directory, self._run, recalls=True)
         for pattern in judge.read_patterns(self._extra):
             self._note_input(pattern)
         self.observed["inputs"] = self._inputs

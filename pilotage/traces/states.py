@@ -97,9 +97,17 @@ def ignored_in(blob: str) -> Claims[None]:
 class Survey:
     """Looks at one directory's files, each folder and each glob once."""
 
-    def __init__(self, directory: str, run: str, gone: Collection[str] = ()) -> None:
-        """`gone` are files to take as absent."""
-        self.finder = Finder(directory, os.path.realpath(run) if run else "")
+    def __init__(
+        self, directory: str, run: str, gone: Collection[str] = (), *, recalls: bool = False
+    ) -> None:
+        """`gone` are files to take as absent.
+
+        If it `recalls`, it searches for inputs in `patterns.recent`'s listings. That is for noting
+        a job's inputs, where a file that was missed can only make the job run again.
+        """
+        run = os.path.realpath(run) if run else ""
+        self.finder = Finder(directory, run)
+        self._input_finder = Finder(directory, run, recalls=True) if recalls else self.finder
         self.gone = gone
         self._listings: dict[tuple[str, Optional[Claims[None]]], Listing] = {}
         self._summaries: dict[tuple[int, bool], tuple[Listing, Summary]] = {}
@@ -160,7 +168,7 @@ class Survey:
             return {} if state is None else {path: state}
         if (pattern, ignored) not in self._listings:
             listing = self._listings[pattern, ignored] = {}
-            for match in self.finder.matches(pattern):
+            for match in self._input_finder.matches(pattern):
                 if match.endswith("__pycache__"):  # Running a script may change it.
                     continue
                 state = self.state(match)
