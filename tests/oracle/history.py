@@ -6,9 +6,10 @@ from random import Random
 from typing import NamedTuple
 
 from tests.oracle import edits
-from tests.oracle.model import Fault
+from tests.oracle.model import Fault, dependants
 from tests.oracle.pipelines import Pipeline
 from tests.oracle.scripts import Script
+from tests.oracle.study import matching
 from tests.oracle.world import World
 
 KINDS = {"pipeline": Pipeline, "script": Script}
@@ -128,6 +129,10 @@ def run_accepting(world, random):
         world.model.settled |= {
             n: fresh.grounds[n] for n, j in fresh.jobs.items() if j.step is step
         }
+        for job in fresh.jobs.values():
+            # A file of the user's that an output's glob matches is accepted as one of the outputs.
+            if job.step is step and matching(job.outputs, fresh.files.keys() - job.writes):
+                world.excused |= {each.name for each in dependants(job, fresh)}
         world.run([*world.study.command, "--accept", step.name])
 
 

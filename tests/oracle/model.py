@@ -169,7 +169,8 @@ class Model:
         if outcome.results is not None and (found := outcome.results[job.name]) != expected:
             raise Fault(f"stale: {job.name} gave {found!r}, and a fresh run gives {expected!r}")
         for path, change in self.changes.items():
-            if change.job == job.name and change.result != expected:
+            # An edited file that its job no longer writes is the person's, and stays.
+            if path in job.writes and change.job == job.name and change.result != expected:
                 raise Fault(f"stale: {job.name} is outdated, and the edited {path} hid that")
 
     def _check_temporary(self, fresh, outcome):
@@ -235,6 +236,10 @@ def _needs(job, other):
 
 def _readers(job, fresh):
     return [other for other in fresh.jobs.values() if _needs(other, job)]
+
+
+def dependants(job, fresh):
+    return [fresh.jobs[name] for name in _blocked(fresh, {job.name}) - {job.name}]
 
 
 def _blocked(fresh, failed):

@@ -24,7 +24,7 @@ class World:
         self._written = {}
         self._events = Counter()
         self._endings = []  # What `finally` noted during the latest run.
-        self._excused = set()
+        self.excused = set()  # The jobs that may run without a reason that the model knows.
         self._undone = None  # The study as it was before the latest edits during a run.
         self.files.write(f"{root}/control/job.sh", (_KIT / "job.sh").read_text())
         self.files.write(self.path("site.toml"), machine.site)
@@ -77,7 +77,7 @@ class World:
         before = self.snapshot()
         self._order(broken=broken, once=f"failed-{self.count()}" if once else "-")
         outcome = self._finish(self._start(command), before)
-        self.model.judge(outcome, self._excused, target)
+        self.model.judge(outcome, self.excused, target)
         if self.study.has_final and self._endings != [f"ended {outcome.code}"]:
             raise Fault(f"finally: it noted {self._endings}, after exit {outcome.code}")
         return outcome.began.keys()
@@ -97,7 +97,7 @@ class World:
         pid = self._start()
         if not self._holds_a_job(pid):
             self.story.append("    no job was held")
-            self.model.judge(self._finish(pid, before), self._excused)
+            self.model.judge(self._finish(pid, before), self.excused)
             return edit()
         self._order(at="passing")
         self.model.unsettle(before, self.snapshot())
@@ -120,7 +120,7 @@ class World:
         self.model.judge_disturbed(outcome)
         if self.study.leaves_jobs_behind:
             jobs = self.model.fresh(outcome.after).jobs.keys() | self.model.executions.keys()
-            self._excused |= jobs - self.model.settled.keys()
+            self.excused |= jobs - self.model.settled.keys()
         if overlapping:
             self.model.judge(outcome._replace(before=outcome.after, began=Counter()))
 
