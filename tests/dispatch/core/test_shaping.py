@@ -136,6 +136,26 @@ def test_when_large_requests_wait_smaller_ones_take_the_free_cores(most):
     assert running(story) >= max(2, most // 2)
 
 
+def test_a_large_requests_long_wait_does_not_keep_short_jobs_out_of_the_holes():
+    story, large = Story(cores=(1, 4), max=16), []
+
+    def admit(size):
+        """Four single cores are free, and eight from the time when one large request starts."""
+        if size.cores == 1:
+            taken = sum(grant.size.cores == 1 for grant in story.scheduler.live() if grant.started)
+            return size if taken < (8 if large and story.now > large[0] + 5 else 4) else None
+        if story.now > 60 and not large:
+            large.append(story.now)
+            return size
+        return None
+
+    story.scheduler.admit = admit
+    story.submit(*many(330, "short", 2))
+    story.run(75)
+
+    assert running(story) > 8
+
+
 def test_on_a_full_cluster_large_requests_keep_their_place_and_calls_stay_rare():
     story = Story(cores=(1, 16), max=4)
     story.scheduler.hole = Hole(cores=0, until=1200)

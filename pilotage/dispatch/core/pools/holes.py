@@ -50,6 +50,7 @@ def review(state: State, pool: AllocationPool, more_wanted: bool) -> None:
     ceiling = max((w for w in map(weight, started) if w < weight(stalled[0])), default=None)
     if ceiling is not None and any(state.now - a.started < _CEILING_TIME for a in started):
         pool.ceiling, pool.ceiling_until = ceiling, state.now + _STALLED
+        pool.holes_until = state.now + _CEILING_TIME
         # The oldest keeps its place, and the scheduler's reservation for it.
         large = [a for a in stalled[1:] if a.size.smallest <= ceiling < weight(a)]
         if large and len(waiting) == len(stalled) and _may_shrink(state, pool, inf):

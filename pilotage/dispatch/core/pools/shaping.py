@@ -15,7 +15,7 @@ from pilotage.dispatch.core.state.queues import Shape
 from pilotage.ledger.records import Size
 from pilotage.site import traits
 
-_LEAST_WORK = 15.0  # Seconds of work for each core, which make starting a worker worth while.
+_LEAST_WORK = 10.0  # Seconds of work for each core, which make starting a worker worth while.
 _CAUTION = 1.5  # A request allows this much more time than the longest such job has taken.
 
 
@@ -76,7 +76,9 @@ def weight(pool: AllocationPool, size: Size) -> float:
 
 def worth_asking(state: State, pool: AllocationPool, needs: list[Need]) -> list[Need]:
     """Short jobs take turns on fewer cores, since a core for each would mostly be starting up."""
-    enough, kept = max(_LEAST_WORK, pool.queue_wait), []
+    # How long a large request has waited says nothing about the holes that small ones fill.
+    queue_wait = 0.0 if state.now < pool.holes_until else pool.queue_wait
+    enough, kept = max(_LEAST_WORK, queue_wait), []
     workers = [w for a in pool.allocations.values() for w in a.workers.values()]
     for need in needs:
         shape, count = need.shape, need.count

@@ -98,6 +98,7 @@ class AllocationPool:
     probe: float = inf
     ceiling: float = inf
     ceiling_until: float = -inf
+    holes_until: float = -inf  # Until then, small requests are taken to start sooner than large.
     next_probe: float = -inf
     trouble: str = ""
     broken: bool = False  # The trouble is a site error, and not a tempfail.
