@@ -89,7 +89,7 @@ class Driver:
 
     def finish(self) -> list[Node]:
         """Once it is `over`: the jobs that were made again, and gave other bytes than before."""
-        return self._temporaries.finish(self._also_sent)
+        return self._temporaries.finish(self._also_sent, is_complete=not self.tally.exit_code)
 
     def _open(self, gone: list[int]) -> None:
         nodes, dropped = self.plan.advance()

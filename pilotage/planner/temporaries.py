@@ -60,10 +60,13 @@ class Temporaries:
             elif writer.stage.step.temporary:
                 self._unread.setdefault(writer.stage, []).append(writer)
 
-    def finish(self, makers: Iterable[Node]) -> list[Node]:
+    def finish(self, makers: set[Node], *, is_complete: bool) -> list[Node]:
         """At the end: those of these reused jobs whose other readers have to be judged again."""
         if not (changed := self._changed(makers)):
             self._waits = False
+            for node in makers if is_complete else ():  # Some were remade for another of them.
+                if node.stage and node.stage.step.temporary and node in self._readers:
+                    self._unread.setdefault(node.stage, []).append(node)
             self.remove()
         return changed
 

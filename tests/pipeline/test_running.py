@@ -83,6 +83,23 @@ def test_a_temporary_file_goes_after_its_reader_and_returns_only_for_a_reader(lo
     assert not list(local.folder.glob("*.1"))
 
 
+def test_a_temporary_file_goes_again_after_it_was_remade_for_another_temporary_file(local):
+    step = """
+        [steps.s{1}]
+        run = "echo s{1} >> ran; cp {0} {1}"
+        inputs = ["{0}"]
+        outputs = ["{1}"]
+        temporary = {2}
+    """
+    steps = [("in", "a", "true"), ("a", "b", "true"), ("b", "c", "false")]
+    local.write("p.toml", "".join(step.format(*each) for each in steps))
+    local.write("in", "text")
+    for _ in range(2):
+        assert ran(local, "run", "p.toml") == ["sa", "sb", "sc"]
+        assert [path.name for path in local.folder.glob("?")] == ["c"]
+        (local.folder / "c").unlink()
+
+
 def test_resubmit_remembers_set_and_finally_hears_of_each_end(local):
     write_chain(local)
     text = "$(touch no) 'a' = \"b\" *"
