@@ -112,7 +112,8 @@ class TurnRunner:
             known = self.ledger.by_keys(_dependencies(recorded.extra for recorded in again))
             core.handle(events.RunResumed(peer, again, known, forced.keys()))
         elif isinstance(message, m.Plan):
-            core.handle(events.PlanRequested(peer, message, plan_facts(self._current(), message)))
+            facts = plan_facts(self._current(), message, core.state.epoch)
+            core.handle(events.PlanRequested(peer, message, facts))
         elif isinstance(message, m.Outlook | m.Notice | m.PlanEnded):
             core.handle(events.PlannerReported(peer, message))
         elif isinstance(message, m.Cancel):

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from pilotage.ledger.database import select_in, to_json
 from pilotage.traces import trace as traces
-from pilotage.traces.states import EDITED, FOUND, OVERWRITTEN, REWORKED, State
+from pilotage.traces.states import EDITED, FOUND, REWORKED, State
 from pilotage.traces.trace import Trace, Versions
+from pilotage.wire.messages import Extra
 
 _FILES = (
     "SELECT path, job, (SELECT step FROM jobs JOIN specs ON specs.id = spec WHERE jobs.id = job), "
@@ -25,6 +26,16 @@ class Written(NamedTuple):
     step: str
     origin: str
     state: State
+
+
+class Killed(NamedTuple):
+    """The attempts of a pipeline's job that never said what they wrote."""
+
+    step: str
+    outputs: list[str]
+    windows: list[list[Any]]  # As `unreported` in `messages.Orders`.
+    noticed: int  # When the last of them was known to be dead.
+    extra: Extra
 
 
 def _blob(text: str) -> bytearray:
@@ -104,18 +115,18 @@ class Traces:
                     ),
                 )
 
-    def unreported(self) -> dict[str, Written]:
-        """The files that a pipeline's killed attempts were to write, each with its latest time."""
+    def killed(self) -> list[Killed]:
         rows = self._db.execute(
-            "SELECT job, step, record FROM begun CROSS JOIN jobs ON jobs.id = job "
-            "CROSS JOIN specs ON specs.id = spec WHERE planned AND instr(record, 'unreported')"
+            "SELECT step, record, extra FROM begun CROSS JOIN jobs ON jobs.id = job "
+            "CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = job "
+            "WHERE planned AND instr(record, 'unreported')"
         )
-        found = {}
-        for job, step, text in rows:
+        found = []
+        for step, text, extra in rows:
             begun = json.loads(text)
-            if ends := [end for _, end, _ in begun.get("unreported", ())]:
-                for path in set(begun["outputs"]).difference(begun.get("handed_on", ())):
-                    found[path] = Written(path, job, step, OVERWRITTEN, [None, max(ends), 0, ""])
+            own = set(begun["outputs"]) - {*begun.get("handed_on", ()), *begun.get("shared", ())}
+            windows, noticed = begun.get("unreported", []), begun.get("noticed", 0)
+            found.append(Killed(step, sorted(own), windows, noticed, json.loads(extra or "{}")))
         return found
 
     def shared(self) -> set[str]:

@@ -188,7 +188,7 @@ _WITHOUT_TRACE = {
     "w": "it has not succeeded yet",
     "x": "it has not succeeded yet",
     "f": "it failed",
-    "r": "it is running now",
+    "r": "it has started, and has not finished",
     "d": "it was changed since an earlier version of Pilotage ran it",
     "D": "it was changed since an earlier version of Pilotage ran it",
 }

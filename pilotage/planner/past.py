@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from pilotage.base.errors import DataError
 from pilotage.ledger.pages import Query
-from pilotage.ledger.traces import Written
+from pilotage.ledger.traces import Killed, Written
 from pilotage.pipeline import expansion, model
 from pilotage.pipeline.graph import Node
 from pilotage.pipeline.model import Pipeline
 from pilotage.pipeline.workflow import Pending
+from pilotage.planner import killed
 from pilotage.rundir.layout import Layout
 from pilotage.traces import aside
 from pilotage.traces.states import EDITED, FOLDER, Survey
@@ -99,18 +101,43 @@ class Past:
         ours = {
             r.path for r in rows if survey.current(r.path, r.state, survey.output_state(r.path))
         }
-        if changed := {row.path for row in rows} - ours - self.gone:
+        others = [path for path in paths if path not in ours and path not in unusable]
+        suspects = list(killed.suspects(self._killed() if others else [], others, survey.finder))
+        unusable |= {each.path for each in suspects if is_pending(each.step)}
+        torn = self._sure_ones([each for each in suspects if each.path not in unusable]) - ours
+        if changed := {row.path for row in rows} - ours - torn - self.gone:
             self.notes.append(
                 f"{some(changed)}: written by a job that the pipeline no longer has, and changed "
                 "since. A glob still matches that, so remove it unless it should be used."
             )
-        self.gone |= ours
-        if ours and self._acts:
-            self._set_aside(survey, ours)
-        return unusable | ours
+        self.gone |= ours | torn
+        # `prune` removes only the second kind, since a killed job may have edited a person's file.
+        for kind, some_paths in (("killed", torn), ("dropped", ours)):
+            if some_paths and self._acts:
+                self._set_aside(survey, some_paths, kind)
+        return unusable | ours | torn
 
-    def _set_aside(self, survey: Survey, paths: set[str]) -> None:
-        label = f"dropped-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    def _killed(self) -> list[Killed]:
+        rows = self._query("killed") if self._query and not self.is_empty else ()
+        return list(map(Killed._make, rows))
+
+    def _sure_ones(self, suspects: list[killed.Suspect]) -> set[str]:
+        directory = self._pipeline.directory
+        doubtful = [
+            each.path
+            for each in suspects
+            if not each.is_sure and not os.path.isdir(os.path.join(directory, each.path))
+        ]
+        if doubtful:
+            raise DataError(
+                f"{some(doubtful)}: a glob of {self._pipeline.path} matches that, and it may be "
+                "half written, by a job that was killed and is no longer in the pipeline. Remove "
+                "it. If it is your own, `touch` it, and it will be used."
+            )
+        return {each.path for each in suspects}
+
+    def _set_aside(self, survey: Survey, paths: set[str], kind: str) -> None:
+        label = f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         folder = os.path.join(Layout(self._run).superseded, label)
         places = set()
         for path in sorted(paths, reverse=True):

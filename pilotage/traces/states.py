@@ -152,8 +152,6 @@ class Survey:
 
     def current(self, path: str, old: State, new: Optional[State]) -> Optional[State]:
         """The file's state if it counts as unchanged, and otherwise None."""
-        if new and old[0] is None:  # Format 1 recorded only when the job ended.
-            return new if new[1] <= old[1] else None
         if new is None or new[0] != old[0]:
             return None
         if new[:3] == old[:3]:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import re
 import signal
 import time
 from collections import Counter
@@ -11,6 +12,7 @@ from pathlib import Path
 from tests.oracle.model import Fault, Model, Outcome
 
 _KIT = Path(__file__).parent / "kit"
+_DOUBT = re.compile(r"(?:^|pilotage: )([^:\n]+): a glob of .* may be half written", re.MULTILINE)
 
 
 class World:
@@ -125,6 +127,7 @@ class World:
             self.model.judge(outcome._replace(before=outcome.after, began=Counter()))
 
     def _order(self, step="-", at="never", broken="-", once="-"):
+        self._orders = step, at, broken, once
         # Of one length, so that a job never reads a mixture of two.
         self.files.write(f"{self.root}/control/orders", f"{f'{step} {at} {broken} {once}':80}\n")
 
@@ -134,6 +137,7 @@ class World:
         variables = {"UNRELATED": str(self.count()), "LC_ALL": "C.UTF-8"}
         variables["PATH"] = f"{_KIT}:{self.machine.login.path()}"
         variables |= {"PYTHONDONTWRITEBYTECODE": "1", **self.study.variables()}
+        self._command = command
         self._log = f"said-{self.count()}"
         log = f"{self.root}/control/{self._log}"
         return self.machine.start(command or self.study.command, self.folder, variables, log)
@@ -157,6 +161,8 @@ class World:
             raise Fault("hung: the run does not end")
         if left := self.machine.wait_for_all():
             raise Fault(f"hung: the run has ended, and left {left}")
+        if code == 65 and (doubt := _DOUBT.search(self.said())):
+            return self._resolve(doubt[1].partition(" and ")[0].split(", "), before)
         events = self._new_events()
         self._events += events
         self._endings = [line for line in events.elements() if line.startswith("ended")]
@@ -172,6 +178,19 @@ class World:
                 raise Fault("destructive: a run changed the folder that its project came from")
         results = json.loads(self.files.read(f"{self.root}/control", "results") or "null")
         return Outcome(before, self.snapshot(), began, failed, code, results)
+
+    def _resolve(self, paths, before):
+        """Do as the run asks about files that may be a killed job's, and start it again."""
+        self.story.append(f"    exit 65, in doubt about {' '.join(paths)}")
+        for path in paths:
+            if path in self.study.data or path in self.model.changes:
+                self.files.touch(self.path(path))
+            else:
+                self.files.remove(self.path(path))
+                before.pop(path, None)
+        self._events += Counter({e: n for e, n in self._new_events().items() if "ended" in e})
+        self._order(broken=self._orders[2], once=self._orders[3])
+        return self._finish(self._start(self._command), before)
 
     def said(self):
         """What the latest command printed."""

@@ -43,6 +43,7 @@ class Begun(TypedDict, total=False):
     first: int  # When the first attempt with this stamp and basis was leased.
     previous: int  # When the attempt before it was, if that had the same stamp and basis.
     unreported: list[list[Any]]  # As in `Orders`, for earlier attempts.
+    noticed: int  # When the last of those was known to be dead.
     former: list[str]  # Outputs that earlier attempts declared, and this one does not.
     handed_on: list[str]  # Outputs that another job has begun to write since.
     remakes: Remake  # It runs only because a reader needs files, or a result, that are gone.
@@ -310,7 +311,7 @@ class Recorder:
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]
-            begun["unreported"] = _in_order(windows)
+            begun["unreported"], begun["noticed"] = _in_order(windows), time.time_ns()
         seen = observed or begun.pop("staged", None)
         notes = seen["notes"] if seen else []
         if outcome.verdict == m.DONE:

@@ -39,6 +39,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "planned": plans.planned,
     "traces": plans.traces,
     "written": plans.written,
+    "killed": plans.killed,
     "ran": plans.ran,
     "of_format_1": plans.of_format_1,
     "with_inputs_of_format_1": plans.with_inputs_of_format_1,

@@ -76,9 +76,12 @@ def written(source: Source, paths: list[str]) -> list[Any]:
     rows = store.at(paths)
     sql = "SELECT jobs.id FROM jobs JOIN specs ON specs.id = spec WHERE planned AND jobs.id IN ({})"
     ours = {job for (job,) in select_in(source.db, sql, list({row.job for row in rows}))}
-    found = {row.path: row for row in rows if row.job in ours}
-    unreported = store.unreported()
-    return list(({path: unreported[path] for path in unreported.keys() & paths} | found).values())
+    return [row for row in rows if row.job in ours]
+
+
+def killed(source: Source) -> list[Any]:
+    """Rows of `ledger.traces.Killed`."""
+    return Traces(source.db).killed()
 
 
 def ran(source: Source, since: int) -> dict[str, list[int]]:
