@@ -97,7 +97,10 @@ def _check_names(
                 advice = suggestion(name, list(item.variables)) if item.variables else "Remove it."
             source = step if key == "name" else pipeline.steps.get(step.follows or "")
             if source and pipeline.is_grouped(source):
-                advice += " A group keeps only the variables on which its members agree."
+                advice += (
+                    " A group keeps only the variables on which its members agree, so look at "
+                    f'those of "{item.name}".'
+                )
             raise _mistake(pipeline, step, f'{key}: the items have no "{name}". {advice}')
 
 

@@ -81,7 +81,7 @@ class Calls:
         self._setup_roots = self._setup_roots or self._pack_setup(self._setup)[1].roots
         try:
             capture = self._captures.get(self._setup_roots)
-        except Outdated:  # No fingerprint has been taken since the caches were emptied above.
+        except Outdated:  # That is said once for each change, and our caches are already empty.
             capture = self._captures.get(self._setup_roots)
         if self._setup_version != (version := (capture.variant, stamp(capture.stamped))):
             self._setup_version, setup = version, self._setup
@@ -127,9 +127,9 @@ class Calls:
     ) -> Packed:
         args, kwargs = call
         packer = picklers.Packer(self._store, self._lasting)
-        simple = plain and not function.carried
-        payload = pickle.dumps(call, 5) if simple else b""
-        if not (simple := 0 < len(payload) <= values.INLINE):
+        payload = pickle.dumps(call, 5) if plain and not function.carried else b""
+        simple = 0 < len(payload) <= values.INLINE  # Plain values, few enough for a message.
+        if not simple:
             payload = packer.pack(((fn, *args), kwargs) if function.carried else call, split=True)
         with self._lock:
             capture = self._captures.get({**self._setup_roots, **function.roots, **packer.roots})

@@ -399,7 +399,8 @@ def results(rows: list[tuple[Any, ...]]) -> Iterator[m.Results]:
     """Rows of a job, its fence and its outcome, as messages of a modest size."""
     first = size = 0
     for index, row in enumerate(rows, 1):
-        size += len(row[6]) + (64 if row[7] is None else len(str(row[7])))
+        result, detail = row[-2:]
+        size += len(result) + (64 if detail is None else len(str(detail)))
         if size > _RESULTS_BYTES or index == len(rows):
             yield m.Results._make(map(list, zip(*rows[first:index])))
             first, size = index, 0

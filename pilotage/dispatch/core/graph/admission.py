@@ -18,6 +18,8 @@ from pilotage.ledger.records import DEPENDENCIES, Definition, Recorded
 from pilotage.traces.recipes import recipe_change
 from pilotage.wire import messages as m
 
+# What a planner may say about one submission, which is no part of the job: run it again, accept
+# its files, leave it failed, or carry on the job that had this other key.
 _ORDERS = ("again", "accept", "stays", "was")
 _TRACED = ("needs", "after", "inputs", "outputs")
 _ENDED_BADLY = (m.FAILED, m.CANCELLED)
@@ -41,7 +43,7 @@ def mentioned_keys(extra: m.Extra) -> list[bytes]:
 def _is_traced(spec: m.Spec, extra: m.Extra | None) -> bool:
     if spec.planned or spec.step == m.GROUP:
         return True
-    return bool(extra) and any(name in (extra or ()) for name in _TRACED)
+    return extra is not None and any(name in extra for name in _TRACED)
 
 
 class _Admission:
@@ -122,17 +124,17 @@ class _Admission:
     ) -> bool:
         """Give a known job its new definition, if that is called for, and say whether it was."""
         state, extra, old = self.state, new.extra or m.Extra(), recorded.extra or m.Extra()
-        traced = _is_traced(spec, new.extra)
+        traced, is_group = _is_traced(spec, new.extra), spec.step == m.GROUP
         changed = self._has_new_recipe(job, old, new)
         facts = {name: orders[name] for name in ("again", "accept") if name in orders}
         history = job.history or {}
         retry = retry and "stopped" not in history and history.get("fate") != "stop"
         if changed and not traced:
             facts["why"] = recipe_change(old.get("stamp", ""), extra.get("stamp", ""))
-        elif job.attempt or facts or "consumes" in extra or job.state == m.DONE or not spec.step:
+        elif job.attempt or facts or "consumes" in extra or job.state == m.DONE or is_group:
             facts["check"] = traced or (is_stored and job.state == m.DONE) or None
         if job.worker:
-            is_stopping = "fate" in (job.history or {})
+            is_stopping = "fate" in history
             other_files = any(old.get(kind) != extra.get(kind) for kind in ("inputs", "outputs"))
             if changed or (other_files and spec.planned) or (is_stopping and retry):
                 job.note(fate="supersede", outdated=True, drop=None, why=facts.get("why"))
@@ -141,12 +143,13 @@ class _Admission:
                 return False
             job.note(recheck=traced or None)
         elif job.state == WAITING:
-            is_ours = spec.planned or spec.step == m.GROUP
+            differs = job.spec.id != spec.id or extra != old
             # Resources are no part of a key, and a key from `key=` says nothing of the payload.
-            differs = job.spec.id != spec.id or extra != old or bool(extra)
-            if not (changed or is_ours or (differs and not any(c.connected for c in job.watchers))):
+            may_differ = differs or bool(extra)
+            is_free = may_differ and not any(each.connected for each in job.watchers)
+            if not (changed or spec.planned or is_group or is_free):
                 return False
-            if changed or job.spec.id != spec.id or extra != old:
+            if changed or differs:
                 jobs.restart(state, job)
             state.graph.checks.pop(job.id, None)
             job.note(**facts)
@@ -177,14 +180,14 @@ class _Admission:
 
     def link(self, job: Job, extra: m.Extra | None, rivals: Iterable[int] = ()) -> None:
         """Have the job wait for its dependencies, and the client for the job."""
-        state, keys = self.state, dependency_keys(extra) if extra else None
-        waits = self._patient_edges(job, extra, rivals) if extra and not job.worker else ()
+        state, keys = self.state, dependency_keys(extra)
+        waits = self._jobs_to_await(job, extra, rivals) if extra and not job.worker else ()
         if not keys and not waits:
             job.blockers = None
             watching.watch_one(state, job, self.client)
             return
         job.blockers = set()
-        obstacle = self._block(job, keys or ())
+        obstacle = self._block(job, keys)
         if waits := [each for each in waits if each.id not in job.blockers]:
             job.note(waits=[each.id for each in waits])
             transitions.record_job(state, job)
@@ -213,7 +216,7 @@ class _Admission:
         recorded = self.known.get(key)
         return self.taken.get(key) or (jobs.recall(self.state, recorded) if recorded else None)
 
-    def _patient_edges(self, job: Job, extra: m.Extra, rivals: Iterable[int]) -> list[Job]:
+    def _jobs_to_await(self, job: Job, extra: m.Extra, rivals: Iterable[int]) -> list[Job]:
         unfinished = self.state.graph.jobs
         found = [self._find(bytes.fromhex(key)) for key in extra.get("waits", ())]
         numbers = {*rivals, *(each.id for each in found if each)} - {job.id}

@@ -12,7 +12,14 @@ A job's history holds these facts. The ledger stores them under the same names.
     own_gpu    it failed while it shared a GPU, so it now gets a whole one
     fate       "cancel", "stop" or "supersede": what to do once the current attempt is dead
     outdated   the current attempt runs an earlier definition, so its result must not be used
-    stale      the superseded attempt whose outputs are still to be moved aside
+    check      its earlier result is to be checked, once its dependencies are done
+    recheck    it was submitted again while it ran, so its result is checked when it comes
+    again      why it must run even if its result holds
+    accept     its files count as its result, without running it
+    why        why it runs again
+    waits      jobs that it waits for without depending on them, since they use the same files
+    drop       it leaves the run once the current attempt is dead
+    judged     it comes from format 1, and has had its one judgement by that format's rule
     stopped    it was stopped, so it is not tried again
     parent, round, anew   see `children`
     lent       the other workers of its multi-node lease
