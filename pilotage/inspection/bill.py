@@ -1,27 +1,40 @@
 """The core-hours that jobs used, and those that their allocations were billed for."""
 
 import time
+from typing import NamedTuple
 
 from pilotage.ledger.pages import Query, every
 from pilotage.ledger.queries.shapes import Allocation, Worker
 from pilotage.site import decode, traits
 
 
-def granted(
-    allocations: list[Allocation], workers: list[Worker], end: float, start: float = 0.0
-) -> float:
-    """The core-seconds granted. A node counts once, for the whole of its allocation."""
+class Span(NamedTuple):
+    start: float
+    end: float
+    cores: float
+
+
+def billed(allocations: list[Allocation], workers: list[Worker], end: float) -> list[Span]:
+    """When each node was held. A node counts once, for the whole of its allocation."""
     by_name = {allocation["name"]: allocation for allocation in allocations}
-    nodes: dict[tuple[str, str], float] = {}
+    nodes: dict[tuple[str, str], Span] = {}
     for worker in workers:
         allocation = by_name.get(worker["allocation"])
         if allocation:
             since, until = allocation["started"] or worker["joined"], allocation["ended"]
         else:
             since, until = worker["joined"], worker["ended"]
-        seconds = max(0.0, (until or end) - max(since, start))
-        nodes[worker["allocation"] or worker["id"], worker["node"]] = worker["cores"] * seconds
-    return sum(nodes.values())
+        held = Span(since, max(since, until or end), worker["cores"])
+        nodes[worker["allocation"] or worker["id"], worker["node"]] = held
+    return list(nodes.values())
+
+
+def granted(
+    allocations: list[Allocation], workers: list[Worker], end: float, start: float = 0.0
+) -> float:
+    """The core-seconds granted since `start`."""
+    spans = billed(allocations, workers, end)
+    return sum(span.cores * max(0.0, span.end - max(span.start, start)) for span in spans)
 
 
 class Bill:

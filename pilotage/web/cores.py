@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from xml.etree.ElementTree import Element
 
+from pilotage.inspection.bill import Span
 from pilotage.web.axis import Axis
-from pilotage.web.figures import Span
 from pilotage.web.markup import tag
 
 _COLUMNS = 1600  # Fine enough for the timeline's first few zoom levels.

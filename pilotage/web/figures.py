@@ -4,18 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pilotage.ledger.queries.shapes import Allocation, Usage, Worker
+from pilotage.ledger.queries.shapes import Allocation, Usage
 
 _MIB = 2**20
 _MEMORY_ROOM = 1.25
 _TIME_ROOM = 1.5
 _BEYOND_LIMIT = 2  # Nobody knows how much more a job needed than the limit that stopped it.
-
-
-class Span(NamedTuple):
-    start: float
-    end: float
-    cores: float
 
 
 class Suggestion(NamedTuple):
@@ -54,21 +48,6 @@ def suggest(usage: Usage) -> Suggestion:
         memory=memory if needed else None,
         time=f"{minutes}m" if usage["done"] or longest else None,
     )
-
-
-def billed(allocations: list[Allocation], workers: list[Worker], end: float) -> list[Span]:
-    """When each node was held. A node counts once, for the whole of its allocation."""
-    by_name = {allocation["name"]: allocation for allocation in allocations}
-    nodes: dict[tuple[str, str], Span] = {}
-    for worker in workers:
-        allocation = by_name.get(worker["allocation"])
-        if allocation:
-            since, until = allocation["started"] or worker["joined"], allocation["ended"]
-        else:
-            since, until = worker["joined"], worker["ended"]
-        held = Span(since, max(since, until or end), worker["cores"])
-        nodes[worker["allocation"] or worker["id"], worker["node"]] = held
-    return list(nodes.values())
 
 
 def queue_wait(allocation: Allocation, now: float) -> float:

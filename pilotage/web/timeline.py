@@ -7,10 +7,11 @@ from itertools import islice
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from pilotage.inspection import bill
+from pilotage.inspection.bill import Span
 from pilotage.ledger.reader import Reader
 from pilotage.web import cores, figures
 from pilotage.web.axis import Axis
-from pilotage.web.figures import Span
 from pilotage.web.markup import section, tag
 
 _MOST_BARS = 3000
@@ -88,9 +89,7 @@ class Timeline:
         if not used:
             return tag("p", "No job has started yet.", css="quiet")
         end = now if live else max(span.end for span in used)
-        billed = figures.billed(
-            list(reader.items("allocations")), list(reader.items("workers")), end
-        )
+        billed = bill.billed(list(reader.items("allocations")), list(reader.items("workers")), end)
         moments = [moment for span in (*used, *billed) for moment in span[:2]]
         axis = Axis((span[:2] for span in used), min(moments), max(moments))
         steps = [step["step"] for step in reader.query("steps")]

@@ -4,6 +4,7 @@ import json
 import platform
 
 from pilotage.inspection import bill
+from pilotage.inspection.bill import Span
 from pilotage.web import cores, figures
 
 
@@ -63,5 +64,5 @@ def test_almost_a_second_is_not_written_with_an_exponent():
 
 
 def test_cores_are_averaged_over_each_stretch_of_the_plot():
-    spans = [figures.Span(0, 10, 4), figures.Span(5, 6, 10), figures.Span(25, 30, 2)]
+    spans = [Span(0, 10, 4), Span(5, 6, 10), Span(25, 30, 2)]
     assert cores.means(spans, [0, 10, 20, 30]) == [5, 0, 1]

@@ -225,10 +225,9 @@ def misfit(state: State, pool: AllocationPool, shape: Shape) -> str:
         ("walltime", shape.time, asked.walltime),
     ):
         if have is not None and need > have:
-            source = "a site file" if pool.config.source == "local" else pool.config.source
             return (
                 f"it needs {_amount(key, need)}, and an allocation has {_amount(key, have)}. "
-                f"Raise allocation.{key} in {source}, or ask for less"
+                f"Raise allocation.{key} in {pool.config.source}, or ask for less"
             )
     refusals = [
         state.workers.incompatible.get((shape.context, python)) for python in sorted(pool.pythons)
