@@ -29,6 +29,8 @@ CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
 
 CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
 
+CREATE TABLE doubtful (path BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+
 CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');
 
 -- Jobs up to this one are judged once by format 1's rule.

@@ -103,5 +103,9 @@ CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
 -- The outputs that several of a script's jobs declare. They are never cleared.
 CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
 
+-- Files that a killed attempt may have half written, or a person may have put among its outputs.
+-- The doubt is over once a file's modification time is no longer this one.
+CREATE TABLE doubtful (path BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+
 -- Finds the results that lie in blobs, which may have been deleted since.
 CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');

@@ -129,6 +129,13 @@ class Traces:
             found.append(Killed(step, sorted(own), windows, noticed, json.loads(extra or "{}")))
         return found
 
+    def doubtful(self) -> list[tuple[str, int]]:
+        return [(fsdecode(p), time) for p, time in self._db.execute("SELECT * FROM doubtful")]
+
+    def doubt(self, files: list[list[Any]]) -> None:
+        for path, time in files:
+            self._db.execute("INSERT OR REPLACE INTO doubtful VALUES (?, ?)", (_blob(path), time))
+
     def shared(self) -> set[str]:
         return {fsdecode(pattern) for (pattern,) in self._db.execute("SELECT * FROM shared")}
 

@@ -7,11 +7,14 @@ from typing import Any
 
 from pilotage.connection.definitions import make_context, make_spec
 from pilotage.connection.session import Admitted, Event, Session
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.pipeline import expansion
 from pilotage.pipeline.graph import Node, Stage
 from pilotage.pipeline.model import Pipeline, mistake
 from pilotage.planner import forecast, format1
 from pilotage.planner.forecast import Decision
-from pilotage.planner.past import id_in
+from pilotage.planner.past import half_written, id_in
 from pilotage.planner.plan import Plan
 from pilotage.planner.request import Request
 from pilotage.planner.tally import Tally
@@ -89,7 +92,19 @@ class Driver:
 
     def finish(self) -> list[Node]:
         """Once it is `over`: the jobs that were made again, and gave other bytes than before."""
+        if doubtful := self._read_among(self.plan.past.doubtful_files()):
+            self.tally.mistakes.append(half_written(doubtful))
         return self._temporaries.finish(self._also_sent, is_complete=not self.tally.exit_code)
+
+    def _read_among(self, paths: list[str]) -> list[str]:
+        """Those of the files that a step's items or a job's inputs may come from."""
+        read: Claims[None] = Claims()
+        pipeline = self.plan.pipeline
+        for stage in self.plan.workflow.stages.values() if paths else ():
+            patterns = {each for node in stage.nodes or () for each in node.inputs}
+            for pattern in patterns.union(expansion.globs(pipeline, stage.step)):
+                read.add(syntax.tidy(pattern, pipeline.directory), None)
+        return list(filter(read.covers, paths))
 
     def _open(self, gone: list[int]) -> None:
         nodes, dropped = self.plan.advance()

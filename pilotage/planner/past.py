@@ -37,6 +37,14 @@ def some(paths: Iterable[str]) -> str:
     return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
 
 
+def half_written(paths: list[str]) -> str:
+    return (
+        f"{some(paths)}: a step's inputs match that, and it may be half written, by a job that was "
+        "killed and has not written it again. Remove it, or `touch` it if it is your own. Then run "
+        "the pipeline again."
+    )
+
+
 class Past:
     """With no `query`, the run does not exist yet. Unless it `acts`, it changes no file."""
 
@@ -117,6 +125,14 @@ class Past:
                 self._set_aside(survey, some_paths, kind)
         return unusable | ours | torn
 
+    def doubtful_files(self) -> list[str]:
+        """The files among a job's outputs of which nobody has said yet whether they are whole."""
+        status = Survey(self._pipeline.directory, self._run).finder.status
+        rows = self._query("doubtful") if self._query else ()
+        return [
+            path for path, time in rows if (found := status(path)) and found.st_mtime_ns == time
+        ]
+
     def _killed(self) -> list[Killed]:
         rows = self._query("killed") if self._query and not self.is_empty else ()
         return list(map(Killed._make, rows))
@@ -129,11 +145,7 @@ class Past:
             if not each.is_sure and not os.path.isdir(os.path.join(directory, each.path))
         ]
         if doubtful:
-            raise DataError(
-                f"{some(doubtful)}: a glob of {self._pipeline.path} matches that, and it may be "
-                "half written, by a job that was killed and is no longer in the pipeline. Remove "
-                "it. If it is your own, `touch` it, and it will be used."
-            )
+            raise DataError(half_written(doubtful))
         return {each.path for each in suspects}
 
     def _set_aside(self, survey: Survey, paths: set[str], kind: str) -> None:

@@ -16,7 +16,7 @@ def adopt(
 
     `ran` is when the job itself ran, if it did. Only files from that time count as its own.
     """
-    observed = Observed(inputs={}, outputs=[], cleared=[], notes=[], contents="")
+    observed = Observed(inputs={}, outputs=[], cleared=[], doubtful=[], notes=[], contents="")
     for pattern in extra.get("outputs", ()):
         matches = survey.finder.matches(pattern)
         if not matches:

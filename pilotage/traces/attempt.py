@@ -46,7 +46,9 @@ class Attempt:
         self._shared = extra.get("shared", [])
         self._outputs = [syntax.tidy(each, directory) for each in extra.get("outputs", ())]
         self._survey = Survey(directory, run, recalls="resume" not in self._orders)
-        self.observed = Observed(inputs={}, outputs=[], cleared=[], notes=[], contents="")
+        self.observed = Observed(
+            inputs={}, outputs=[], cleared=[], doubtful=[], notes=[], contents=""
+        )
         aside = SetAside(self._survey.finder, run, job, attempt)
         self._clean = CleanStart(aside, extra, self._outputs, self.observed)
         self._listings: dict[str, Listing] = {}

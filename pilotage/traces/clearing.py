@@ -6,6 +6,7 @@ to make way stays in `superseded/`.
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Collection, Iterator
 from typing import Optional
@@ -25,6 +26,8 @@ from pilotage.traces.states import (
     is_link,
 )
 from pilotage.wire.messages import Extra, Observed
+
+_NUMBER = re.compile(r"[0-9]+")
 
 
 class CleanStart:
@@ -116,9 +119,19 @@ class CleanStart:
                     f"{path} was changed by hand, and its job had to write it again. "
                     f"The changed file is saved as {place}."
                 )
+        numbered = {_NUMBER.sub("0", row[0]) for row in self._told["outputs"] if row[2] == MADE}
         for path, place in doubtful.items():
-            if survey.output_state(path) is None:
+            if survey.output_state(path) is not None:
+                continue
+            if _NUMBER.sub("0", path) in numbered:
+                self._told["notes"].append(
+                    f"{path} is named like the files that its job writes, and dates from an "
+                    f"attempt that was lost. The next attempt did not write it. It is now {place}."
+                )
+            else:
                 self._aside.put_back(path, place)
+                if found := survey.finder.status(path):
+                    self._told["doubtful"].append([path, found.st_mtime_ns])
                 self._told["notes"].append(
                     f"{path} appeared among a job's outputs after an attempt was lost, and the "
                     "next attempt did not write it. Remove it, unless it is yours."

@@ -53,6 +53,7 @@ class Observed(TypedDict):
     inputs: dict[str, Any]
     outputs: list[list[Any]]  # [path, pattern, origin, state]
     cleared: list[str]  # The files of `Orders.earlier` that are no longer as a job left them.
+    doubtful: list[list[Any]]  # [path, time] of files that may be half written, or a person's.
     notes: list[str]  # For the user.
     contents: str  # A digest of all the outputs' bytes, if they may have to be made again.
 

@@ -12,7 +12,9 @@ from pathlib import Path
 from tests.oracle.model import Fault, Model, Outcome
 
 _KIT = Path(__file__).parent / "kit"
-_DOUBT = re.compile(r"(?:^|pilotage: )([^:\n]+): a glob of .* may be half written", re.MULTILINE)
+_DOUBT = re.compile(
+    r"(?:^|pilotage: )([^:\n]+): a step's inputs .* may be half written", re.MULTILINE
+)
 
 
 class World:

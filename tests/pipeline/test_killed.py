@@ -1,5 +1,6 @@
 """A run after `kill -9`. What a job had half written is not used, even if the job has gone."""
 
+import contextlib
 import os
 import signal
 
@@ -15,7 +16,7 @@ PIPELINE = """
     foreach = ITEMS
     run = '''
         mkdir -p "out/$item"; echo "$item" > "out/$item/part"
-        [[ $item == a ]] || { echo $$ > pid; sleep 600; }
+        [[ $item == a ]] || { echo $$ > pid; exec sleep 600; }
     '''
     outputs = ["OUTPUT"]
 
@@ -31,12 +32,11 @@ def start_and_kill(local):
     local.pilotage("run", "p.toml", "--detach", check=True)
     pid = local.folder / "pid"
     wait_until(lambda: pid.exists() and pid.read_text())
-    run = str(local.folder / ".pilotage")
-    named = [p for p in psutil.process_iter(["cmdline"]) if run in " ".join(p.info["cmdline"])]
-    doomed = {*named, *(child for each in named for child in each.children(recursive=True))}
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for each in doomed:
-            os.kill(each.pid, number)
+        for process in local.processes():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+    wait_until(lambda: not local.processes())
 
 
 def kill_and_drop(local, output):
@@ -64,7 +64,7 @@ def test_jobs_from_before_a_kill_count_as_reused(local):
         run = "true"
         [steps.second]
         after = ["first"]
-        run = "[[ -e pid ]] || { echo $$ > pid; sleep 600; }"
+        run = "[[ -e pid ]] || { echo $$ > pid; exec sleep 600; }"
     """
     local.write("p.toml", steps)
     start_and_kill(local)
@@ -80,8 +80,50 @@ def test_the_user_is_asked_about_a_file_in_its_folder(local, answer, result):
 
     refused = local.pilotage("run", "p.toml")
     assert (refused.returncode, (local.folder / "all").exists()) == (65, False)
-    assert "out/b/part: a glob of" in refused.stderr
+    assert "out/b/part: a step's inputs match that" in refused.stderr
 
     answer(local.folder / "out/b/part")
+    local.pilotage("run", "p.toml", check=True)
+    assert (local.folder / "all").read_text() == result
+
+
+SPLIT = """
+    [steps.split]
+    run = '''
+        mkdir -p out; for n in NAMES; do echo "$n" > "out/$n"; done
+        [[ -e pid ]] || { echo $$ > pid; exec sleep 600; }
+    '''
+    outputs = ["out"]
+
+    [steps.join]
+    run = "cat out/* > all"
+    inputs = ["out/*"]
+    outputs = ["all"]
+"""
+
+
+def test_a_numbered_file_that_the_next_attempt_does_not_write_is_set_aside(local):
+    local.write("p.toml", SPLIT.replace("NAMES", "p1 p2"))
+    start_and_kill(local)
+    local.write("p.toml", SPLIT.replace("NAMES", "p1"))
+
+    done = local.pilotage("run", "p.toml", check=True)
+
+    assert (local.folder / "all").read_text() == "p1\n"
+    assert "out/p2 is named like" in done.stderr
+
+
+@pytest.mark.parametrize(("answer", "result"), [(os.remove, "a\n"), (os.utime, "a\nb\n")])
+def test_the_user_is_asked_about_any_other_until_they_answer(local, answer, result):
+    local.write("p.toml", SPLIT.replace("NAMES", "a b"))
+    start_and_kill(local)
+    local.write("p.toml", SPLIT.replace("NAMES", "a"))
+
+    for _ in range(2):
+        refused = local.pilotage("run", "p.toml")
+        assert refused.returncode == 65
+        assert "out/b: a step's inputs match that" in refused.stderr
+
+    answer(local.folder / "out/b")
     local.pilotage("run", "p.toml", check=True)
     assert (local.folder / "all").read_text() == result

@@ -66,7 +66,9 @@ class Step(Task):
             files[self.output] = content
             outputs = [[self.output, self.output, MADE, files.state(self.output)]]
             return m.Detail(
-                observed=m.Observed(inputs=seen, outputs=outputs, cleared=[], notes=[], contents="")
+                observed=m.Observed(
+                    inputs=seen, outputs=outputs, cleared=[], doubtful=[], notes=[], contents=""
+                )
             )
 
         return end

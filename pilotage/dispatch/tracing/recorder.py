@@ -308,6 +308,7 @@ class Recorder:
             outcome.detail = {**(outcome.detail or {}), "why": begun["why"]}
         if observed:
             store.note_files(job, observed["cleared"], observed["outputs"])
+            store.doubt(observed["doubtful"])
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]

@@ -40,6 +40,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "traces": plans.traces,
     "written": plans.written,
     "killed": plans.killed,
+    "doubtful": plans.doubtful,
     "ran": plans.ran,
     "of_format_1": plans.of_format_1,
     "with_inputs_of_format_1": plans.with_inputs_of_format_1,

@@ -84,6 +84,10 @@ def killed(source: Source) -> list[Any]:
     return Traces(source.db).killed()
 
 
+def doubtful(source: Source) -> list[Any]:
+    return Traces(source.db).doubtful()
+
+
 def ran(source: Source, since: int) -> dict[str, list[int]]:
     """By step: how many jobs have run to their end since that attempt, and how many for `after`."""
     rows = source.db.execute(
