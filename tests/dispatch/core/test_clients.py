@@ -179,6 +179,18 @@ def test_a_superseded_attempt_is_dead_before_its_replacement_starts():
     assert not first.complete and first.ended < second.began
 
 
+@pytest.mark.parametrize("seconds", [0.05, 0.1, 0.15])
+def test_a_job_does_not_fail_while_the_job_before_it_is_done_again(seconds):
+    story, first = Story(), job("first", 1, stamp="old")
+    second = job("second", seconds, step="second", needs=[first], ends=(m.FAILED, m.DONE))
+    story.submit(first, second)
+    story.wait_until_running(second)
+
+    story.finish(replace(first, stamp="new"), second, client=Script(story))
+
+    assert story.state(second) == m.DONE
+
+
 def test_the_result_of_a_superseded_attempt_does_not_count_even_after_a_cancellation():
     story, old = Story(), job("step", 1, stamp="old")
     story.submit(old)

@@ -79,6 +79,11 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
             queues.enqueue(state, job)
     elif verdict == m.UNSTARTED:
         jobs.requeue(state, job)
+    elif verdict == m.FAILED and job.blockers:
+        # A job before it is being done again, and may have taken its inputs away.
+        state.changes.outcomes.append(replace(outcome, verdict=m.INTERRUPTED))
+        jobs.restart(state, job)
+        queues.enqueue(state, job)
     elif _grow(state, job, worker, outcome):
         jobs.retry(state, job, outcome)
     elif verdict == m.FAILED and crowded and _may_lack_gpu_memory(outcome):
