@@ -52,9 +52,12 @@ def main():
 
 
 def _without_keys(member):
-    """No private key belongs in a repository. Allocations' folders hold copies."""
-    secret = member.name.endswith(".pem") or member.name.startswith("run/allocations/")
-    return None if secret else member
+    """No private key belongs in a repository. Allocations' folders hold copies.
+
+    The worker's zip is left out too, since each release makes its own.
+    """
+    is_spared = member.name.startswith(("run/allocations/", "run/worker/"))
+    return None if is_spared or member.name.endswith(".pem") else member
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pilotage.ledger import directory
 from tests.release.surface import surface
 
 HERE = Path(__file__).parent
-RELEASED_FORMATS = [1]
+RELEASED_FORMATS = [1, 2]
 
 
 def test_the_public_surface_is_the_recorded_one():
