@@ -75,7 +75,7 @@ class Calls:
         self._functions = Functions(self._store, self._lasting)
         self._large = keys.LargeParts()
         self._templates: dict[Any, Template] = {}
-        self._ordinary: dict[Function, tuple[Capture, Template]] = {}
+        self._ordinary: dict[Function, tuple[Capture, Template, str]] = {}  # With the stamp.
         if self._setup is None:
             return
         self._setup_roots = self._setup_roots or self._pack_setup(self._setup)[1].roots
@@ -114,7 +114,7 @@ class Calls:
             payload = pickle.dumps(call, 5)
             if len(payload) <= values.INLINE:
                 mark = function.mark + marshal.dumps(call, 2) if self._lasting else b""
-                return known[1], mark, payload, None, []
+                return known[1], mark, payload, Extra(stamp=known[2]) if known[2] else None, []
         try:
             return self._pack(fn, function, call, plain, version)
         except Outdated:
@@ -136,8 +136,9 @@ class Calls:
         named = capture.named_by(call, self.context.environment)
         template = self._template(function, capture, named)
         stamped = capture.stamped | variables.values(named, self.context.environment)
-        if simple and not (capture.changes or capture.reads_variables or stamped):
-            keys.keep(self._ordinary, function, (capture, template))
+        if simple and not (capture.changes or capture.reads_variables):
+            text = stamp(stamped) if self._lasting and stamped else ""
+            keys.keep(self._ordinary, function, (capture, template, text))
         extra, mark = Extra(), b""
         if self._lasting and version is not None:
             marks = list(map(fingerprint_without_code, (fn, args, kwargs)))

@@ -107,7 +107,7 @@ class Captures:
             named |= variables.in_module(sources[name].text, environment)
         stamped |= variables.values(named, environment)
         if len(digests) > _NAMED_IN_STAMP:
-            stamped[f"{MODULE}s that it imports"] = sorted(digests.items())
+            stamped[f"{MODULE}s that it imports"] = fingerprint(sorted(digests.items()))
         else:
             stamped |= {f"{MODULE} {name}": digest for name, digest in digests.items()}
         for source in sources.values():  # A module may read a variable while it is imported.

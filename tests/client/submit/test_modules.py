@@ -368,3 +368,22 @@ def test_a_queued_job_of_a_copied_project_has_its_module_in_the_copy(local):
     local.pilotage("resubmit", "run", "--failed", cwd=copy, check=True)
     with pilotage.open(copy / "run") as results:
         assert results.result(2) == str(copy / "model.py")
+
+
+def test_many_calls_of_a_function_that_imports_a_module_share_one_stamp(local, run):
+    source = """
+        import pilotage
+        from pilotage.client.submit import calls
+        made, stamp = [], calls.stamp
+        calls.stamp = lambda parts: made.append(parts) or stamp(parts)
+        def times(number):
+            import helper
+            return number * helper.N
+        with pilotage.Executor(run="run") as pool:
+            print(sum(job.result() for job in [pool.submit(times, n) for n in range(100)]))
+        print(len(made) < 10)
+    """
+    local.write("helper.py", "N = 1\n")
+    assert run(source) == ["4950", "True"]
+    local.write("helper.py", "N = 20\n")
+    assert run(source) == ["99000", "True"]
