@@ -29,6 +29,12 @@ CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
 
 CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
 
+CREATE TABLE shared_files (
+    path BLOB, job INTEGER, time INTEGER NOT NULL, outdated INTEGER NOT NULL,
+    PRIMARY KEY (path, job)
+) WITHOUT ROWID;
+CREATE INDEX shared_files_by_job ON shared_files (job);
+
 CREATE TABLE doubtful (path BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
 
 CREATE INDEX stored ON outcomes (job) WHERE instr(detail, '"blobs"');

@@ -103,6 +103,14 @@ CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
 -- The outputs that several of a script's jobs declare. They are never cleared.
 CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
 
+-- Files that changed in an output of several jobs while one of them ran, so that it may have written
+-- them. `time` is the file's, and `outdated` says that the job has been started over since.
+CREATE TABLE shared_files (
+    path BLOB, job INTEGER, time INTEGER NOT NULL, outdated INTEGER NOT NULL,
+    PRIMARY KEY (path, job)
+) WITHOUT ROWID;
+CREATE INDEX shared_files_by_job ON shared_files (job);
+
 -- Files that a killed attempt may have half written, or a person may have put among its outputs.
 -- The doubt is over once a file's modification time is no longer this one.
 CREATE TABLE doubtful (path BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;

@@ -16,6 +16,7 @@ _FILES = (
     "SELECT path, job, (SELECT step FROM jobs JOIN specs ON specs.id = spec WHERE jobs.id = job), "
     "origin, state FROM files WHERE "
 )
+_IS_DROPPED = "EXISTS (SELECT 1 FROM jobs WHERE id = job AND jobs.state = 'dropped')"
 
 
 class Written(NamedTuple):
@@ -32,7 +33,8 @@ class Killed(NamedTuple):
     """The attempts of a pipeline's job that never said what they wrote."""
 
     step: str
-    outputs: list[str]
+    outputs: list[str]  # Those that it has to itself.
+    shared: list[str]
     windows: list[list[Any]]  # As `unreported` in `messages.Orders`.
     noticed: int  # When the last of them was known to be dead.
     extra: Extra
@@ -115,6 +117,36 @@ class Traces:
                     ),
                 )
 
+    def take_over(self, job: int, outputs: list[list[Any]]) -> None:
+        """Those of an accepted job's files that a dropped job wrote are now its own."""
+        sql = (
+            f"UPDATE files SET job = ?, pattern = nullif(?, path) WHERE path = ? AND {_IS_DROPPED}"
+        )
+        self._db.executemany(sql, [(job, _blob(row[1]), _blob(row[0])) for row in outputs])
+
+    def note_shared(self, job: int, times: dict[str, int]) -> None:
+        """These files changed while the job ran, so they are no longer an earlier job's."""
+        paths = [(_blob(path),) for path in times]
+        self._db.executemany(f"DELETE FROM files WHERE path = ? AND {_IS_DROPPED}", paths)
+        sql = f"DELETE FROM shared_files WHERE path = ? AND (outdated OR {_IS_DROPPED})"
+        self._db.executemany(sql, paths)
+        rows = [(_blob(path), job, time) for path, time in times.items()]
+        self._db.executemany("INSERT OR REPLACE INTO shared_files VALUES (?, ?, ?, 0)", rows)
+
+    def outdate_shared(self, job: int) -> None:
+        self._db.execute("UPDATE shared_files SET outdated = 1 WHERE job = ?", (job,))
+
+    def left_in_shared(self) -> list[tuple[str, int]]:
+        """The files that a dropped job may have written, or only a run that has been repeated."""
+        rows = self._db.execute(
+            "SELECT DISTINCT path, time FROM shared_files AS seen JOIN jobs ON jobs.id = job "
+            "WHERE (jobs.state = 'dropped' OR jobs.state = 'done' AND outdated AND NOT EXISTS "
+            "(SELECT 1 FROM shared_files WHERE path = seen.path AND NOT outdated)) "
+            "AND NOT EXISTS (SELECT 1 FROM files "
+            "WHERE path = seen.path AND json_extract(files.state, '$[1]') = seen.time)"
+        )
+        return [(fsdecode(path), time) for path, time in rows]
+
     def killed(self) -> list[Killed]:
         rows = self._db.execute(
             "SELECT step, record, extra FROM begun CROSS JOIN jobs ON jobs.id = job "
@@ -124,9 +156,10 @@ class Traces:
         found = []
         for step, text, extra in rows:
             begun = json.loads(text)
-            own = set(begun["outputs"]) - {*begun.get("handed_on", ()), *begun.get("shared", ())}
+            shared = begun.get("shared", [])
+            own = sorted(set(begun["outputs"]) - {*begun.get("handed_on", ()), *shared})
             windows, noticed = begun.get("unreported", []), begun.get("noticed", 0)
-            found.append(Killed(step, sorted(own), windows, noticed, json.loads(extra or "{}")))
+            found.append(Killed(step, own, shared, windows, noticed, json.loads(extra or "{}")))
         return found
 
     def doubtful(self) -> list[tuple[str, int]]:

@@ -27,7 +27,7 @@ from pilotage.planner.resumption import Resumption
 from pilotage.wire import messages as m
 
 _OUTLOOK_EVERY = 0.25
-_PASSES = 8  # A further one is needed only if remade files differ. See `planner.temporaries`.
+_PASSES = 8  # More than one is rare. See `planner.temporaries` and `planner.leftovers`.
 
 
 def _news(events: "queue.SimpleQueue[Event]", wait: float) -> Iterator[Event]:
@@ -73,10 +73,11 @@ def _plan(
         for _ in range(_PASSES):
             driver = Driver(pipeline, request, session, record, told)
             _follow(driver, session, events)
-            if not (changed := driver.finish()) or driver.tally.exit_code:
+            changed = driver.finish()
+            if driver.tally.exit_code or not (changed or driver.moved_files):
                 return ending.of_pipeline(driver.tally, session.query, record["since"])
             told = driver.told
-        label = changed[0].label
+        label = changed[0].label if changed else "a job"
         raise DataError(
             f"{pipeline.path}: {label} writes other bytes each time that it is run again for one "
             f"of its readers, so its readers disagree. Run once with `--again {label}`."

@@ -7,14 +7,11 @@ from typing import Any
 
 from pilotage.connection.definitions import make_context, make_spec
 from pilotage.connection.session import Admitted, Event, Session
-from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
-from pilotage.pipeline import expansion
 from pilotage.pipeline.graph import Node, Stage
 from pilotage.pipeline.model import Pipeline, mistake
-from pilotage.planner import forecast, format1
+from pilotage.planner import forecast, format1, leftovers
 from pilotage.planner.forecast import Decision
-from pilotage.planner.past import half_written, id_in
+from pilotage.planner.past import half_written, id_in, left_over
 from pilotage.planner.plan import Plan
 from pilotage.planner.request import Request
 from pilotage.planner.tally import Tally
@@ -62,6 +59,7 @@ class Driver:
         self._step_finished = False
         self._stale_stopped = False
         self.told = told or set()
+        self.moved_files = False  # At its end, so that their readers have to be judged again.
 
     @property
     def busy(self) -> bool:
@@ -92,19 +90,15 @@ class Driver:
 
     def finish(self) -> list[Node]:
         """Once it is `over`: the jobs that were made again, and gave other bytes than before."""
-        if doubtful := self._read_among(self.plan.past.doubtful_files()):
+        workflow, past = self.plan.workflow, self.plan.past
+        if doubtful := leftovers.read_among(workflow, past.doubtful_files()):
             self.tally.mistakes.append(half_written(doubtful))
+        if not self.tally.exit_code:
+            self.moved_files, unsure = leftovers.clear_claimed(workflow, past)
+            self._tell_notes()
+            if unsure:
+                self.tally.mistakes.append(left_over(unsure))
         return self._temporaries.finish(self._also_sent, is_complete=not self.tally.exit_code)
-
-    def _read_among(self, paths: list[str]) -> list[str]:
-        """Those of the files that a step's items or a job's inputs may come from."""
-        read: Claims[None] = Claims()
-        pipeline = self.plan.pipeline
-        for stage in self.plan.workflow.stages.values() if paths else ():
-            patterns = {each for node in stage.nodes or () for each in node.inputs}
-            for pattern in patterns.union(expansion.globs(pipeline, stage.step)):
-                read.add(syntax.tidy(pattern, pipeline.directory), None)
-        return list(filter(read.covers, paths))
 
     def _open(self, gone: list[int]) -> None:
         nodes, dropped = self.plan.advance()
@@ -135,6 +129,9 @@ class Driver:
                 self._slices = None
                 self._step_finished |= self.plan.workflow.can_advance
         self._temporaries.remove()
+        self._tell_notes()
+
+    def _tell_notes(self) -> None:
         for note in (*self.plan.workflow.expander.notes, *self.plan.past.notes):
             if note not in self.told:
                 self.told.add(note)

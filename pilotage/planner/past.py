@@ -45,6 +45,15 @@ def half_written(paths: list[str]) -> str:
     )
 
 
+def left_over(paths: list[str]) -> str:
+    return (
+        f"{some(paths)}: a step's inputs match that, and it may be left over from a job that was "
+        "dropped or changed. Several jobs declare the same output, so Pilotage cannot tell. Remove "
+        "what should go, `touch` what should stay, and run the pipeline again. A job whose file "
+        "you remove runs again. To avoid this, name each job's own files in `outputs`."
+    )
+
+
 class Past:
     """With no `query`, the run does not exist yet. Unless it `acts`, it changes no file."""
 
@@ -132,6 +141,26 @@ class Past:
         return [
             path for path, time in rows if (found := status(path)) and found.st_mtime_ns == time
         ]
+
+    def left_behind(self) -> tuple[list[str], list[str]]:
+        """Dropped jobs' own files, and the files in shared outputs that may be left over."""
+        if self.is_empty or not self._query:
+            return [], []
+        survey, found = Survey(self._pipeline.directory, self._run), self._query("left_behind")
+        unsure = {
+            path
+            for path, time in found["shared"]
+            if (state := survey.output_state(path)) and state[1] == time
+        }
+        attempts = [each._replace(outputs=each.shared) for each in self._killed() if each.shared]
+        patterns = {pattern for each in attempts for pattern in each.outputs}
+        tops = [path.rstrip("/") for each in patterns for path in survey.finder.matches(each)]
+        unsure.update(each.path for each in killed.suspects(attempts, tops, survey.finder))
+        own, others = (
+            [path for path in paths if survey.output_state(path) not in (None, FOLDER)]
+            for paths in (found["dropped"], unsure)
+        )
+        return own, others
 
     def _killed(self) -> list[Killed]:
         rows = self._query("killed") if self._query and not self.is_empty else ()

@@ -185,6 +185,9 @@ class Attempt:
         for path, state in listing.items():
             origin = self._origin(path, state, named)
             is_new = origin != FOUND and not (self._began and path != named and links.lead_to(path))
+            if pattern in self._shared and origin == FOUND and state is not FOLDER:
+                # `cp -p` and `tar` may write a file again, and give it the time that it had.
+                is_new = self._watch.before.get(path, state)[2] != state[2]
             if is_new or path == named:
                 origins[path] = origin
         if not origins:  # It wrote nothing, so it stands for the files that are there.

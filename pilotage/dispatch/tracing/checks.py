@@ -263,6 +263,7 @@ class Checker:
                 for path, pattern, origin, state in rows
                 if path not in reported
             ]
+        store.take_over(job, rows)
         store.note_files(job, [], rows)
 
     def _new_trace(self, inquiry: Inquiry, success: Outcome) -> Trace | None:

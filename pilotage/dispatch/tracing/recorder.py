@@ -10,7 +10,7 @@ from pilotage.ledger.traces import Written
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
 from pilotage.traces import trace as traces
-from pilotage.traces.states import BROUGHT, EDITED, FOUND, MADE, digest
+from pilotage.traces.states import BROUGHT, EDITED, FOLDER, FOUND, MADE, digest
 from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
 
@@ -206,6 +206,8 @@ class Recorder:
             self._ledger.traces.begin(job, begun)
             if old:
                 self._ledger.traces.remove(job)
+            if (old and why != m.REMADE) or (before and before["stamp"] != begun["stamp"]):
+                self._ledger.traces.outdate_shared(job)
         if has_files(extra) and shared:
             self.complete(job, attempt, spec, extra)
 
@@ -309,6 +311,9 @@ class Recorder:
         if observed:
             store.note_files(job, observed["cleared"], observed["outputs"])
             store.doubt(observed["doubtful"])
+            if shared := begun.get("shared"):
+                rows = (row for row in observed["outputs"] if row[1] in shared and row[2] == FOUND)
+                store.note_shared(job, {row[0]: row[3][1] for row in rows if row[3] != FOLDER})
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]

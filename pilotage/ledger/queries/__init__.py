@@ -41,6 +41,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "written": plans.written,
     "killed": plans.killed,
     "doubtful": plans.doubtful,
+    "left_behind": plans.left_behind,
     "ran": plans.ran,
     "of_format_1": plans.of_format_1,
     "with_inputs_of_format_1": plans.with_inputs_of_format_1,

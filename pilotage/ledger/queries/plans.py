@@ -88,6 +88,12 @@ def doubtful(source: Source) -> list[Any]:
     return Traces(source.db).doubtful()
 
 
+def left_behind(source: Source) -> dict[str, list[Any]]:
+    """Dropped jobs' own files, and the files in shared outputs that no job may stand for."""
+    store = Traces(source.db)
+    return {"dropped": list(store.of_dropped_jobs()), "shared": store.left_in_shared()}
+
+
 def ran(source: Source, since: int) -> dict[str, list[int]]:
     """By step: how many jobs have run to their end since that attempt, and how many for `after`."""
     rows = source.db.execute(

@@ -16,7 +16,7 @@ _ENDED = "('done', 'failed', 'cancelled', 'dropped')"
 _PINNED = """
     SELECT max(id) FROM jobs
     UNION SELECT job FROM outcomes WHERE id = (SELECT max(id) FROM outcomes)
-    UNION SELECT job FROM files UNION SELECT job FROM begun"""
+    UNION SELECT job FROM files UNION SELECT job FROM shared_files UNION SELECT job FROM begun"""
 
 
 class Unused(TypedDict):

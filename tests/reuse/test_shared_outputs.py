@@ -1,0 +1,148 @@
+"""Files that are left over in a folder, or under a glob, that another job still declares."""
+
+import os
+
+import pytest
+
+from tests.reuse.test_pipelines import Project
+
+pytestmark = pytest.mark.slow
+
+SUMMARY = """
+[steps.summary]
+run = 'echo summary >> ../ran; ls qc > listed'
+inputs = ["{read}"]
+outputs = ["listed"]
+"""
+QC = """
+[steps.{step}]
+foreach = {{csv = "sheet.csv"}}
+run = 'echo "$lane" >> ../ran; mkdir -p qc; {command}'
+outputs = ["{output}"]
+"""
+WRITE = 'echo "$lane" > "qc/$lane.txt"'
+
+
+@pytest.fixture
+def project(local):
+    return Project(local)
+
+
+def describe(project, command=WRITE, output="qc/", read="qc/*", step="qc", more=""):
+    qc = QC.format(step=step, command=command, output=output)
+    project.write("p.toml", qc + more + (SUMMARY.format(read=read) if read else ""))
+
+
+@pytest.mark.parametrize(
+    ("output", "read"), [("qc/", "qc/*.txt"), ("qc/", "qc"), ("qc/*.txt", "qc/*.txt")]
+)
+def test_a_dropped_jobs_file_in_a_shared_output_is_not_read_in_silence(project, output, read):
+    describe(project, output=output, read=read)
+    project.sheet("a", "b", "c")
+    project.run()
+    project.sheet("a", "c")
+
+    for _ in range(2):
+        assert "qc/b.txt" in project.run(code=65).stderr
+        assert sorted(os.listdir(project.folder / "qc")) == ["a.txt", "b.txt", "c.txt"]
+    (project.folder / "qc/b.txt").unlink()
+    for name in "ac":
+        (project.folder / f"qc/{name}.txt").touch()
+    project.run()
+    assert project.read("listed") == "a.txt\nc.txt\n"
+    project.run()
+    assert project.ran == []
+
+
+def test_putting_the_row_back_ends_the_doubt(project):
+    describe(project)
+    project.sheet("a", "b", "c")
+    project.run()
+    project.sheet("a", "c")
+    project.run(code=65)
+    project.sheet("a", "b", "c")
+    project.run()
+
+    assert project.read("listed") == "a.txt\nb.txt\nc.txt\n"
+
+
+def test_files_that_no_glob_picks_up_are_no_concern(project):
+    each = """
+[steps.count]
+foreach = {step = "qc"}
+run = 'wc -l < "qc/$lane.txt" > "$lane.count"'
+inputs = ["qc/$lane.txt"]
+outputs = ["$lane.count"]
+"""
+    describe(project, read="", more=each)
+    project.sheet("a", "b", "c")
+    project.run()
+    project.sheet("a", "c")
+    project.run()
+
+    assert (project.ran, project.read("qc/b.txt")) == ([], "b\n")
+
+
+def test_files_that_an_edited_command_no_longer_writes_are_not_read_in_silence(project):
+    describe(project)
+    project.sheet("a", "b")
+    project.run()
+    describe(project, command=WRITE.replace(".txt", ".tsv"))
+
+    assert "qc/a.txt, qc/b.txt: " in project.run(code=65).stderr
+    for name in "ab":
+        (project.folder / f"qc/{name}.txt").unlink()
+    project.run()
+    assert (project.ran, project.read("listed")) == (["summary"], "a.tsv\nb.tsv\n")
+
+
+@pytest.mark.parametrize("command", [WRITE, 'cp -p source "qc/$lane.txt"'])
+def test_jobs_that_write_their_files_again_raise_no_doubt(project, command):
+    project.write("source", "text")
+    project.write("qc/notes.txt", "The user's own.")
+    project.sheet("a", "b", "c")
+    describe(project, command)
+    project.run()
+    project.run("--again", "qc:T.b")
+    describe(project, f"true; {command}")
+    project.run()
+    describe(project, command, step="renamed")
+    project.run()
+
+    assert project.read("listed") == "a.txt\nb.txt\nc.txt\nnotes.txt\n"
+
+
+def test_what_a_killed_and_dropped_job_left_in_a_shared_folder_is_not_read(project):
+    describe(project, f'{WRITE}; [ "$lane" != b ] || kill -9 $PPID')
+    project.sheet("a", "b", "c")
+    project.run(code=1)
+    project.sheet("a", "c")
+
+    assert "qc/b.txt" in project.run(code=65).stderr
+
+
+@pytest.mark.parametrize("read", ["qc/*.txt", "qc"])
+def test_a_dropped_jobs_own_file_leaves_an_earlier_steps_folder(project, read):
+    setup = 'after = ["setup"]\n[steps.setup]\nrun = "mkdir -p qc"\noutputs = ["qc"]\n'
+    describe(project, output="qc/$lane.txt", read=read, more=setup)
+    project.sheet("a", "b", "c")
+    project.run()
+    project.sheet("a", "c")
+    said = project.run().stderr
+
+    assert (project.ran, project.read("listed")) == (["summary"], "a.txt\nc.txt\n")
+    assert "Moved qc/b.txt" in said
+    [kept] = project.folder.glob(".pilotage/p/superseded/**/b.txt")
+    assert kept.read_text() == "b\n"
+
+
+def test_a_renamed_step_that_is_accepted_keeps_its_files(project):
+    describe(project, output="qc/$lane.*")
+    project.sheet("a", "b")
+    project.run()
+    describe(project, output="qc/$lane.*", step="renamed")
+    project.run("--accept", "renamed")
+    project.run()
+
+    assert sorted(os.listdir(project.folder / "qc")) == ["a.txt", "b.txt"]
+    assert project.ran == []
