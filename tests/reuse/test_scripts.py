@@ -134,3 +134,24 @@ def test_a_library_s_unseeded_generator_is_no_part_of_a_key(script):
         print(pool.submit(lambda prior: uuid.uuid4().hex, stats.norm(0, 1)).result())
     """
     assert script(body) == script(body)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "is_read"), [('["out/*.txt"]', True), ('["out"]', True), ("paths", False)]
+)
+def test_a_script_warns_when_a_removed_calls_file_is_still_read(local, inputs, is_read):
+    body = f"""
+        paths = [f"out/{{name}}.txt" for name in Path("names").read_text()]
+        for path in paths:
+            pool.options(outputs=[path]).submit(Path(path).write_text, "text")
+        pool.options(inputs={inputs}).submit(os.listdir, "out").result()
+    """
+
+    def said(names):
+        local.write("names", names)
+        return local.python(HEAD + textwrap.dedent(body), check=True).stderr
+
+    assert "no longer makes" not in said("abc")
+    assert ("out/b.txt: written by calls that this script no longer makes" in said("ac")) == is_read
+    (local.folder / "out/b.txt").unlink()
+    assert "no longer makes" not in said("ac")

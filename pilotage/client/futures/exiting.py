@@ -97,7 +97,7 @@ def _at_exit() -> None:
                 executor.shutdown(wait=True, cancel_futures=False)
         _await_all()
         if not _interrupted:
-            asked.record_all()
+            asked.record_all(lambda text: print(f"pilotage: {text}", file=sys.stderr))
             if not hasattr(sys, "last_value"):  # Python sets it after an uncaught exception.
                 freeing.free_all()
     except (KeyboardInterrupt, Terminated) as error:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pilotage.base.errors import JobError
+from pilotage.client.futures import asked
 from pilotage.client.futures.future import Future
 from pilotage.client.futures.monitor import ExecutorMonitor
 from pilotage.client.futures.tracker import say
@@ -164,6 +165,8 @@ class JobBuilder:
             future._key = key
             if extra and (settings.inputs or settings.outputs):
                 self._files.describe(future, settings.inputs, settings.outputs, extra)
+                if settings.inputs:
+                    asked.note_inputs(self.monitor.run, self._calls.context.directory)
                 if self._format1:
                     self._format1.files.declare(settings.outputs, key)
             if not ((self._lasting and settings.keep) or settings.key):

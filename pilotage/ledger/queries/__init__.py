@@ -35,6 +35,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "failures": history.failures,
     "load": history.load,
     "unused": unused.unused,
+    "read_leftovers": unused.read_leftovers,
     "usage": history.usage,
     "planned": plans.planned,
     "traces": plans.traces,

@@ -1,6 +1,7 @@
 """Finds what a run can no longer use. It reads every job, so no dispatcher is ever asked this."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypedDict
@@ -10,6 +11,9 @@ from pilotage.ledger.database import from_json, select_in
 from pilotage.ledger.keys import look_up
 from pilotage.ledger.queries.paging import Source
 from pilotage.ledger.snapshot import dependencies
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.traces.states import EDITED
 
 _ENDED = "('done', 'failed', 'cancelled', 'dropped')"
 # New jobs and attempts are numbered from the highest. Jobs that wrote files prove whose those are.
@@ -50,6 +54,26 @@ def unused(source: Source) -> Unused:
         packs=sorted({epoch for job, epoch in packs if job not in gone}),
         recoverable=[job for (job,) in db.execute("SELECT id FROM jobs WHERE state != 'done'")],
     )
+
+
+def read_leftovers(source: Source) -> list[str]:
+    """The files of calls that no script makes any more, which a glob or folder of a call covers."""
+    db, gone = source.db, _not_asked_for(source)
+    sql = f"SELECT path FROM files WHERE origin != '{EDITED}' AND job IN ({{}})"
+    if not (paths := [os.fsdecode(path) for (path,) in select_in(db, sql, sorted(gone))]):
+        return []
+    rows = db.execute(
+        "SELECT definitions.id, value FROM definitions, json_each(extra, '$.inputs') "
+        """WHERE instr(extra, '"inputs"')"""
+    )
+    read: Claims[None] = Claims()
+    for pattern in {pattern for job, pattern in rows if job not in gone}:
+        read.add(pattern, None)
+    return [
+        path
+        for path in paths
+        if any(other != syntax.escape(path) for other, _ in read.overlapping(syntax.escape(path)))
+    ]
 
 
 def _not_asked_for(source: Source) -> set[int]:
