@@ -13,6 +13,7 @@ from pilotage.rundir import holder
 from pilotage.rundir.layout import Layout
 
 _PATIENCE = 10.0
+_STALE_TRIES = 5
 
 
 class _Version(NamedTuple):
@@ -38,7 +39,7 @@ class View:
         self._fresh_until = 0.0
 
     def query(self, name: str, arguments: dict[str, Any]) -> Any:
-        deadline = time.monotonic() + _PATIENCE
+        deadline, stale = time.monotonic() + _PATIENCE, 0
         while time.monotonic() < deadline:
             seen = None
             try:
@@ -49,10 +50,14 @@ class View:
                     if not self._in_place or self._look() == seen:
                         return answer
             except QueryError:
-                if not self._in_place or self._look() == seen:
+                if not (self._in_place and self._may_have_changed(seen)):
                     raise
             except (OSError, sqlite3.Error) as error:
-                if seen is None or self._look() == seen:
+                # NFS says ESTALE of an open file that another host removes, as a holder does with
+                # its WAL when it ends.
+                is_stale = getattr(error, "errno", None) == errno.ESTALE and stale < _STALE_TRIES
+                stale += is_stale
+                if not (is_stale or (seen and self._may_have_changed(seen))):
                     self.close()
                     raise storage_error("read the ledger of", self._layout.root, error) from error
             self.close()
@@ -64,6 +69,12 @@ class View:
     def close(self) -> None:
         self._open.close()
         self._db = self._seen = None
+
+    def _may_have_changed(self, seen: tuple[_Version, object] | None) -> bool:
+        try:
+            return self._look() != seen
+        except OSError:  # If that lasts, the next try reports it.
+            return True
 
     def _look(self) -> tuple[_Version, object]:
         """The ledger's version, and what tells whether anything was added to it."""

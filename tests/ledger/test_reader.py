@@ -1,3 +1,4 @@
+import errno
 import os
 import select
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pilotage.ledger import copies, hold, queries, reader
+from pilotage.ledger.errors import LedgerError
 from pilotage.ledger.reader import Reader
 from pilotage.wire import tls
 from pilotage.wire.channel import Closed, TlsChannel
@@ -137,6 +139,27 @@ def test_a_copy_is_dropped_if_the_wal_started_over_meanwhile(ledger, reading, mo
 
     monkeypatch.setattr(shutil, "copyfile", copy_then_checkpoint)
     assert [job["id"] for job in reading.items("jobs")] == [1, 2, 3]
+
+
+def test_a_file_that_another_host_removes_while_it_is_open_is_looked_for_again(
+    layout, ledger, reading, monkeypatch
+):
+    ledger.write(jobs([1, 2]))
+    ledger.commit()
+    fstat, errors = os.fstat, []
+
+    def stale_at_first(descriptor):
+        if errors and os.readlink(f"/proc/self/fd/{descriptor}").startswith(layout.root):
+            raise errors.pop()
+        return fstat(descriptor)
+
+    monkeypatch.setattr(os, "fstat", stale_at_first)
+    errors += [OSError(errno.ESTALE, "Stale file handle")] * 2
+    assert waiting(reading) == 2
+    errors += [OSError(errno.ESTALE, "Stale file handle")] * 100
+    with pytest.raises(LedgerError, match="Stale file handle"):
+        waiting(reading)
+    errors.clear()
 
 
 def test_copies_of_a_busy_ledger_are_whole(layout, contender):

@@ -1,5 +1,7 @@
 """The dispatcher's process: the real runner and core, with a model of the loop around them."""
 
+import copy
+
 from pilotage.dispatch.core import Core, events
 from pilotage.dispatch.core.instructions import HangUp, ReadSpool, StartPlanner, StopPlanner
 from pilotage.dispatch.turn import TurnRunner
@@ -12,6 +14,11 @@ from tests.simulation.timeline import Process, Violation
 POINTS = "before its commit", "after its commit", "while it acts"
 _AUDITED = 20
 _MAX_TURNS = 20  # In a row, without an event between them.
+
+
+def _as_sent(message):
+    """The dispatcher takes results' details apart, and the worker may have to send them again."""
+    return copy.deepcopy(message) if type(message) is m.Results else message
 
 
 class _Crash(Exception):
@@ -91,7 +98,7 @@ class Dispatcher(Process):
                 self._stirred = True
                 self.world.say(self, "hears", end.other.owner, message)
             if end.is_worker:
-                self.runner.from_worker(end.peer, message)
+                self.runner.from_worker(end.peer, _as_sent(message))
             elif end.peer:
                 self.runner.from_client(end.peer, message)
             else:
@@ -209,7 +216,7 @@ class Dispatcher(Process):
     def _replay(self, worker, messages):
         for message in messages:
             self.world.say(self, "reads in the spool of", worker, message)
-            self.runner.from_worker(worker, message)
+            self.runner.from_worker(worker, _as_sent(message))
         self.core.handle(events.SpoolRead(worker))
 
     # --- The runner's edge

@@ -67,7 +67,12 @@ class Step(Task):
             outputs = [[self.output, self.output, MADE, files.state(self.output)]]
             return m.Detail(
                 observed=m.Observed(
-                    inputs=seen, outputs=outputs, cleared=[], doubtful=[], notes=[], contents=""
+                    inputs=seen,
+                    outputs=outputs,
+                    cleared=[],
+                    doubtful=[],
+                    notes=[],
+                    contents=content * self.temporary,
                 )
             )
 

@@ -304,4 +304,5 @@ def test_a_long_wait_is_explained_on_stderr(pool, gate, monkeypatch):
     said = queue.SimpleQueue()
     monkeypatch.setattr("pilotage.client.futures.monitor.say", said.put)
     monkeypatch.setattr("pilotage.client.futures.monitor.STALL", 0.0)
-    assert "running" in said.get()
+    # An earlier test's reused job may be announced first.
+    assert "running" in next(text for text in iter(said.get, None) if not text.startswith("reused"))
