@@ -191,7 +191,13 @@ def _play_scripts(world):
         world.run(_STORM)
     for number, row in rows.items():
         if row.state not in (m.DONE, m.FAILED, m.CANCELLED):
-            require(_is_too_big(world.promises.tasks[number]), "job", number, "never finishes")
+            require(_is_stranded(world.promises, number), "job", number, "never finishes")
+
+
+def _is_stranded(promises, number):
+    """A child is not run for a parent that can never finish."""
+    parent = (promises.rows[number].history or {}).get("parent", [None])[0]
+    return _is_too_big(promises.tasks[number]) or (parent and _is_stranded(promises, parent))
 
 
 def _is_too_big(task):

@@ -44,6 +44,11 @@ def test_the_promises_hold_for_some_seeds():
     assert main(["--seeds", "200"]) == 0
 
 
+@pytest.mark.parametrize("seed", [4784, 5456, 11146])
+def test_an_allocation_is_not_replaced_for_ever_because_one_worker_does_not_come(seed):
+    play(prepare(seed))
+
+
 @pytest.mark.slow
 def test_the_promises_hold_for_a_minute_of_seeds():
     assert main(["--first", "200", "--seeds", "100000", "--seconds", "60"]) == 0

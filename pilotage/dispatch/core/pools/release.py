@@ -169,10 +169,18 @@ def _weight(allocation: Allocation) -> float:
     return shaping.weight(allocation.pool, allocation.size)
 
 
+def _is_starting(state: State, allocation: Allocation) -> bool:
+    """Until its last worker comes or is late, nobody knows which jobs it can run."""
+    is_late = state.now - allocation.started > allocation.config.worker.startup
+    return allocation.most_workers < allocation.node_count and not is_late
+
+
 def make_room(state: State, pool: AllocationPool, needs: list[Need]) -> None:
     """At `max`, empty the smallest allocation if a larger one would serve far better."""
     live = sites.live(pool)
     if not live or any(a.draining or a.state != "running" or not a.joined for a in live):
+        return
+    if any(_is_starting(state, allocation) for allocation in live):
         return
     smallest, widest = min(live, key=_weight), needs[0].shape
     workers = (worker for allocation in live for worker in allocation.workers.values())
