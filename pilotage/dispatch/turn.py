@@ -206,7 +206,7 @@ class TurnRunner:
         answers, notes = self._checker.conclude(current, attempts)
         for note in notes:
             state.notify("files", note)
-        makers = ledger.by_ids({job for answer in answers for job in answer.remake})
+        makers = ledger.by_ids({job for each in answers for job in (*each.remake, *each.unsettled)})
         self.core.handle(events.JobsChecked(answers, makers))
 
 

@@ -49,6 +49,19 @@ def test_an_allocation_is_not_replaced_for_ever_because_one_worker_does_not_come
     play(prepare(seed))
 
 
+@pytest.mark.parametrize("seed", [29631, 34142])
+def test_a_reader_waits_while_its_temporary_input_is_made_again_for_another(seed):
+    play(prepare(seed))
+
+
+def test_a_job_that_is_cancelled_by_its_own_batch_is_counted_once():
+    play(prepare(27259))
+
+
+def test_a_waiting_parent_is_not_blamed_for_the_job_that_runs_on_its_cores():
+    play(prepare(36173))
+
+
 @pytest.mark.slow
 def test_the_promises_hold_for_a_minute_of_seeds():
     assert main(["--first", "200", "--seeds", "100000", "--seconds", "60"]) == 0

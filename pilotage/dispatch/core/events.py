@@ -56,6 +56,7 @@ class Checked(NamedTuple):
     must_run: bool
     reason: str
     remake: list[int]  # The jobs whose temporary files it would need first.
+    unsettled: list[int]  # The makers of such files that were not done, so that no answer holds.
 
 
 class JobsChecked(NamedTuple):

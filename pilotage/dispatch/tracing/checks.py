@@ -45,6 +45,7 @@ class Inquiry:
     ran: list[Any] | None = None
     taken: set[str] = field(default_factory=set)
     makers: dict[int, Maker] = field(default_factory=dict)
+    unsettled: list[int] = field(default_factory=list)  # The makers that are not done just now.
     is_kept: bool = True  # Otherwise its stored result may be gone on purpose.
     results: dict[int, list[str]] = field(default_factory=dict)  # The blobs of such dependencies.
     # What `answer` finds:
@@ -55,6 +56,8 @@ class Inquiry:
 
     @property
     def needs_files(self) -> bool:
+        if self.unsettled:
+            return False
         if self.must_run:
             return bool(self.makers or self.results)
         return has_files(self.extra) or bool(self._blobs() or self.results)
@@ -63,6 +66,9 @@ class Inquiry:
         return (self.success.detail or {}).get("blobs", []) if self.success and self.is_kept else []
 
     def answer(self, run: str, surveys: dict[str, Survey]) -> None:
+        if self.unsettled:
+            self.must_run = True  # So that nothing is stored. The core asks again.
+            return
         survey = surveys.get(self.directory) or surveys.setdefault(
             self.directory, Survey(self.directory, run if self.needs_files else "")
         )
@@ -115,7 +121,7 @@ class Checker:
         ledger, ids = self._ledger, [job.id for job, _ in asked]
         known, successes = ledger.traces.of(ids), ledger.successes(ids)
         directories: dict[str, str] = {}
-        makers: dict[tuple[tuple[str, ...], ...], dict[int, Maker]] = {}
+        makers: dict[tuple[tuple[str, ...], ...], tuple[dict[int, Maker], list[int]]] = {}
         inquiries = []
         for (job, ticket), (_, stored) in zip(asked, ledger.payloads(ids), strict=True):
             spec, extra, history = job.spec, stored or m.Extra(), job.history or {}
@@ -132,7 +138,7 @@ class Checker:
                 lists = extra["consumes"], extra.get("reads", ()), extra.get("inherits", ())
                 if (key := tuple(map(tuple, lists))) not in makers:
                     makers[key] = self._makers(extra)
-                inquiry.makers = makers[key]
+                inquiry.makers, inquiry.unsettled = makers[key]
             if spec.step == m.GROUP:
                 inquiry.trace = None
             elif "again" in history:
@@ -166,7 +172,8 @@ class Checker:
             jobs = self._recorder.ids(members)
         return found
 
-    def _makers(self, reader: m.Extra) -> dict[int, Maker]:
+    def _makers(self, reader: m.Extra) -> tuple[dict[int, Maker], list[int]]:
+        """The reader's makers, and those of them that are being run again, or have failed at it."""
         store, extras = self._ledger.traces, self._jobs(reader["consumes"])
         # Of several jobs that change one file in turn, the reader needs the last one's version.
         heirs = {
@@ -188,7 +195,8 @@ class Checker:
                 paths = {path for path in paths if path in taken or judge.is_read(inherited, path)}
             needed = {p: trace["outputs"][p] for p in paths if (job, p) not in passed_on}
             makers[job] = Maker(trace, needed)
-        return makers
+        rows = self._ledger.by_ids(gone)
+        return makers, [job for job, row in rows.items() if row.state != m.DONE]
 
     def _note_other_writers(self, inquiry: Inquiry, trace: Trace) -> None:
         inquiry.taken.update(self._ledger.traces.taken(inquiry.job, trace))
@@ -250,7 +258,8 @@ class Checker:
             ]
         ledger.write(changes)
         answers = [
-            Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake) for i in inquiries
+            Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake, i.unsettled)
+            for i in inquiries
         ]
         return answers, notes
 

@@ -152,7 +152,7 @@ class _Admission:
             if changed or differs:
                 jobs.restart(state, job)
             state.graph.checks.pop(job.id, None)
-            job.note(**facts)
+            job.note(remade=None, **facts)
         elif (
             (job.state in _ENDED_BADLY and not (retry or changed or "again" in facts))
             or (job.state == m.DONE and not any(facts.values()))

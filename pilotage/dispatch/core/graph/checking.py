@@ -28,6 +28,9 @@ def on_checked(state: State, answers: Iterable[Checked], makers: Mapping[int, Re
             continue
         del state.graph.checks[answer.job]
         job = state.graph.jobs[answer.job]
+        if others := _makers_since_restarted(state, answer):
+            _check_again_after(state, job, [jobs.recall(state, makers[each]) for each in others])
+            continue
         if not answer.must_run:
             jobs.reuse(state, job)
             continue
@@ -41,11 +44,37 @@ def on_checked(state: State, answers: Iterable[Checked], makers: Mapping[int, Re
         state.pools.review = state.pools.review or not state.workers.by_id
 
 
+def _makers_since_restarted(state: State, answer: Checked) -> list[int]:
+    """The makers that another reader has started again. What was seen of their files is void."""
+    graph = state.graph
+    return answer.unsettled + [
+        number
+        for number in answer.remake
+        if number in graph.jobs or graph.remade_after.get(number, 0) >= answer.ticket
+    ]
+
+
+def _check_again_after(state: State, reader: Job, makers: list[Job]) -> None:
+    for maker in makers:
+        if maker.id in state.graph.jobs:
+            _wait_for(state, reader, maker)
+        elif maker.state != m.DONE:
+            summary = jobs.dependency_summary(maker.label, maker.state)
+            outcome = jobs.without_attempt(reader, m.CANCELLED, "dependency", summary)
+            jobs.finish(state, reader, m.CANCELLED, outcome)
+            return
+    queues.enqueue(state, reader)
+
+
 def _remake(state: State, reader: Job, maker: Job) -> None:
     """Run a finished job again, since the reader needs its temporary files."""
-    if maker.id not in state.graph.jobs:
-        jobs.restart(state, maker, check=True, again=m.REMADE)
-        maker.blockers = set()
+    jobs.restart(state, maker, check=True, again=m.REMADE)
+    maker.blockers = set()
+    state.graph.remade_after[maker.id] = state.graph.tickets
+    _wait_for(state, reader, maker)
+
+
+def _wait_for(state: State, reader: Job, maker: Job) -> None:
     jobs.block(reader, maker)
     for client in reader.watchers:
         watching.watch(state, maker, client)

@@ -34,9 +34,12 @@ def create(state: State, spec: Spec) -> Job:
 
 def recall(state: State, row: Recorded) -> Job:
     """The core's own record of an unfinished job, or else one made from the ledger's."""
-    return state.graph.jobs.get(row.id) or Job(
-        row.id, state.graph.specs[row.spec], row.state, row.fence, row.attempt, None, row.history
-    )
+    if job := state.graph.jobs.get(row.id):
+        return job
+    # It may have ended since the row was read, when a job that it depends on was cancelled.
+    last = state.changes.jobs.get(row.id) or row
+    spec = state.graph.specs[last.spec]
+    return Job(row.id, spec, last.state, last.fence, last.attempt, None, last.history)
 
 
 def restart(state: State, job: Job, **facts: object) -> None:

@@ -61,6 +61,7 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
         outcome = _excuse_lost_nodes(state, job.history["lent"], outcome)
     verdict = outcome.verdict
     crowded = worker.crowded and job.id in worker.crowded
+    alone = job.shape.alone and not job.lending  # Other jobs run on a waiting parent's cores.
     leases.end_lease(state, job)
     if verdict == m.UNSTARTED:
         job.attempt -= 1
@@ -105,9 +106,9 @@ def judge(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
         if not nodes.try_elsewhere(state, job, worker.hello.node, outcome):
             _fail(state, job, outcome)
     elif verdict == m.SUSPECT:
-        _suspect(state, job, worker, outcome)
+        _suspect(state, job, worker, outcome, alone)
     else:
-        _interrupt(state, job, worker, outcome)
+        _interrupt(state, job, worker, outcome, alone)
 
 
 def _excuse_lost_nodes(state: State, lent: list[str], outcome: Outcome) -> Outcome:
@@ -204,9 +205,9 @@ def _back_off(state: State, job: Job, outcome: Outcome) -> None:
     jobs.retry(state, job, outcome)
 
 
-def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    if not job.shape.alone:
-        job.note(kills=0)
+def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome, alone: bool) -> None:
+    if not alone:
+        job.note(kills=(job.history or {}).get("kills", 0))
     elif _count(job, "kills") >= _MAX_KILLS:
         state.changes.outcomes.append(outcome)
         summary = (
@@ -220,8 +221,8 @@ def _suspect(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
     jobs.retry(state, job, outcome)
 
 
-def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome) -> None:
-    verdict, seconds, alone = outcome.verdict, outcome.duration / 1e6, job.shape.alone
+def _interrupt(state: State, job: Job, worker: Worker, outcome: Outcome, alone: bool) -> None:
+    verdict, seconds = outcome.verdict, outcome.duration / 1e6
     jobs.retry(state, job, outcome)
     shortened = fit.is_shortened(worker)  # That was our choice, and is not held against the job.
     if verdict == m.INCOMPATIBLE:

@@ -103,6 +103,8 @@ class Graph:
     last_of_format_1: int = 0
     checks: dict[int, int] = field(default_factory=dict)  # The ticket of each check under way.
     tickets: int = 0
+    # For each job that was started again for its readers, the last ticket that came before that.
+    remade_after: dict[int, int] = field(default_factory=dict)
     reused: dict[Client, int] = field(default_factory=dict)  # By checks, in this turn.
     unchecked: list[tuple[Job, int]] = field(default_factory=list)  # Not yet taken by the caller.
     # Leased jobs that were submitted again, and now have dependencies that are not done.
