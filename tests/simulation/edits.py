@@ -76,8 +76,16 @@ def _edit(world, outline, stamps):
         world.files[random.choice(_SOURCES)] = f"{world.now}"
     elif what == "remove" and len(stamps) > 1:
         stamps.pop(name, None)
-    elif what == "output" and not any(guard.agent.attempts for guard in world.guards()):
+    elif what == "output" and not _is_in_use(world, name):
         world.files.pop(name, None)
+
+
+def _is_in_use(world, path):
+    """A real job fails if its input is gone when it starts. A simulated one would run on."""
+    promises = world.promises
+    leased = (promises.tasks[number] for number, row in promises.rows.items() if row.worker)
+    is_awaited = any(path in task.inputs for task in leased)
+    return is_awaited or any(guard.agent.attempts for guard in world.guards())
 
 
 def _edit_and_run(world, outline, stamps):
