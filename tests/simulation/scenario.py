@@ -184,14 +184,21 @@ def _play_scripts(world):
     rows = world.promises.rows
     # Whatever killed, interrupted and halted clients left is for `resubmit` to finish.
     for _ in range(8):
+        submitted = _count_submitted(rows)
         last = _resubmit(world, failed=False)
         require(world.run(_CALM, all_left), "resubmit never finishes")
-        if not last.halt:
+        # A killed script's last batch can arrive after `resubmit` has listed the jobs.
+        if not last.halt and _count_submitted(rows) == submitted:
             break
         world.run(_STORM)
     for number, row in rows.items():
         if row.state not in (m.DONE, m.FAILED, m.CANCELLED):
             require(_is_stranded(world.promises, number), "job", number, "never finishes")
+
+
+def _count_submitted(rows):
+    """The jobs that came from scripts, and not from other jobs."""
+    return sum("parent" not in (row.history or {}) for row in rows.values())
 
 
 def _is_stranded(promises, number):

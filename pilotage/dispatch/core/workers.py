@@ -113,6 +113,7 @@ def _lose(state: State, job: Job, worker: Worker, verdict: str, why: str) -> Non
     detail = m.Detail(cause="lost", summary=why)
     outcome = Outcome(job.id, job.attempt, worker.id, verdict, detail=detail)
     verdicts.judge(state, job, worker, outcome)
+    fit.reindex(state, worker)
     if state.graph.cancellations:
         cancelling.on_answer(state, job)
 
