@@ -62,6 +62,14 @@ def test_a_waiting_parent_is_not_blamed_for_the_job_that_runs_on_its_cores():
     play(prepare(36173))
 
 
+def test_a_parent_is_not_restarted_for_ever_because_its_children_need_larger_nodes():
+    play(prepare(15551))
+
+
+def test_a_silent_worker_that_loses_its_last_lease_no_longer_counts_as_limited():
+    play(prepare(17526))
+
+
 @pytest.mark.slow
 def test_the_promises_hold_for_a_minute_of_seeds():
     assert main(["--first", "200", "--seeds", "100000", "--seconds", "60"]) == 0

@@ -233,3 +233,30 @@ def test_a_suspect_runs_alone_on_the_largest_size():
 
     assert story.state(task) == m.DONE
     assert [size.memory // MIB for size in sizes(story)] == [100, 800]
+
+
+@pytest.mark.parametrize("most", [1, 2])
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        ({"nodes": 2}, {"cores": 2}),
+        ({"nodes": 2}, {"gpus": 1}),
+        ({"cores": 4, "memory": 100 * MIB}, {"memory": 1600 * MIB}),
+        ({"gpus": 1}, {"cores": 4}),
+        ({"gpus": 1}, {}),
+        ({"gpus": 1}, {"nodes": 2}),
+        ({}, {"nodes": 2}),
+    ],
+)
+def test_parents_finish_although_their_children_need_more_of_something(parent, child, most):
+    ranges = {"nodes": (1, 2), "cores": (1, 4), "memory": (100 * MIB, 1600 * MIB), "gpus": (0, 1)}
+    story = Story(**ranges, max=most)
+    parents = many(most, "parent", 5, **parent)
+    for each in parents:
+        each.children = (job(f"{each.name}.child", 5, step="child", **child),)
+        story.tasks[each.children[0].payload] = each.children[0]
+
+    story.finish(*parents)
+
+    assert story.states(parents) == {m.DONE}
+    assert max(len(story.attempts(each)) for each in parents) <= 2

@@ -100,12 +100,21 @@ def _left(state: State, job: Job, unknown: float) -> float:
     return unknown if seconds is None else job.since + seconds - state.now
 
 
+def _has_waiting_parent(allocation: Allocation) -> bool:
+    workers = allocation.workers.values()
+    return any(job.lending for worker in workers for job in worker.leases.values())
+
+
 def _would_hold_gpus(state: State, worker: Worker, shape: Shape) -> bool:
     """Whether a job that another site could run might keep this GPU node past its GPU jobs."""
     if shape.gpus or shape.site or not (worker.allocation and worker.allocation.size.gpus):
         return False
     if all(misfit(state, pool, shape) for pool in state.pools.without_gpus):
         return False
+    if worker.allocation.pool in state.pools.without_gpus and _has_waiting_parent(
+        worker.allocation
+    ):
+        return False  # The parent keeps the node anyway, and its site may have no other to give.
     timing = state.queues.timings.get(shape.step)
     seconds = timing.high * _SLACK if timing else shape.time or inf
     with_gpus = (job for job in worker.leases.values() if job.shape.gpus)

@@ -179,6 +179,21 @@ def _pack(pool: AllocationPool, needs: list[Need], target: float) -> tuple[Size,
     return size, meant or [needs[0].part(1)]
 
 
+def _widened(pool: AllocationPool, size: Size, shapes: list[Shape]) -> Size:
+    """This size, made large enough for a job of any one of these shapes."""
+    site, least = pool.config.allocation, pool.config.allocation.least
+    nodes = max(size.nodes or 0, *(shape.nodes for shape in shapes))
+    cores = max(size.cores or 0, *(_cores(pool, shape) for shape in shapes))
+    memory = max(size.memory or 0, *(_memory(pool, shape) for shape in shapes))
+    gpus = max(size.gpus or 0, *(shape.gpus for shape in shapes))
+    return size._replace(
+        nodes=_within(nodes, least.nodes, site.nodes),
+        cores=_within(cores, least.cores, site.cores),
+        memory=_within(memory, least.memory, site.memory),
+        gpus=_within(gpus, least.gpus, site.gpus),
+    )
+
+
 def total_weight(pool: AllocationPool, needs: list[Need]) -> float:
     nodes = pool.config.allocation.nodes or 1
     return sum(need.count * fit.share(pool, need.shape) * nodes for need in needs)
@@ -196,7 +211,13 @@ def request(
     site, elastic = pool.config.allocation, traits(pool.config).elastic
     size, meant = _pack(pool, needs, target)
     size = size._replace(smallest=weight(pool, _pack(pool, needs, 0.0)[0]))
-    fewest = max(site.least.nodes or 0, meant[0].shape.nodes)
+    shapes = [meant[0].shape]
+    if slots == 1 and any(need.shape.step in state.graph.parent_steps for need in meant):
+        # No other allocation can come for its children. If one of them did not fit into this one,
+        # the parent would be stopped to make room, and started first again, for ever.
+        shapes = [need.shape for need in needs]
+        size = _widened(pool, size, shapes)
+    fewest = max(site.least.nodes or 0, *(shape.nodes for shape in shapes))
     if elastic and site.least.nodes and fewest < (size.nodes or 1):
         size = size._replace(least_nodes=fewest)
     jobs = " and ".join(f"{need.count:,} of {need.shape.step}" for need in meant[:3])
