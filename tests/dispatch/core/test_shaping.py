@@ -254,7 +254,6 @@ def test_parents_finish_although_their_children_need_more_of_something(parent, c
     parents = many(most, "parent", 5, **parent)
     for each in parents:
         each.children = (job(f"{each.name}.child", 5, step="child", **child),)
-        story.tasks[each.children[0].payload] = each.children[0]
 
     story.finish(*parents)
 

@@ -100,7 +100,10 @@ def _left(state: State, job: Job, unknown: float) -> float:
     return unknown if seconds is None else job.since + seconds - state.now
 
 
-def _has_waiting_parent(allocation: Allocation) -> bool:
+def _is_kept_by_parent(state: State, allocation: Allocation) -> bool:
+    """Whether a parent waits on it, and its site also gives allocations without GPUs."""
+    if not state.graph.families or allocation.pool not in state.pools.without_gpus:
+        return False
     workers = allocation.workers.values()
     return any(job.lending for worker in workers for job in worker.leases.values())
 
@@ -111,9 +114,7 @@ def _would_hold_gpus(state: State, worker: Worker, shape: Shape) -> bool:
         return False
     if all(misfit(state, pool, shape) for pool in state.pools.without_gpus):
         return False
-    if worker.allocation.pool in state.pools.without_gpus and _has_waiting_parent(
-        worker.allocation
-    ):
+    if _is_kept_by_parent(state, worker.allocation):
         return False  # The parent keeps the node anyway, and its site may have no other to give.
     timing = state.queues.timings.get(shape.step)
     seconds = timing.high * _SLACK if timing else shape.time or inf
