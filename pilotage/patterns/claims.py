@@ -191,6 +191,7 @@ class Claims(Generic[T]):
         self._plain: dict[str, T] = {}
         self._further: dict[str, list[T]] = {}  # For a path that is declared more than once.
         self.folders_in_use: set[str] = set()  # Those that hold a plain path.
+        self._is_nested = False  # Whether one plain path lies within another.
         self._globs: dict[str, list[T]] = {}
         self._plain_tree: Optional[_Tree[str]] = None
         self._wild: Optional[_Tree[tuple[str, T]]] = None
@@ -208,9 +209,13 @@ class Claims(Generic[T]):
         self._plain[pattern] = owner
         if self._plain_tree:
             self._plain_tree.add(pattern, pattern)
+        if pattern in self.folders_in_use:
+            self._is_nested = True
         parent = pattern
         while parent != "." and (parent := _parent(parent)) not in self.folders_in_use:
             self.folders_in_use.add(parent)
+            if parent in self._plain:
+                self._is_nested = True
         return True
 
     def folders(self) -> list[str]:
@@ -234,6 +239,12 @@ class Claims(Generic[T]):
                 path = _parent(path) if path != "." else ""
         if self._wild:
             yield from self._wild.overlapping(pattern)
+
+    def sole_owner(self, pattern: str) -> Optional[T]:
+        """Who declares this very path, if it is plain at once that nothing else overlaps it."""
+        if self._wild or self._is_nested or pattern in self._further:
+            return None
+        return self._plain.get(pattern)
 
     def at(self, path: str) -> list[tuple[str, T]]:
         return [(path, owner) for owner in (self._plain[path], *self._further.get(path, ()))]

@@ -18,6 +18,8 @@ class Names:
         self._indexes: dict[int, tuple[int, dict[str, array[int]]]] = {}
 
     def matching(self, pattern: str) -> list[str]:
+        if pattern == "*":
+            return [name for name in self.all if name[:1] != "."]
         first, *others = syntax.fragments(pattern)
         # A slash stands for each end of a name.
         texts = ["/" + first, *others]

@@ -7,16 +7,28 @@ themselves, as `escape` writes them. A pattern that names a folder covers all th
 import os
 import re
 from fnmatch import fnmatchcase
-from typing import Optional, Union
+from typing import Optional
 
 _MAGIC = re.compile(r"[*?[]")
+_DIGITS = re.compile(r"([0-9]+)")
+_UNTIDY = ("\0/", "/\0", "/.\0", "./", "//")  # In patterns that have a null on either side.
 _ESCAPED = re.compile(r"\[([*?[])\]")
 _TOKEN = re.compile(r"\[[*?[]\]|(\*|\?|\[(?:!.|[^!])[^]]{0,200}\])", re.DOTALL)
 
 
+def is_plain(text: str) -> bool:
+    """Whether it has no character that means anything in a pattern."""
+    return "*" not in text and "?" not in text and "[" not in text
+
+
 def escape(path: str) -> str:
     """The pattern that names this very path."""
-    return _MAGIC.sub(r"[\g<0>]", path) if _MAGIC.search(path) else path
+    return path if is_plain(path) else _MAGIC.sub(r"[\g<0>]", path)
+
+
+def escape_all(paths: list[str]) -> list[str]:
+    """One look at all of them nearly always shows that there is nothing to do."""
+    return paths if is_plain("".join(paths)) else list(map(escape, paths))
 
 
 def tidy(pattern: str, directory: str) -> str:
@@ -33,6 +45,13 @@ def tidy(pattern: str, directory: str) -> str:
     return "/" * os.path.isabs(pattern) + plain + "/" * only_folders or "."
 
 
+def tidy_all(patterns: list[str], directory: str) -> list[str]:
+    text = "\0".join(["", *patterns, ""])
+    if any(mark in text for mark in _UNTIDY):
+        return [tidy(pattern, directory) for pattern in patterns]
+    return patterns
+
+
 def fragments(pattern: str) -> list[str]:
     """The plain text before, between and after the wildcards."""
     if "[" not in pattern and "?" not in pattern:
@@ -43,7 +62,7 @@ def fragments(pattern: str) -> list[str]:
 
 def literal(pattern: str) -> Optional[str]:
     """The one path that the pattern spells out, or None if it has wildcards."""
-    if not _MAGIC.search(pattern):
+    if is_plain(pattern):
         return pattern
     first, *others = fragments(pattern)
     return None if others else first
@@ -82,7 +101,10 @@ def covers(pattern: list[str], names: list[str]) -> bool:
     return bool(names) and name_matches(pattern[0], names[0]) and covers(pattern[1:], names[1:])
 
 
-def natural(path: str) -> tuple[list[Union[str, tuple[int, str]]], str]:
-    """A sort key that puts chunk-2 before chunk-10."""
-    parts = re.split(r"([0-9]+)", path)
-    return [(len(p.lstrip("0")), p.lstrip("0")) if n % 2 else p for n, p in enumerate(parts)], path
+def natural(path: str) -> tuple[str, str]:
+    """A sort key that puts chunk-2 before chunk-10, by writing each number's length before it."""
+    parts = _DIGITS.split(path.replace("\0", "\0\1"))
+    for at in range(1, len(parts), 2):
+        number = parts[at].lstrip("0")
+        parts[at] = f"\0\0{len(number):09}{number}"
+    return "".join(parts), path

@@ -51,6 +51,12 @@ def is_script(path: str) -> bool:
     return _SCRIPT.search(path) is not None
 
 
+def are_scripts(paths: list[str]) -> list[bool]:
+    """Many paths have few endings, so each ending is judged once."""
+    endings = {path[path.rfind(".") :] for path in paths if "." in path}
+    return list(map(is_script, paths)) if any(map(is_script, endings)) else [False] * len(paths)
+
+
 def folders(command: str) -> list[str]:
     """The relative folders of the paths that a command spells out."""
     words = (word.rpartition("=")[2].partition("*")[0] for word in _words(command))

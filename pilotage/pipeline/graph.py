@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from pilotage.patterns.claims import Claims
@@ -44,7 +45,8 @@ class Node:
     @property
     def dependencies(self) -> tuple["Node", ...]:
         """A job may be named twice."""
-        return self.reads + self.follows + (self.stage.barriers if self.stage else ())
+        direct = self.reads if self.reads is self.follows else self.reads + self.follows
+        return direct + self.stage.barriers if self.stage else direct
 
 
 def group(name: str, members: list[Node]) -> Node:
@@ -112,9 +114,14 @@ def in_order(wanted: list[Node]) -> list[Node]:
     for start in wanted:
         if start.depth:
             continue
-        depths = [each.depth for each in start.dependencies]
-        if 0 not in depths:
-            start.depth = 1 + max(depths, default=0)
+        deepest = 0
+        for each in start.dependencies:
+            if not each.depth:
+                break
+            if each.depth > deepest:
+                deepest = each.depth
+        else:
+            start.depth = 1 + deepest
             found.append(start)
             continue
         path: dict[Node, Iterator[Node]] = {start: iter(start.dependencies)}
@@ -129,7 +136,7 @@ def in_order(wanted: list[Node]) -> list[Node]:
                 raise Cycle([*list(path)[list(path).index(earlier) :], earlier])
             else:
                 path[earlier] = iter(earlier.dependencies)
-    return sorted(found, key=lambda node: node.depth)
+    return sorted(found, key=attrgetter("depth"))
 
 
 class Cycle(Exception):

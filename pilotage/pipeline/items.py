@@ -10,6 +10,9 @@ from pilotage.text.sheet import Table
 
 def unique(names: Iterable[str]) -> list[str]:
     """A repeated name gets its occurrence number."""
+    names = list(names)
+    if "".join(names).isascii() and len(set(names)) == len(names):
+        return names
     seen: Counter[str] = Counter()
     result: dict[str, None] = {}
     for name in names:

@@ -38,6 +38,7 @@ class Linker:
         """`guessed` gives the claims on a pattern of steps that have no items yet."""
         self._pipeline, self._guessed = pipeline, guessed
         self.claims: Claims[Node] = Claims()
+        self.source_files: set[str] = set()  # Undeclared inputs that were found to be plain files.
         self._unchecked: list[Claim] = []  # Outputs that may overlap others.
 
     def claim(self, stage: Stage) -> None:
@@ -48,8 +49,18 @@ class Linker:
 
     def link(self, stage: Stage, finder: Finder, *, exact: bool) -> None:
         """Inputs that name one file go first: a glob gives way where there would be a cycle."""
+        if not exact and not self._has_wide_inputs(stage):
+            return
         known: dict[str, tuple[list[Node], list[Node]]] = {}
+        # Most jobs read one lasting file, of the job that they follow.
+        lasting = {parent for parent in stage.parents if stage.declared & parent.bit}
+        lasting = {parent for parent in lasting if not parent.step.temporary}
         for node in stage.nodes or ():
+            if lasting and len(node.inputs) == 1 and not (node.rare or node.reads):
+                writer = self.claims.sole_owner(node.inputs[0])
+                if writer and writer.stage in lasting:
+                    node.reads = node.follows if node.follows == (writer,) else (writer,)
+                    continue
             found: list[Node] = []
             for pattern in (*node.inputs, *node.get("scripts")) if node.rare else node.inputs:
                 if (
@@ -71,13 +82,22 @@ class Linker:
                     dict.fromkeys([*node.reads, *found]) if len(found) > 1 or node.reads else found
                 )
 
+    def _has_wide_inputs(self, stage: Stage) -> bool:
+        """Whether any of the step's inputs may be a glob or a folder."""
+        nodes = stage.nodes or ()
+        patterns = [each for node in nodes for each in node.inputs]
+        patterns += [each for node in nodes if node.rare for each in node.get("scripts")]
+        is_plain = syntax.is_plain("".join(patterns))
+        return not (is_plain and self.claims.folders_in_use.isdisjoint(patterns))
+
     def _writers(
         self, stage: Stage, node: Node, pattern: str, finder: Finder, exact: bool
     ) -> tuple[list[Node], list[Node]]:
         """The jobs that must write an input first, and those of them whose file may not last."""
         claims = list(self.claims.overlapping(pattern))
         if not claims and exact:
-            claims = self._behind_link(stage, node, pattern, finder)
+            if not (claims := self._behind_link(stage, node, pattern, finder)):
+                return [], []
         elif not claims and not stage.parents and not stage.doubts and not finder.matches(pattern):
             raise self._no_match(stage, pattern)
         if not exact:
@@ -110,15 +130,20 @@ class Linker:
 
     def _behind_link(self, stage: Stage, node: Node, pattern: str, finder: Finder) -> list[Claim]:
         """An input that no job declares has to exist, and may be a link to a file that one does."""
+        if pattern in self.source_files:
+            return []
         path = finder.absolute(syntax.literal(pattern) or pattern)
         try:
-            if not stat.S_ISLNK(os.lstat(path).st_mode):
-                return []
+            mode = os.lstat(path).st_mode
         except (OSError, ValueError):
             is_script = pattern not in node.inputs
             if is_script or stage.step.dependencies or stage.doubts or finder.matches(pattern):
                 return []
             raise self._no_match(stage, pattern) from None
+        if stat.S_ISREG(mode):
+            self.source_files.add(pattern)
+        if not stat.S_ISLNK(mode):
+            return []
         real = syntax.tidy(syntax.escape(os.path.realpath(path)), self._pipeline.directory)
         return list(self.claims.overlapping(real))
 

@@ -11,6 +11,8 @@ MAX_PIPELINE_BYTES: Final = 16 * 2**20
 MAX_STEPS: Final = 1_000
 COMMANDS: Final = "commands"  # The only step of a command list.
 
+_HASHER = hashlib.blake2b(digest_size=16)
+
 
 @dataclass(frozen=True)
 class Glob:
@@ -120,8 +122,9 @@ class Item:
 
 
 def job_key(step: str, identity: str) -> str:
-    text = f"pipeline\0{step}\0{identity}".encode(errors="surrogatepass")
-    return hashlib.blake2b(text, digest_size=16).hexdigest()
+    hasher = _HASHER.copy()  # A new one would take twice as long.
+    hasher.update(f"pipeline\0{step}\0{identity}".encode("utf-8", "surrogatepass"))
+    return hasher.hexdigest()
 
 
 def mistake(path: str, step: str, key: str, problem: str) -> DataError:

@@ -1,10 +1,11 @@
 """A step, made ready to be filled in for each of its items. It looks at no file."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from pilotage.patterns import syntax
@@ -13,7 +14,7 @@ from pilotage.pipeline import commands, keys, variables
 from pilotage.pipeline.model import Item, Pipeline, Step, mistake
 from pilotage.pipeline.variables import Template
 from pilotage.text.spelling import suggestion
-from pilotage.traces.states import digest
+from pilotage.traces.states import digest, text_digest
 
 _ARRAYS = re.compile(r"\$\{[#!]?(inputs|outputs)\[")
 _ONLY_VARIABLES = re.compile(r"(?:.*/)?(?:\$\w+|\$\{\w+\})+")
@@ -105,35 +106,52 @@ class Recipe:
         templates = reading if key == "inputs" else self._outputs
         return [syntax.tidy(each.widest(), self._directory) for each in templates]
 
-    def inputs(self, item: Item) -> list[str]:
-        found = []
+    # A step may have a million items, so these three fill in one template for all of them at once.
+
+    def inputs(self, items: list[Item]) -> Iterator[tuple[str, ...]]:
+        rows = [item.variables for item in items]
+        columns = []
         for template, may_be_empty in self._inputs:
-            pattern = template.expand(item.variables)
-            # An empty cell means no file.
-            if not (may_be_empty and pattern[-1:] in ("", "/") and self._is_empty(template, item)):
-                found.append(syntax.tidy(pattern, self._directory))
-        return found
+            patterns = template.expand_all(rows)
+            if may_be_empty and template.names:  # An empty cell means no file.
+                last = template.names[-1]
+                patterns = [
+                    pattern if row[last] or pattern[-1:] != "/" else ""
+                    for pattern, row in zip(patterns, rows, strict=True)
+                ]
+            columns.append(patterns)
+        return self._by_item(columns, len(items))
 
-    def _is_empty(self, template: Template, item: Item) -> bool:
-        return not (item.variables[template.names[-1]] if template.names else template.expand({}))
+    def outputs(self, items: list[Item]) -> Iterator[tuple[str, ...]]:
+        rows = [item.variables for item in items]
+        return self._by_item([each.expand_all(rows) for each in self._outputs], len(items))
 
-    def outputs(self, item: Item) -> list[str]:
-        values, directory = item.variables, self._directory
-        return [syntax.tidy(p, directory) for each in self._outputs if (p := each.expand(values))]
+    def scripts(self, items: list[Item]) -> Iterator[tuple[str, ...]]:
+        """The project's own programs that each command may run. They need not exist."""
+        if not items[0].command:
+            return self._scripts_of(self._scripts, [item.variables for item in items])
+        lines = (self._script_templates(item.command, ()) for item in items)
+        return (next(self._scripts_of(templates, [{}])) for templates in lines)
 
-    def scripts(self, item: Item) -> list[str]:
-        """The project's own programs that the command may run. They need not exist."""
-        templates = self._script_templates(item.command, ()) if item.command else self._scripts
-        found: dict[str, None] = {}
+    def _scripts_of(
+        self, templates: list[tuple[Template, bool]], rows: list[dict[str, str]]
+    ) -> Iterator[tuple[str, ...]]:
+        columns = []
         for template, sure in templates:
-            if not sure and not commands.is_script(template.ends_in(item.variables)):
-                continue
-            if word := template.expand(item.variables):
-                found[syntax.tidy(word, self._directory)] = None
-        if not found:
-            return []
-        # Outside the project, a program such as /usr/bin/awk may differ from host to host.
-        return [p for p in found if p not in (".", "..") and (p[0] != "/" or commands.is_script(p))]
+            chosen = [True] * len(rows) if sure else commands.are_scripts(template.endings(rows))
+            if any(chosen):
+                words = syntax.tidy_all(template.expand_all(rows), self._directory)
+                columns.append([w * (c and _is_own(w)) for w, c in zip(words, chosen, strict=True)])
+        return self._by_item(columns, len(rows))
+
+    def _by_item(self, columns: list[list[str]], count: int) -> Iterator[tuple[str, ...]]:
+        """From each template's patterns, each item's own: tidy, and none empty or repeated."""
+        if not columns:
+            return itertools.repeat((), count)
+        rows = zip(*(syntax.tidy_all(each, self._directory) for each in columns), strict=True)
+        if len(columns) == 1 and all(columns[0]):
+            return rows
+        return (tuple(filter(None, dict.fromkeys(row))) for row in rows)
 
     def folders(self, item: Item) -> list[str]:
         return [syntax.literal(each.expand(item.variables)) or "" for each in self._folders]
@@ -145,8 +163,9 @@ class Recipe:
             return " ".join(["command:", *(f"${name}:{digest(value)}" for name, value in values)])
         if not item.digest:
             # A new item shifts the others' $index, which matters only to a step that uses it.
-            item.digest = digest(
-                *[f"{n}={v}" for n, v in sorted(item.variables.items()) if n != "index"]
+            own = item.variables
+            item.digest = text_digest(
+                "\0".join([f"{name}={own[name]}" for name in sorted(own) if name != "index"])
             )
         if self._uses_index:
             return f"{self._stamp}{item.digest}-{item.variables.get('index')}"
@@ -180,6 +199,11 @@ class Recipe:
                 problem = f"{given} is {' and '.join(map(repr, filled))}{whose}: {error}"
                 raise mistake(self._pipeline.path, step.name, key, problem) from None
         return options
+
+
+def _is_own(program: str) -> bool:
+    """Outside the project, a program such as /usr/bin/awk may differ from host to host."""
+    return program not in (".", "..") and (program[:1] != "/" or commands.is_script(program))
 
 
 def _filled(part: Any, values: dict[str, str]) -> Any:

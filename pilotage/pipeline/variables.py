@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from pilotage.patterns import syntax
 from pilotage.patterns.variables import NAME, mentioned
@@ -61,13 +61,20 @@ class Template:
 
     def expand(self, values: Mapping[str, str]) -> str:
         """A glob in which each value stands for itself."""
-        if len(self.names) == 1:
-            return self._format % syntax.escape(values[self.names[0]])
         return self._format % tuple([syntax.escape(values[name]) for name in self.names])
 
-    def ends_in(self, values: Mapping[str, str]) -> str:
-        """The last value, with the text after it."""
-        return values[self.names[-1]] + self._texts[-1] if self.names else self._texts[-1]
+    def expand_all(self, rows: Sequence[Mapping[str, str]]) -> list[str]:
+        if not self.names:
+            return [self.expand({})] * len(rows)
+        columns = [syntax.escape_all([row[name] for row in rows]) for name in self.names]
+        return list(map(self._format.__mod__, zip(*columns, strict=True)))
+
+    def endings(self, rows: Sequence[Mapping[str, str]]) -> list[str]:
+        """For each row, the last value with the text after it."""
+        if not self.names:
+            return [self._texts[-1]] * len(rows)
+        name, text = self.names[-1], self._texts[-1]
+        return [row[name] + text for row in rows]
 
     def widest(self) -> str:
         """A glob that covers what any item could make of it."""

@@ -116,6 +116,7 @@ class Workflow:
             self._add_barriers(stage)
         self._pending = [stage for stage in self._pending if not stage.ready]
         self._strict = False
+        self._finder = Finder(self.pipeline.directory, self._run)  # Its listings may be large.
         return ready
 
     @property
@@ -179,21 +180,23 @@ class Workflow:
         sheet = expansion.root(self.pipeline, step).foreach
         path = sheet.path if isinstance(sheet, model.Sheet) else ""
         recipe = stage.recipe = Recipe(self.pipeline, step, own, path)
+        leaders: Iterable[tuple[Node, ...]]
+        if not step.follows:
+            leaders = [()] * len(items)
+        elif isinstance(found[0], Shaped):
+            leaders = (tuple([sources[place] for place in each.members]) for each in found)
+        else:
+            leaders = zip(sources)
+        files = recipe.inputs(items), recipe.outputs(items), recipe.scripts(items)
         nodes = []
-        for at, (item, each) in enumerate(zip(items, found, strict=True)):
-            inputs, outputs = recipe.inputs(item), recipe.outputs(item)
-            node = Node(stage, item, job_key(name, item.identity))
-            if step.follows:
-                if isinstance(each, Shaped):
-                    node.follows = tuple([sources[place] for place in each.members])
-                else:
-                    node.follows = (sources[at],)
-                if step.by is not None:
-                    inputs = [*(p for member in node.follows for p in member.outputs), *inputs]
-            node.inputs, node.outputs = _distinct(inputs), _distinct(outputs)
-            if node.follows and node.inputs == node.follows[0].outputs:
-                node.inputs = node.follows[0].outputs  # One copy, since there may be millions.
-            if scripts := recipe.scripts(item):
+        for item, follows, inputs, outputs, scripts in zip(items, leaders, *files, strict=True):
+            if step.by is not None:
+                made = (path for member in follows for path in member.outputs)
+                inputs = tuple(dict.fromkeys([*made, *inputs]))
+            if follows and inputs == follows[0].outputs:
+                inputs = follows[0].outputs  # One copy, since there may be millions.
+            node = Node(stage, item, job_key(name, item.identity), inputs, outputs, follows)
+            if scripts:
                 node.rare = {"scripts": [p for p in scripts if p not in (*inputs, *outputs)]}
             if step.varying:
                 recipe.options(item)
@@ -219,8 +222,8 @@ class Workflow:
         guesses = self._guesses(stage, tidy, again=True, paths=paths)
         claimed = any(True for _ in self._widest.overlapping(tidy))
         kept, undeclared = [], {}
-        for path in paths:
-            plain = syntax.tidy(syntax.escape(path), directory)
+        tidied = syntax.tidy_all(syntax.escape_all(paths), directory)
+        for path, plain in zip(paths, tidied, strict=True):
             if not claimed:
                 undeclared[syntax.literal(plain) or plain] = path
                 kept.append(path)
@@ -399,7 +402,3 @@ class Workflow:
             for output, later in self.linker.claims.overlapping(pattern)
             if output == pattern
         )
-
-
-def _distinct(patterns: list[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(patterns) if len(patterns) > 1 else patterns)

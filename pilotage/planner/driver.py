@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,6 @@ from pilotage.planner.temporaries import Temporaries
 from pilotage.rundir.blobs import BlobStore
 from pilotage.wire import messages as m
 
-_NO_DETAIL = m.Detail()
 _POLL = 0.05
 _RUNNABLE = "runnable"
 _ENOUGH = 50_000  # Runnable jobs, beside which any cluster is busy.
@@ -122,9 +122,7 @@ class Driver:
             self._depth = nodes[0].depth if nodes else 0
             for decision in decisions:
                 self._submit(decision)
-            for node in nodes:
-                if node.state == forecast.REUSED and node.stage:
-                    self._count(node, 0, m.DONE, _NO_DETAIL)
+            self._count_reused([node for node in nodes if node.state == forecast.REUSED])
             if not nodes:
                 self._slices = None
                 self._step_finished |= self.plan.workflow.can_advance
@@ -222,18 +220,29 @@ class Driver:
                     if node and node.stage and not node.versions:
                         self._count(node, job, state, detail or m.Detail())
 
+    def _count_reused(self, nodes: list[Node]) -> None:
+        for stage, count in Counter([node.stage for node in nodes]).items():
+            if stage:
+                self.tally.ends[m.DONE] += count
+                self._note_done(stage, count)
+        for node in nodes:
+            if node.rare and node.stage:
+                self._temporaries.note_done(node)
+
+    def _note_done(self, stage: Stage, count: int) -> None:
+        stage.done += count
+        self._step_finished |= stage.done == len(stage.nodes or ())
+
     def _count(self, node: Node, job: int, state: str, detail: m.Detail) -> None:
         stage = node.stage
         assert stage is not None
         self.tally.count(job, state, detail)
-        if job:
-            self._runnable -= node.state == _RUNNABLE
-            node.state = state
-        if job and stage.step.temporary:
+        self._runnable -= node.state == _RUNNABLE
+        node.state = state
+        if stage.step.temporary:
             self.plan.past.ids[node] = job
         if state == m.DONE:
-            stage.done += 1
-            self._step_finished |= stage.done == len(stage.nodes or ())
+            self._note_done(stage, 1)
             if node.rare:
                 self._temporaries.note_done(node)
         elif detail.get("cause") == "unmatched":

@@ -10,8 +10,8 @@ from typing import Any, Final, NamedTuple, cast
 
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
+from pilotage.patterns.finder import Finder
 from pilotage.pipeline.graph import Node, Stage
-from pilotage.pipeline.linking import stage_of
 from pilotage.planner.past import Past, Traced, id_in
 from pilotage.traces import judge, states
 from pilotage.traces import trace as traces
@@ -70,6 +70,13 @@ def consumed_jobs(node: Node) -> list[Node]:
     return [job for each in node.get("consumes") for job in ((each,) if each.stage else each.reads)]
 
 
+def _row(pattern: str, finder: Finder) -> str:
+    """Empty unless the pattern names one file, and that exists."""
+    path = syntax.literal(pattern)
+    found = finder.status(path) if path else None
+    return traces.seal_row(path, states.state_of(found)) if path and found else ""
+
+
 class Forecaster:
     def __init__(
         self, past: Past, order: Callable[[Node, str], Extra | None], *, explains: bool
@@ -77,6 +84,8 @@ class Forecaster:
         """`order` says whether the user has forced or accepted a job, given its letter."""
         self._past, self._order, self._explains = past, order, explains
         self._ignored: dict[Stage, Claims[None]] = {}
+        # The outputs of reused jobs, as `traces.seal_row` gives them, until a reader takes them.
+        self._rows: dict[str, str] = {}
         self.renamed: dict[Node, str] = {}  # The earlier key of a job whose values were edited.
 
     def ignored(self, stage: Stage) -> Claims[None] | None:
@@ -136,26 +145,34 @@ class Forecaster:
         return not names or names.pop(id_in(record), node.item.name) == node.item.name
 
     def _always(self, node: Node) -> str:
-        stage = stage_of(node)
+        stage = node.stage
+        assert stage is not None
         reads_its_leader = node.reads is node.follows and len(node.reads) == 1
         if reads_its_leader and not stage.barriers and stage.step.by is None:  # The usual case.
-            return states.digest(node.reads[0].versions[:16])
+            return states.text_digest(node.reads[0].versions[:16])
         uses, after = edges(node)
         return traces.combine([e.versions[:16] for e in uses], [e.versions[16:] for e in after])
 
     def _is_sealed(self, node: Node, summary: str, survey: Survey) -> bool:
         """The quick test, for a job that names each of its files and has had none touched."""
-        assert node.stage is not None and node.stage.recipe is not None
-        scripts = node.get("scripts") if node.rare else ()
-        status, files = survey.finder.status, []
-        for pattern in (*node.inputs, *scripts, *node.outputs):
-            path = syntax.literal(pattern)
-            if found := status(path) if path else None:
-                files.append((path or "", states.state_of(found)))
+        stage, scripts = node.stage, node.get("scripts") if node.rare else ()
+        assert stage is not None and stage.recipe is not None
+        finder, known, rows = survey.finder, self._rows, []
+        for pattern in (*node.inputs, *scripts):
+            if row := known.pop(pattern, "") or _row(pattern, finder):
+                rows.append(row)
             elif pattern not in scripts:
                 return False
-        always = self._always(node) if node.follows or node.stage.barriers else ""
-        return summary.startswith(traces.seal(node.stage.recipe.stamp(node.item), always, files))
+        for pattern in node.outputs:
+            if not (row := _row(pattern, finder)):
+                return False
+            rows.append(row)
+        always = self._always(node) if node.follows or stage.barriers else ""
+        if not summary.startswith(traces.seal(stage.recipe.stamp(node.item), always, rows)):
+            return False
+        if stage.children and len(node.outputs) == 1:
+            known[node.outputs[0]] = rows[-1]
+        return True
 
     def _judge(
         self, node: Node, traced: Traced | None, survey: Survey, is_current: bool

@@ -215,8 +215,9 @@ class Plan:
 
     def _clear_leftovers(self, stage: Stage, nodes: list[Node], survey: Survey) -> bool:
         paths: dict[str, object] = {}
-        is_declared = self.workflow.linker.claims.is_declared
-        for pattern in {each for node in nodes for each in node.inputs if not is_declared(each)}:
+        linker = self.workflow.linker
+        patterns = {each for node in nodes for each in node.inputs} - linker.source_files
+        for pattern in itertools.filterfalse(linker.claims.is_declared, patterns):
             path = syntax.literal(pattern)
             if path is None:
                 paths.update(dict.fromkeys(survey.finder.matches(pattern)))

@@ -34,6 +34,7 @@ EDITED: Final = "edited"  # It is a person's file that the job changed in place,
 REWORKED: Final = "reworked"  # The job changed it in place, and an earlier job had made it.
 FOUND: Final = "found"  # The job left it as it was, or other jobs may have written it.
 
+_HASHER = hashlib.blake2b(digest_size=8)
 _SUMMARIES_KEPT = 64
 _LISTED = 32  # More files than this, for one input, are recorded as a summary.
 _MOST_FILES_READ = 10_000  # For one input or output, so that a data set is not read for its digest.
@@ -41,8 +42,13 @@ _MOST_BYTES_READ = 64 * 2**20
 
 
 def digest(*parts: object) -> str:
-    text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
-    return hashlib.blake2b(text, digest_size=8).hexdigest()
+    return text_digest("\0".join(map(str, parts)))
+
+
+def text_digest(text: str) -> str:
+    hasher = _HASHER.copy()  # A new one would take twice as long.
+    hasher.update(text.encode("utf-8", "surrogatepass"))
+    return hasher.hexdigest()
 
 
 def state_of(found: os.stat_result) -> State:

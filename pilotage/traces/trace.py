@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, TypedDict, Union
 
-from pilotage.traces.states import Listing, State, Summary, digest, identity
+from pilotage.traces.states import Listing, State, Summary, digest, identity, text_digest
 
 Inputs = dict[str, Union[Listing, Summary]]
 
@@ -83,16 +83,20 @@ def versions_of(trace: Trace) -> Versions:
     return Versions(content, digest(content, trace["stamp"], trace["basis"][0], *read))
 
 
-def seal(stamp: str, basis: str, files: Iterable[tuple[str, State]]) -> str:
+def seal_row(path: str, state: State) -> str:
+    return f"{path} {state[0]} {state[1]} {state[2]}"
+
+
+def seal(stamp: str, basis: str, rows: Iterable[str]) -> str:
     """Equal for a job and its trace only if no file was even touched. Inputs come first."""
-    return digest(stamp, basis, *[f"{path} {s[0]} {s[1]} {s[2]}" for path, s in files])
+    return text_digest("\0".join([stamp, basis, *rows]))
 
 
 def summary(trace: Trace) -> str:
     """The seal and the two versions, in a row."""
     listings = [*trace["inputs"].values(), trace["outputs"]]
-    files = (row for each in listings if isinstance(each, dict) for row in each.items())
-    return seal(trace["stamp"], trace["basis"][0], files) + "".join(trace["versions"])
+    rows = (seal_row(*row) for each in listings if isinstance(each, dict) for row in each.items())
+    return seal(trace["stamp"], trace["basis"][0], rows) + "".join(trace["versions"])
 
 
 def versions_in(text: str) -> Versions:

@@ -74,3 +74,17 @@ def test_it_misses_no_output_that_a_pattern_names(seed):
 )
 def test_which_patterns_overlap(output, pattern, overlaps):
     assert bool(found(claims_of([output]), pattern)) == overlaps
+
+
+def test_a_sole_owner_is_all_that_overlaps():
+    chance, answered = random.Random(7), 0
+    for _ in range(2000):
+        parts = chance.choice([NAMES, PARTS])
+        patterns = ["/".join(chance.choices(parts, k=chance.randint(1, 3))) for _ in range(4)]
+        patterns += ["."] * (chance.random() < 0.05)
+        chance.shuffle(patterns)
+        claims = claims_of(patterns)
+        for pattern in filter(claims.sole_owner, patterns):
+            answered += 1
+            assert list(claims.overlapping(pattern)) == [(pattern, pattern)], patterns
+    assert answered > 500
