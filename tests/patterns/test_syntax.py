@@ -17,20 +17,6 @@ def test_many_patterns_are_tidied_and_escaped_as_each_would_be():
 
 
 def test_numbers_in_names_sort_by_their_value():
-    names = [
-        "",
-        "2",
-        "10",
-        "a",
-        "a0",
-        "a02",
-        "a2",
-        "a2.9",
-        "a2.10",
-        "a2b",
-        "a10",
-        "a\0",
-        "a-1",
-        "b",
-    ]
-    assert sorted(names[::-1], key=syntax.natural) == names
+    names = ",2,10,a,a0,a02,a2,a2.9,a2.10,a2b,a10,a\0,a-1,b".split(",")  # noqa: SIM905
+    shuffled = random.Random(3).sample(names, len(names))
+    assert sorted(shuffled, key=syntax.natural) == names
