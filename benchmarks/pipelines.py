@@ -119,7 +119,7 @@ def reruns(command: list[str], files: int) -> Result:
 
 
 def pipeline(files: int) -> Result:
-    """Pilotage at full size and at a tenth, make at full size, and ninja at a tenth."""
+    """Pilotage at full size and at a tenth, and make and ninja at full size."""
     found: dict[str, Result] = {"tenth": {}, "full": {}}
     for size, count in (("tenth", files // 10), ("full", files)):
         with project(size, count):
@@ -127,8 +127,8 @@ def pipeline(files: int) -> Result:
                 found[size] |= first_run(RUN, count) | reruns(RUN, count)
             if size == "full":  # Make keeps no records, so it can carry on from these files.
                 found["make"] = reruns(["make", "-rs", "-j2"], count)
-    with project("ninja", files // 10):
-        found["ninja"] = first_run(["ninja", "-j2"], files // 10)
+    with project("ninja", files):
+        found["ninja"] = first_run(["ninja", "-j2"], files)
     more_jobs = len(STEPS) * (files - files // 10)
     return {
         "job_bytes": (found["full"]["peak"] - found["tenth"]["peak"]) / more_jobs,
