@@ -22,7 +22,8 @@ from pilotage.wire import messages as m
 
 _POLL = 0.05
 _RUNNABLE = "runnable"
-_ENOUGH = 50_000  # Runnable jobs, beside which any cluster is busy.
+_ENOUGH = 20_000  # Jobs that could start and have not, beside which any cluster is busy.
+_ORDERING = {"priority", "at_once", "site", "gpus"}  # With these, a later job may have to go first.
 
 
 class Driver:
@@ -53,8 +54,7 @@ class Driver:
         self._depth = 0
         steps = pipeline.steps.values()
         self._order_matters = any(
-            step.temporary or {"priority", "at_once", "site"} & {*step.options, *step.varying}
-            for step in steps
+            step.temporary or _ORDERING & {*step.options, *step.varying} for step in steps
         )
         self._step_finished = False
         self._stale_stopped = False
@@ -69,7 +69,8 @@ class Driver:
     @property
     def _is_saturated(self) -> bool:
         """Whether so many jobs can run that those behind them need not take up memory yet."""
-        return self._runnable > _ENOUGH and self._depth > 1 and not self._order_matters
+        waiting = self._runnable - len(self.tally.running)
+        return waiting > _ENOUGH and self._depth > 1 and not self._order_matters
 
     @property
     def over(self) -> bool:
