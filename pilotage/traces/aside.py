@@ -7,6 +7,7 @@ the file gets a hidden name in its own folder, or beside the job's folder that h
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import shutil
@@ -74,12 +75,17 @@ def _unused(place: str) -> str:
     return next(each for each in places if not os.path.lexists(each))
 
 
+@functools.lru_cache(maxsize=16)  # Each job asks for the same one.
+def _superseded(run: str) -> str:
+    return Layout(run).superseded
+
+
 class SetAside:
     """The old outputs of one attempt."""
 
     def __init__(self, finder: Finder, run: str, job: int, attempt: int) -> None:
         self._finder = finder
-        self._until_success = os.path.join(Layout(run).superseded, str(job))
+        self._until_success = os.path.join(_superseded(run), str(job))
         self._for_good = f"{self._until_success}.{attempt}"
 
     def keep(self, path: str, top: str = "") -> Optional[str]:

@@ -5,7 +5,7 @@ from typing import Optional
 
 from pilotage.patterns import syntax
 from pilotage.traces.created import Watch
-from pilotage.traces.states import FOLDER, Listing, State, Survey
+from pilotage.traces.states import FOLDER, Listing, State, Survey, is_link
 
 CLOCK_TICK = 20_000_000  # Nanoseconds by which a file's time may lag behind the clock.
 _LARGE_FOLDER = 2**16  # Bytes of the folder itself, which is about two thousand names.
@@ -18,7 +18,7 @@ def list_matches(survey: Survey, matches: list[str]) -> Listing:
         match = match.rstrip("/") or match
         if state := survey.output_state(match):
             listing[match] = state
-        if survey.state(match) is FOLDER:
+        if state is FOLDER or (state and is_link(state) and survey.state(match) is FOLDER):
             for path, is_folder in survey.finder.walk(match, follow=False):
                 if path != match and (state := FOLDER if is_folder else survey.output_state(path)):
                     listing[path] = state

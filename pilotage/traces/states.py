@@ -35,6 +35,7 @@ REWORKED: Final = "reworked"  # The job changed it in place, and an earlier job 
 FOUND: Final = "found"  # The job left it as it was, or other jobs may have written it.
 
 _HASHER = hashlib.blake2b(digest_size=8)
+_real_path = functools.lru_cache(maxsize=16)(os.path.realpath)  # Each job surveys the same run.
 _SUMMARIES_KEPT = 64
 _LISTED = 32  # More files than this, for one input, are recorded as a summary.
 _MOST_FILES_READ = 10_000  # For one input or output, so that a data set is not read for its digest.
@@ -77,7 +78,8 @@ def _content(path: str, size: int, time: int, mark: int) -> str:
         if size > SMALL:  # A link that is pointed at another file is a change, whatever its time.
             return digest(os.readlink(path))
         with open(path, "rb", buffering=0) as file:
-            return hashlib.sha256(file.read(SMALL + 1)).hexdigest()[:24]
+            # A buffer for the largest size would be mapped and unmapped for each small file.
+            return hashlib.sha256(file.read((size or SMALL) + 1)).hexdigest()[:24]
     except OSError:
         return ""
 
@@ -111,7 +113,7 @@ class Survey:
         If it `recalls`, it searches for inputs in `patterns.recent`'s listings. That is for noting
         a job's inputs, where a file that was missed can only make the job run again.
         """
-        run = os.path.realpath(run) if run else ""
+        run = _real_path(run) if run else ""
         self.finder = Finder(directory, run)
         self._input_finder = Finder(directory, run, recalls=True) if recalls else self.finder
         self.gone = gone

@@ -157,7 +157,10 @@ class _JobProcess:
                     detail = detail or m.Detail()
                     detail["cpu"] = round(cpu, 2)
             start = time.time_ns() // 1000 - duration
-            agent.finish((verdict, start, duration, peak, result, detail), duration > 5 * _NOTABLE)
+            # Of jobs that came together, the agent has to hear before the last, to send more.
+            is_last_but_one = number - first == max(0, len(rows) - 2)
+            urgent = duration > (5 if is_last_but_one else 12) * _NOTABLE
+            agent.finish((verdict, start, duration, peak, result, detail), urgent)
         self._runner.close()
 
     def _run(self, task: Task) -> Ending:
