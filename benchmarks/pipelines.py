@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import statistics
 import subprocess
 import sys
 import threading
@@ -107,6 +108,11 @@ def first_run(command: list[str], files: int) -> Result:
 
 
 def reruns(command: list[str], files: int) -> Result:
+    rounds = [_rerun_twice(command, files) for _ in range(3)]
+    return {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+
+
+def _rerun_twice(command: list[str], files: int) -> Result:
     """With nothing to do, and with one changed input. Each must do just what is needed."""
     before = _times(files)
     nothing = call(command)

@@ -48,7 +48,7 @@ GROUPS = {
     "backlog": Group(30, ["solo backlog"]),
     "swarm": Group(60, ["solo swarm"], once=True),
     "growth": Group(120, ["solo growth", "solo shapes"]),
-    "pipeline": Group(900, ["solo pipeline", "solo snakemake"], once=True),
+    "pipeline": Group(1800, ["solo pipeline", "solo snakemake"], once=True),
     "mixed": Group(15, ["solo mixed"]),
     "crowd": Group(40, ["solo crowd"], once=True),
     "large": Group(60, ["solo large"], once=True),
