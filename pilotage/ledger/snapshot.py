@@ -24,6 +24,7 @@ _UNFINISHED = "state IN ('waiting', 'leased', 'running')"
 
 def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
     last_job = scalar(db, "SELECT max(id) FROM jobs")
+    has_work = db.execute(f"SELECT 1 FROM jobs WHERE {_UNFINISHED} LIMIT 1").fetchone()
     sites = db.execute("SELECT name, site, active, trouble FROM sites ORDER BY rowid")
     allocations = db.execute(
         "SELECT number, name, site, state, id, cluster, said, expected, nodes, size "
@@ -35,8 +36,8 @@ def read(db: sqlite3.Connection, keys: KeyIndex) -> Snapshot:
     return Snapshot(
         next_job=last_job + 1,
         next_allocation=scalar(db, "SELECT max(number) FROM allocations") + 1,
-        jobs=_unfinished(db, last_job),
-        blockers=_blockers(db, keys),
+        jobs=_unfinished(db, last_job if has_work else 0),
+        blockers=_blockers(db, keys) if has_work else {},
         last_of_format_1=int(fact(db, "format 1") or 0),
         plan=from_json(fact(db, "plan")),
         ending=from_json(fact(db, "ending") or None),

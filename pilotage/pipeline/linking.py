@@ -39,6 +39,8 @@ class Linker:
         self._pipeline, self._guessed = pipeline, guessed
         self.claims: Claims[Node] = Claims()
         self.source_files: set[str] = set()  # Undeclared inputs that were found to be plain files.
+        # The steps with an input that may be neither such a file nor a declared path.
+        self.with_other_inputs: set[Stage] = set()
         self._unchecked: list[Claim] = []  # Outputs that may overlap others.
 
     def claim(self, stage: Stage) -> None:
@@ -67,6 +69,7 @@ class Linker:
                     pattern not in self.claims.folders_in_use
                     and syntax.literal(pattern) is not None
                 ) != exact:
+                    self.with_other_inputs.add(stage)
                     continue
                 if pattern in known:
                     writers, consumed = known[pattern]
@@ -74,6 +77,8 @@ class Linker:
                     writers, consumed = self._writers(stage, node, pattern, finder, exact)
                     if not exact:
                         known[pattern] = writers, consumed
+                if pattern not in self.source_files and not self.claims.is_declared(pattern):
+                    self.with_other_inputs.add(stage)
                 found += writers
                 for writer in consumed:
                     node.note("consumes", writer)

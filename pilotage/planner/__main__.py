@@ -96,6 +96,7 @@ def _end_with_dispatcher() -> None:
 
 def main(arguments: list[str]) -> int:
     gc.disable()  # It builds one graph of many small objects, and keeps it to its end.
+    sys.setswitchinterval(0.0002)  # The session's thread needs a turn for each 16 KB that it reads.
     record = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_dispatcher, daemon=True).start()
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()

@@ -86,8 +86,8 @@ class Driver:
         while any(job.state in ("leased", "running") and ":" not in job.stamp for job in old):
             time.sleep(10 * _POLL)
             old = format1.load(session.query)
-        gone = self.plan.load(record["began"], record["retry"], old)
-        self._open(gone)
+        self.plan.load(record["began"], record["retry"], old)
+        self._open()
 
     def finish(self) -> list[Node]:
         """Once it is `over`: the jobs that were made again, and gave other bytes than before."""
@@ -101,10 +101,10 @@ class Driver:
                 self.tally.mistakes.append(left_over(unsure))
         return self._temporaries.finish(self._also_sent, is_complete=not self.tally.exit_code)
 
-    def _open(self, gone: list[int]) -> None:
+    def _open(self) -> None:
         nodes, dropped = self.plan.advance()
         self._temporaries.count_readers()
-        self._drop(gone + dropped)
+        self._drop(dropped)
         self._slices = self.plan.decide(nodes)
         self._session.remember("steps", json.dumps(self.plan.outline()))
 
@@ -117,7 +117,7 @@ class Driver:
         if self._slices is None and self._step_finished:
             self._step_finished = False
             if self.plan.workflow.can_advance:
-                self._open([])
+                self._open()
         if self._slices is not None and not self._is_saturated:
             nodes, decisions = next(self._slices, ([], []))
             self._depth = nodes[0].depth if nodes else 0

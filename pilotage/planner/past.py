@@ -1,8 +1,10 @@
 """What a run remembers of a pipeline's earlier jobs, and of the files that they wrote."""
 
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from pilotage.base.errors import DataError
@@ -66,18 +68,39 @@ class Past:
         self.is_empty = True
         self.gone: set[str] = set()  # The leftovers that a dry run would have moved.
         self.notes: list[str] = []
+        self._loading: Future[list[bool]] | None = None
+        self._nobody_asks = threading.Event()  # Short queries should not queue behind each page.
+        self._nobody_asks.set()
 
     def load(self, began: float, retry: float) -> None:
+        """Read enough to set `is_empty`. Call `finish_loading` before any job is looked up.
+
+        In a real run the dispatcher reads the rest meanwhile, while the steps are expanded.
+        """
+        pages = self._pages(began, retry)
+        self.is_empty = not any(pages)
+        if self._acts:
+            self._loading = ThreadPoolExecutor(1).submit(list, pages)
+        else:
+            list(pages)
+
+    def _pages(self, began: float, retry: float) -> Iterator[bool]:
+        """Takes in one page at a time, and says whether it had any job."""
         steps = self._pipeline.steps.values()
         named = [step.name for step in steps if self._may_be_renamed(step)]
         after: int | None = 0
         while self._query and after is not None:
+            self._nobody_asks.wait()
             page = self._query("planned", began=began, retry=retry, named=named, after=after)
             for step, text in page["steps"].items():
                 self.texts.setdefault(step, []).append(text)
             self.names.update(page["names"])
             after = page["next"]
-        self.is_empty = not self.texts
+            yield bool(page["steps"])
+
+    def finish_loading(self) -> None:
+        if self._loading:
+            self._loading.result()
 
     def jobs(self, step: str) -> dict[str, str]:
         """The record of each of the step's jobs, by key."""
@@ -89,9 +112,13 @@ class Past:
         return bool(step.naming or step.cross or expansion.sheet_path(self._pipeline, step))
 
     def _ask(self, name: str, argument: str, values: list[Any], most: int) -> Iterator[Any]:
-        for start in range(0, len(values) if self._query else 0, most):
-            assert self._query is not None
-            yield from self._query(name, **{argument: values[start : start + most]})
+        self._nobody_asks.clear()
+        try:
+            for start in range(0, len(values) if self._query else 0, most):
+                assert self._query is not None
+                yield from self._query(name, **{argument: values[start : start + most]})
+        finally:
+            self._nobody_asks.set()
 
     def traces(self, jobs: list[int]) -> dict[int, Traced]:
         rows = self._ask("traces", "jobs", jobs, _JOBS_A_QUERY)

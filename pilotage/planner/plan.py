@@ -46,10 +46,11 @@ class Plan:
         self._accepted: set[Node] = set()
         self._first = True
 
-    def load(self, began: float, retry: float, old: list[format1.Old]) -> list[int]:
-        """Read the run's earlier jobs, and return those of steps that were removed."""
+    def load(self, began: float, retry: float, old: list[format1.Old]) -> None:
         self.past.load(began, retry)
         self._format1 = format1.Format1(self.workflow, self._run, old) if old else None
+
+    def _of_removed_steps(self) -> list[int]:
         gone = map(self.past.jobs, self.past.texts.keys() - self.pipeline.steps)
         return [id_in(record) for jobs in gone for record in jobs.values() if record[0] != "x"]
 
@@ -58,7 +59,9 @@ class Plan:
 
         The first call raises DataError for any mistake that shows before a job has run.
         """
-        ready, dropped = self.workflow.advance(), []
+        ready = self.workflow.advance()
+        self.past.finish_loading()
+        dropped = self._of_removed_steps() if self._first else []
         for stage in ready:
             try:
                 for choice in (self._targets, self._again, self._accept):
@@ -216,6 +219,8 @@ class Plan:
     def _clear_leftovers(self, stage: Stage, nodes: list[Node], survey: Survey) -> bool:
         paths: dict[str, object] = {}
         linker = self.workflow.linker
+        if stage not in linker.with_other_inputs:
+            return False
         patterns = {each for node in nodes for each in node.inputs} - linker.source_files
         for pattern in itertools.filterfalse(linker.claims.is_declared, patterns):
             path = syntax.literal(pattern)
