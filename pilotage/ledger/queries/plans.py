@@ -9,7 +9,7 @@ from pilotage.ledger.snapshot import fact
 from pilotage.ledger.traces import Traces
 from pilotage.traces.judge import BARRIER_CHANGED
 
-_WINDOW = 50_000
+_WINDOW = 10_000  # The planner waits for the first page, and its other queries for the current one.
 _BY_DEPENDENCY = (
     "'dependency' = (SELECT json_extract(detail, '$.cause') FROM outcomes WHERE job = jobs.id "
     "ORDER BY outcomes.id DESC LIMIT 1)"
