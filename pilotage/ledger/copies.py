@@ -97,6 +97,9 @@ def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
     elif not os.path.exists(path(layout, seal.home)):
         check_hold()
         raise missing(path(layout, seal.home))
+    elif _has_lost_wal(layout, seal):
+        check_hold()
+        raise missing(path(layout, seal.home) + WAL)
     elif all(_ended(layout, earlier) for earlier in range(seal.epoch, epoch)):
         # Earlier epochs need no check: the sealed one made sure of them, perhaps on another host.
         home = seal.home
@@ -115,6 +118,20 @@ def inherit(layout: Layout, epoch: int, check_hold: Callable[[], None]) -> int:
     else:
         _discard(layout, range(seal.epoch + 1, epoch), only_ended=False)
     return home
+
+
+def _has_lost_wal(layout: Layout, seal: Seal) -> bool:
+    """Without it the ledger forgets attempts, and would take their outputs for a person's edits."""
+
+    def is_writing() -> bool:
+        record = holder.read_epoch(layout, seal.epoch)
+        return record is not None and record.writing
+
+    name = os.path.basename(path(layout, seal.home)) + WAL
+    # A frozen holder may wake and close the ledger meanwhile, so it is asked about twice.
+    return (
+        is_writing() and name not in os.listdir(holder.folder(layout, seal.home)) and is_writing()
+    )
 
 
 def _ended(layout: Layout, epoch: int) -> bool:

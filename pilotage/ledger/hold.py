@@ -46,9 +46,12 @@ class Hold:
         if self._ledger is None:
             try:
                 home = copies.inherit(self._layout, self.epoch, self._check)
+                self._ledger = Ledger(self._layout, copies.path(self._layout, home), self.epoch)
+                sync(holder.folder(self._layout, home))  # The WAL is now sure to last.
             except OSError as error:
                 raise storage_error("take over the ledger of", self._layout.root, error) from error
-            self._ledger = Ledger(self._layout, copies.path(self._layout, home), self.epoch)
+            with self._writing:  # The next renewal publishes it.
+                self._record = self._record._replace(writing=True)
         return self._ledger
 
     def release(self) -> None:
@@ -56,6 +59,8 @@ class Hold:
         if self._released.is_set():
             return
         if self._ledger is not None:
+            with self._writing, suppress(OSError):  # Closing removes the WAL.
+                self._write(self._record._replace(writing=False))
             self._ledger.close()
         self._timer.end()
         self._released.set()

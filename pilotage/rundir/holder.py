@@ -30,6 +30,7 @@ class Holder(NamedTuple):
     network: str = ""  # Its network namespace.
     processes: str = ""  # The namespaces in which `pid` and `born` mean something.
     born: str = ""  # When the process started, which tells it from a later one with its pid.
+    writing: bool = False  # It has the ledger open, so the ledger's WAL exists.
 
     @property
     def here(self) -> bool:

@@ -37,6 +37,8 @@ for line in sys.stdin:
             held.open_ledger().commit()
             if job % 50 == 1:
                 print(job, flush=True)
+    elif verb == "publish":
+        held.publish(["127.0.0.1"], 1)
     elif verb == "held":
         answer = held.held()
     elif verb == "release":

@@ -1,7 +1,7 @@
 import os
 import sqlite3
 from base64 import b64decode
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -150,6 +150,33 @@ def test_a_torn_write_loses_only_the_commit_that_it_tore(damage, layout, contend
     second = hold.acquire(layout, 600)
     assert list(second.open_ledger().by_ids([1, 2])) == [1]
     second.release()
+
+
+def test_a_ledger_that_has_lost_its_latest_commits_is_refused(layout, contender):
+    first = contender()
+    first.ask("acquire 600")
+    first.ask("commit 1")
+    first.ask("release")
+    second = contender()
+    second.ask("acquire 600")
+    second.ask("commit 2")
+    second.ask("publish")
+    second.crash()
+    wal = Path(copies.path(layout, 1) + copies.WAL)
+    saved = wal.rename(wal.with_name("saved"))
+
+    with closing_hold(layout) as third, pytest.raises(DataError, match="sqlite-wal is missing"):
+        third.open_ledger()
+    saved.rename(wal)
+    with closing_hold(layout) as fourth:
+        assert list(fourth.open_ledger().by_ids([1, 2])) == [1, 2]
+
+
+@contextmanager
+def closing_hold(layout):
+    held = hold.acquire(layout, 600)
+    yield held
+    held.release()
 
 
 def test_a_newer_format_is_refused_by_holders_and_readers(layout, held, ledger, reopen):
