@@ -36,6 +36,10 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def path_blob(text: str) -> bytearray:
+    return bytearray(os.fsencode(text))  # A name may be in no known encoding.
+
+
 def newest_format() -> int:
     return len(MIGRATIONS) + 1
 

@@ -104,7 +104,7 @@ CREATE INDEX files_by_pattern ON files (pattern) WHERE pattern IS NOT NULL;
 CREATE TABLE shared (pattern BLOB PRIMARY KEY) WITHOUT ROWID;
 
 -- Files that changed in an output of several jobs while one of them ran, so that it may have written
--- them. `time` is the file's, and `outdated` says that the job has been started over since.
+-- them. `time` is the file's, and `outdated` is one of the values in `ledger.shared`.
 CREATE TABLE shared_files (
     path BLOB, job INTEGER, time INTEGER NOT NULL, outdated INTEGER NOT NULL,
     PRIMARY KEY (path, job)

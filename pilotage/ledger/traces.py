@@ -2,11 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
-from os import fsdecode, fsencode
+from collections.abc import Collection, Iterable, Sequence
+from os import fsdecode
 from typing import Any, NamedTuple
 
-from pilotage.ledger.database import select_in, to_json
+from pilotage.ledger.database import path_blob, select_in, to_json
+from pilotage.ledger.shared import IS_DROPPED, SharedFiles
 from pilotage.traces import trace as traces
 from pilotage.traces.states import EDITED, FOUND, REWORKED, State
 from pilotage.traces.trace import Trace, Versions
@@ -16,7 +17,6 @@ _FILES = (
     "SELECT path, job, (SELECT step FROM jobs JOIN specs ON specs.id = spec WHERE jobs.id = job), "
     "origin, state FROM files WHERE "
 )
-_IS_DROPPED = "EXISTS (SELECT 1 FROM jobs WHERE id = job AND jobs.state = 'dropped')"
 
 
 class Written(NamedTuple):
@@ -30,7 +30,7 @@ class Written(NamedTuple):
 
 
 class Killed(NamedTuple):
-    """The attempts of a pipeline's job that never said what they wrote."""
+    """The attempts of a job that never said what they wrote."""
 
     step: str
     outputs: list[str]  # Those that it has to itself.
@@ -38,10 +38,6 @@ class Killed(NamedTuple):
     windows: list[list[Any]]  # As `unreported` in `messages.Orders`.
     noticed: int  # When the last of them was known to be dead.
     extra: Extra
-
-
-def _blob(text: str) -> bytearray:
-    return bytearray(fsencode(text))  # A name may be in no known encoding.
 
 
 def _written(rows: Iterable[Any]) -> list[Written]:
@@ -53,6 +49,7 @@ class Traces:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.shared = SharedFiles(db)
 
     def of(self, jobs: Sequence[int]) -> dict[int, Trace]:
         rows = select_in(self._db, "SELECT job, trace FROM traces WHERE job IN ({})", jobs)
@@ -84,11 +81,11 @@ class Traces:
         self._db.execute("DELETE FROM begun WHERE job = ?", (job,))
 
     def at(self, paths: Iterable[str]) -> list[Written]:
-        return _written(select_in(self._db, _FILES + "path IN ({})", list(map(_blob, paths))))
+        return _written(select_in(self._db, _FILES + "path IN ({})", list(map(path_blob, paths))))
 
     def under(self, pattern: str, path: str | None) -> list[Written]:
         """The files that were written for this output, by any job. `path` is its literal form."""
-        values = _blob(pattern), _blob(path or pattern)
+        values = path_blob(pattern), path_blob(path or pattern)
         return _written(self._db.execute(_FILES + "pattern = ? OR path = ?", values))
 
     def of_dropped_jobs(self) -> dict[str, int]:
@@ -101,7 +98,9 @@ class Traces:
 
     def note_files(self, job: int, cleared: list[str], outputs: list[list[Any]]) -> None:
         if cleared:
-            self._db.executemany("DELETE FROM files WHERE path = ?", [(_blob(p),) for p in cleared])
+            self._db.executemany(
+                "DELETE FROM files WHERE path = ?", [(path_blob(p),) for p in cleared]
+            )
         for path, pattern, origin, state in outputs:
             if origin == EDITED and any(row.origin != EDITED for row in self.at([path])):
                 origin = REWORKED
@@ -109,9 +108,9 @@ class Traces:
                 self._db.execute(
                     "INSERT OR REPLACE INTO files VALUES (?, ?, nullif(?, ''), ?, ?)",
                     (
-                        _blob(path),
+                        path_blob(path),
                         job,
-                        _blob(pattern) if pattern != path else "",
+                        path_blob(pattern) if pattern != path else "",
                         origin,
                         to_json(state),
                     ),
@@ -119,42 +118,20 @@ class Traces:
 
     def take_over(self, job: int, outputs: list[list[Any]]) -> None:
         """Those of an accepted job's files that a dropped job wrote are now its own."""
-        sql = (
-            f"UPDATE files SET job = ?, pattern = nullif(?, path) WHERE path = ? AND {_IS_DROPPED}"
-        )
-        self._db.executemany(sql, [(job, _blob(row[1]), _blob(row[0])) for row in outputs])
+        sql = f"UPDATE files SET job = ?, pattern = nullif(?, path) WHERE path = ? AND {IS_DROPPED}"
+        self._db.executemany(sql, [(job, path_blob(row[1]), path_blob(row[0])) for row in outputs])
 
-    def note_shared(self, job: int, times: dict[str, int]) -> None:
-        """These files changed while the job ran, so they are no longer an earlier job's."""
-        paths = [(_blob(path),) for path in times]
-        self._db.executemany(f"DELETE FROM files WHERE path = ? AND {_IS_DROPPED}", paths)
-        sql = f"DELETE FROM shared_files WHERE path = ? AND (outdated OR {_IS_DROPPED})"
-        self._db.executemany(sql, paths)
-        rows = [(_blob(path), job, time) for path, time in times.items()]
-        self._db.executemany("INSERT OR REPLACE INTO shared_files VALUES (?, ?, ?, 0)", rows)
-
-    def outdate_shared(self, job: int) -> None:
-        self._db.execute("UPDATE shared_files SET outdated = 1 WHERE job = ?", (job,))
-
-    def left_in_shared(self) -> list[tuple[str, int]]:
-        """The files that a dropped job may have written, or only a run that has been repeated."""
+    def killed(self, jobs: Collection[int] | None = None) -> list[Killed]:
+        """Those of these jobs, or else of a pipeline's."""
         rows = self._db.execute(
-            "SELECT DISTINCT path, time FROM shared_files AS seen JOIN jobs ON jobs.id = job "
-            "WHERE (jobs.state = 'dropped' OR jobs.state = 'done' AND outdated AND NOT EXISTS "
-            "(SELECT 1 FROM shared_files WHERE path = seen.path AND NOT outdated)) "
-            "AND NOT EXISTS (SELECT 1 FROM files "
-            "WHERE path = seen.path AND json_extract(files.state, '$[1]') = seen.time)"
-        )
-        return [(fsdecode(path), time) for path, time in rows]
-
-    def killed(self) -> list[Killed]:
-        rows = self._db.execute(
-            "SELECT step, record, extra FROM begun CROSS JOIN jobs ON jobs.id = job "
+            "SELECT job, planned, step, record, extra FROM begun CROSS JOIN jobs ON jobs.id = job "
             "CROSS JOIN specs ON specs.id = spec CROSS JOIN definitions ON definitions.id = job "
-            "WHERE planned AND instr(record, 'unreported')"
+            "WHERE instr(record, 'unreported')"
         )
         found = []
-        for step, text, extra in rows:
+        for job, planned, step, text, extra in rows:
+            if not (planned if jobs is None else job in jobs):
+                continue
             begun = json.loads(text)
             shared = begun.get("shared", [])
             own = sorted(set(begun["outputs"]) - {*begun.get("handed_on", ()), *shared})
@@ -167,13 +144,9 @@ class Traces:
 
     def doubt(self, files: list[list[Any]]) -> None:
         for path, time in files:
-            self._db.execute("INSERT OR REPLACE INTO doubtful VALUES (?, ?)", (_blob(path), time))
-
-    def shared(self) -> set[str]:
-        return {fsdecode(pattern) for (pattern,) in self._db.execute("SELECT * FROM shared")}
-
-    def share(self, pattern: str) -> None:
-        self._db.execute("INSERT OR IGNORE INTO shared VALUES (?)", (_blob(pattern),))
+            self._db.execute(
+                "INSERT OR REPLACE INTO doubtful VALUES (?, ?)", (path_blob(path), time)
+            )
 
     def taken(self, job: int, trace: Trace) -> list[str]:
         """The job's outputs that another job has written since."""

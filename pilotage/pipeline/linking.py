@@ -185,30 +185,46 @@ class Linker:
 
     def _check(self, pattern: str, overlapping: Iterator[Claim], finder: Finder) -> None:
         is_wild = syntax.literal(pattern) is None
-        claims = list(itertools.islice(overlapping, _STEP_FROM) if is_wild else overlapping)
-        owners = [node for output, node in claims if output == pattern]
-        if is_wild and len(claims) == _STEP_FROM:
-            owners = self.claims.of_glob(pattern)
+        claims = self._nearest(pattern, overlapping) if is_wild else list(overlapping)
+        owners: dict[Stage, list[Node]] = {}
         by_stage: dict[Stage, list[Claim]] = {}
-        for claim in claims:
-            by_stage.setdefault(stage_of(claim[1]), []).append(claim)
-        for node in owners:
-            stage = stage_of(node)
-            for other, theirs in by_stage.items():
-                if other.comes_after(stage) and not stage.comes_after(other):
-                    self._order(pattern, node, theirs)
-                elif stage.comes_after(other) and not other.comes_after(stage):
-                    continue
-                elif rival := next((claim for claim in theirs if claim[1] is not node), None):
-                    if rival[0] == pattern and not is_wild and self._is_file(pattern, node, finder):
-                        raise self.two_writers(pattern, node, rival[1])
-                    if is_wild or rival[0].startswith(pattern) or pattern == ".":
-                        node.note("shared", pattern)
+        for output, node in claims:
+            by_stage.setdefault(stage_of(node), []).append((output, node))
+            if output == pattern:
+                owners.setdefault(stage_of(node), []).append(node)
+        for (stage, nodes), (other, theirs) in itertools.product(owners.items(), by_stage.items()):
+            if other.comes_after(stage) and not stage.comes_after(other):
+                self._order(pattern, nodes, theirs)
+            elif other.comes_after(stage) or not stage.comes_after(other):
+                for node in nodes:
+                    self._share(pattern, node, theirs, finder)
 
-    def _order(self, pattern: str, earlier: Node, later: list[Claim]) -> None:
+    def _nearest(self, glob: str, overlapping: Iterator[Claim]) -> list[Claim]:
+        """All the paths that a glob matches and all its own jobs, but only some other globs."""
+        claims: list[Claim] = []
+        others = 0
+        for claim in overlapping:  # The paths come first.
+            if claim[0] != glob:
+                claims.append(claim)
+                if (others := others + (syntax.literal(claim[0]) is None)) == _STEP_FROM:
+                    break
+        return [(glob, node) for node in self.claims.of_glob(glob)] + claims
+
+    def _share(self, pattern: str, node: Node, others: list[Claim], finder: Finder) -> None:
+        is_wild = syntax.literal(pattern) is None
+        if rival := next((claim for claim in others if claim[1] is not node), None):
+            if rival[0] == pattern and not is_wild and self._is_file(pattern, node, finder):
+                raise self.two_writers(pattern, node, rival[1])
+            if is_wild or rival[0].startswith(pattern) or pattern == ".":
+                node.note("shared", pattern)
+
+    def _order(self, pattern: str, owners: list[Node], later: list[Claim]) -> None:
         """A later job may change what an earlier one wrote, and starts from that."""
-        for output, node in later[:_STEP_FROM]:
-            earlier.note("replaced", pattern)
+        for each in owners:
+            each.note("replaced", pattern)
+        known = set(owners)
+        everyone = graph.group(f"{stage_of(owners[0]).name}\0\0{pattern}", owners)
+        for output, node in later:
             path = syntax.literal(output)
             is_within = output == pattern or (
                 path is not None and syntax.covers(pattern.split("/"), path.split("/"))
@@ -216,9 +232,10 @@ class Linker:
             if node.state or not is_within:
                 continue
             node.note("inherits", output)
-            node.note("consumes", earlier)
-            if earlier not in node.reads:
-                node.reads += (earlier,)
+            for earlier in [each for each in node.follows if each in known] or [everyone]:
+                node.note("consumes", earlier)
+                if earlier not in node.reads:
+                    node.reads += (earlier,)
 
     def _is_file(self, pattern: str, node: Node, finder: Finder) -> bool:
         path, step = syntax.literal(pattern) or pattern, stage_of(node).step

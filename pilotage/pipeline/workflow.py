@@ -7,7 +7,7 @@ steps have finished. It is *ready* once all the jobs that its own may wait for a
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 from pilotage.base.errors import DataError
@@ -382,13 +382,14 @@ class Workflow:
             for other in stage.parents
             for node in other.nodes or ()
         )
+        is_replaced_later = cache(partial(self._is_replaced_later, reader=stage))
         for node in stage.nodes or () if passing or replaced else ():
             direct = [*node.reads, *node.follows]
             read = {m.stage for each in direct for m in ((each,) if each.stage else each.reads)}
             consumed = [
                 *node.get("consumes"),
                 *(each for each in node.follows if stage_of(each).step.temporary),
-                *(each for each in direct if self._is_replaced_later(each, stage)),
+                *(each for each in direct if is_replaced_later(each)),
                 # It declares none of that step's files, so it may read any.
                 *(self.linker.whole(s) for s in earlier if s.step.temporary and s not in read),
             ]

@@ -69,14 +69,15 @@ def _plan(
             resumption = Resumption(session, request, record)
             _follow(resumption, session, events)
             return ending.of_script(resumption.tally, session.query, session.run.layout.root)
-        pipeline, told = parse(**json.loads(record["pipeline"])), None
+        pipeline, driver = parse(**json.loads(record["pipeline"])), None
         for _ in range(_PASSES):
-            driver = Driver(pipeline, request, session, record, told)
+            driver = Driver(pipeline, request, session, record, driver)
             _follow(driver, session, events)
             changed = driver.finish()
-            if driver.tally.exit_code or not (changed or driver.moved_files):
+            if driver.tally.exit_code or not (
+                changed or driver.disturbed_files or driver.to_repeat
+            ):
                 return ending.of_pipeline(driver.tally, session.query, record["since"])
-            told = driver.told
         label = changed[0].label if changed else "a job"
         raise DataError(
             f"{pipeline.path}: {label} writes other bytes each time that it is run again for one "

@@ -26,6 +26,10 @@ _ENOUGH = 20_000  # Jobs that could start and have not, beside which any cluster
 _ORDERING = {"priority", "at_once", "site", "gpus"}  # With these, a later job may have to go first.
 
 
+def _may_be_remade(node: Node) -> bool:
+    return bool(node.stage and (node.stage.step.temporary or node.get("replaced")))
+
+
 class Driver:
     """Call `start`, then `hear` for each of the session's events and `advance`, until `over`."""
 
@@ -35,14 +39,15 @@ class Driver:
         request: Request,
         session: Session,
         record: dict[str, Any],
-        told: set[str] | None = None,
+        earlier: "Driver | None" = None,
     ) -> None:
-        """`told` is what an earlier pass over the pipeline has told the user, if there was one."""
+        """`earlier` is the pass over the pipeline before this one, if there was one."""
         self._session, self._record, self._layout = session, record, session.run.layout
         self.plan = Plan(pipeline, self._layout.root, request, session.query, acts=True)
+        self.plan.to_repeat = earlier.to_repeat if earlier else set()
         self.tally = Tally(self.plan.wanted, mistakes=self.plan.workflow.mistakes)
         self.tally.unfinished_steps = self.plan.unfinished_steps
-        self._temporaries = Temporaries(self.plan, self._layout.root, waits=told is not None)
+        self._temporaries = Temporaries(self.plan, self._layout.root, waits=bool(earlier))
         self._context = make_context(pipeline.directory)
         self._specs: dict[tuple[Any, ...], str] = {}
         self._ignored: dict[Stage | None, list[str]] = {None: []}
@@ -58,8 +63,12 @@ class Driver:
         )
         self._step_finished = False
         self._stale_stopped = False
-        self.told = told or set()
-        self.moved_files = False  # At its end, so that their readers have to be judged again.
+        self.told: set[str] = earlier.told if earlier else set()
+        self.to_repeat: set[str] = set()  # The keys of jobs that the next pass has to run.
+        self._repeated: set[str] = earlier._repeated | earlier.to_repeat if earlier else set()
+        # Whether it has moved or overwritten the files of jobs that it had taken as done.
+        self.disturbed_files = False
+        self._last_rewrite: int = earlier._last_rewrite if earlier else record["since"]
 
     @property
     def busy(self) -> bool:
@@ -95,10 +104,13 @@ class Driver:
         if doubtful := leftovers.read_among(workflow, past.doubtful_files()):
             self.tally.mistakes.append(half_written(doubtful))
         if not self.tally.exit_code:
-            self.moved_files, unsure = leftovers.clear_claimed(workflow, past)
+            self.disturbed_files, unsure = leftovers.clear_claimed(workflow, past)
+            if rewrite := self._session.query("last_rewrite", since=self._last_rewrite):
+                self._last_rewrite, self.disturbed_files = rewrite, True
             self._tell_notes()
-            if unsure:
-                self.tally.mistakes.append(left_over(unsure))
+            self.to_repeat = {key for keys in unsure.values() for key in keys} - self._repeated
+            if unsure and not self.to_repeat:
+                self.tally.mistakes.append(left_over(list(unsure)))
         return self._temporaries.finish(self._also_sent, is_complete=not self.tally.exit_code)
 
     def _open(self) -> None:
@@ -159,9 +171,7 @@ class Driver:
             groups = [each for each in current.dependencies if each.stage is None]
             makers = [each for each in current.get("consumes") if each.versions]
             if current.stage is None and current is not node:
-                makers = [
-                    e for e in current.reads if e.versions and e.stage and e.stage.step.temporary
-                ]
+                makers = [e for e in current.reads if e.versions and _may_be_remade(e)]
             for each in (*groups, *makers):
                 if each not in self._also_sent:
                     self._also_sent.add(each)

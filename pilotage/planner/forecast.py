@@ -10,8 +10,8 @@ from typing import Any, Final, NamedTuple, cast
 
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
-from pilotage.patterns.finder import Finder
 from pilotage.pipeline.graph import Node, Stage
+from pilotage.planner.lookahead import row_of
 from pilotage.planner.past import Past, Traced, id_in
 from pilotage.traces import judge, states
 from pilotage.traces import trace as traces
@@ -70,11 +70,11 @@ def consumed_jobs(node: Node) -> list[Node]:
     return [job for each in node.get("consumes") for job in ((each,) if each.stage else each.reads)]
 
 
-def _row(pattern: str, finder: Finder) -> str:
-    """Empty unless the pattern names one file, and that exists."""
-    path = syntax.literal(pattern)
-    found = finder.status(path) if path else None
-    return traces.seal_row(path, states.state_of(found)) if path and found else ""
+def files_to_look_at(nodes: list[Node]) -> list[str]:
+    """Most of those that deciding these jobs takes. What another job wrote is known by then."""
+    done = [node for node in nodes if node.record[:1] in ("d", "D")]
+    sources = [path for node in done if not node.reads for path in node.inputs]
+    return sources + [path for node in done for path in node.outputs]
 
 
 class Forecaster:
@@ -86,6 +86,7 @@ class Forecaster:
         self._ignored: dict[Stage, Claims[None]] = {}
         # The outputs of reused jobs, as `traces.seal_row` gives them, until a reader takes them.
         self._rows: dict[str, str] = {}
+        self._consumed: tuple[list[Node], set[str]] = [], set()  # The last makers, and their files.
         self.renamed: dict[Node, str] = {}  # The earlier key of a job whose values were edited.
 
     def ignored(self, stage: Stage) -> Claims[None] | None:
@@ -95,8 +96,11 @@ class Forecaster:
                 claims.add(pattern, None)
         return self._ignored.get(stage)
 
-    def decide(self, nodes: list[Node], survey: Survey) -> list[Decision]:
-        """Set the state of nodes that do not depend on each other. Returns those to submit."""
+    def decide(self, nodes: list[Node], survey: Survey, seen: dict[str, str]) -> list[Decision]:
+        """Set the state of nodes that do not depend on each other. Returns those to submit.
+
+        `seen` has the rows of those of their files that have just been looked at.
+        """
         past, decisions, doubtful = self._past, [], {}
         for node in nodes:
             stage = node.stage
@@ -116,7 +120,7 @@ class Forecaster:
             if was:
                 orders = Extra(was=was) | (orders or Extra())
             is_current = letter in "dD" and not orders and self._has_its_name(node, record)
-            if is_current and settled and summary and self._is_sealed(node, summary, survey):
+            if is_current and settled and summary and self._is_sealed(node, summary, survey, seen):
                 node.state, node.versions = REUSED, summary[16:]
             elif orders and ("again" in orders or "accept" in orders):
                 node.state = RUNS if "again" in orders else ACCEPTED
@@ -127,6 +131,7 @@ class Forecaster:
                 node.state = MAY_RUN if summary else RUNS
                 decisions.append(Decision(node, _WITHOUT_TRACE[letter], orders))
         found = past.traces(list(doubtful)) if doubtful else {}
+        self._consumed = [], set()
         for job, (node, orders, is_current) in doubtful.items():
             decision = self._judge(node, found.get(job), survey, is_current)
             decisions += [decision._replace(orders=orders)] if decision else []
@@ -153,18 +158,18 @@ class Forecaster:
         uses, after = edges(node)
         return traces.combine([e.versions[:16] for e in uses], [e.versions[16:] for e in after])
 
-    def _is_sealed(self, node: Node, summary: str, survey: Survey) -> bool:
+    def _is_sealed(self, node: Node, summary: str, survey: Survey, seen: dict[str, str]) -> bool:
         """The quick test, for a job that names each of its files and has had none touched."""
         stage, scripts = node.stage, node.get("scripts") if node.rare else ()
         assert stage is not None and stage.recipe is not None
         finder, known, rows = survey.finder, self._rows, []
-        for pattern in (*node.inputs, *scripts):
-            if row := known.pop(pattern, "") or _row(pattern, finder):
+        for pattern in (*node.inputs, *scripts) if scripts else node.inputs:
+            if row := known.pop(pattern, "") or seen.get(pattern) or row_of(pattern, finder):
                 rows.append(row)
             elif pattern not in scripts:
                 return False
         for pattern in node.outputs:
-            if not (row := _row(pattern, finder)):
+            if not (row := seen.get(pattern) or row_of(pattern, finder)):
                 return False
             rows.append(row)
         always = self._always(node) if node.follows or stage.barriers else ""
@@ -185,8 +190,10 @@ class Forecaster:
         unsettled = [each for each in node.dependencies if not each.versions]
         sources = traces.combine((), [each.versions[:16] for each in node.reads])
         basis = Basis(*trace["basis"]) if unsettled else Basis(self._always(node), sources)
-        makers = [self._past.ids.get(each, 0) for each in consumed_jobs(node)]
-        gone = {p for each in self._past.traces(makers).values() for p in each.trace["outputs"]}
+        if (consumes := node.get("consumes")) != self._consumed[0]:
+            makers = self._past.traces([self._past.ids.get(e, 0) for e in consumed_jobs(node)])
+            self._consumed = consumes, {p for e in makers.values() for p in e.trace["outputs"]}
+        gone = self._consumed[1]
         ignored = self.ignored(node.stage)
         question = judge.Question(describe(node), basis, trace, ignored, traced.taken, gone)
         reason, renewed, edited = judge.judge(question, survey)

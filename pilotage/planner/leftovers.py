@@ -5,6 +5,7 @@ another job's output. Then that job may still write it, so the question has to w
 """
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
@@ -40,18 +41,22 @@ def _picked_up(workflow: Workflow, paths: list[str]) -> Iterator[str]:
                 yield path
 
 
-def clear_claimed(workflow: Workflow, past: Past) -> tuple[bool, list[str]]:
-    """Whether files were set aside, and the files about which only the user can decide."""
+class Cleared(NamedTuple):
+    moved_files: bool  # Their readers have to be judged again.
+    unsure: dict[str, list[str]]  # Files that stay, with the keys of jobs that may have made them.
+
+
+def clear_claimed(workflow: Workflow, past: Past) -> Cleared:
     claims = workflow.linker.claims
     dropped, unsure = past.left_behind()
     sure = []
     for path in dropped:
         owners = list(claims.overlapping(syntax.escape(path)))
         if any(pattern in node.get("shared") for pattern, node in owners):
-            unsure.append(path)  # One of those jobs may have found it there, and so not made it.
+            unsure[path] = []  # One of those jobs may have found it there, and so not made it.
         elif owners:
             sure.append(path)
-    picked = set(_picked_up(workflow, sure + unsure))
+    picked = set(_picked_up(workflow, [*sure, *unsure]))
     if doubtful := picked.intersection(unsure):
-        return False, sorted(doubtful)
-    return bool(picked and past.leftovers(sorted(picked), lambda step: False)), []
+        return Cleared(False, {path: unsure[path] for path in doubtful})
+    return Cleared(bool(picked and past.leftovers(sorted(picked), lambda step: False)), {})

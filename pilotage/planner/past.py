@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from pilotage.base.errors import DataError
+from pilotage.inspection import killed, wording
 from pilotage.ledger.pages import Query
 from pilotage.ledger.traces import Killed, Written
 from pilotage.pipeline import expansion, model
 from pilotage.pipeline.graph import Node
 from pilotage.pipeline.model import Pipeline
 from pilotage.pipeline.workflow import Pending
-from pilotage.planner import killed
 from pilotage.rundir.layout import Layout
 from pilotage.traces import aside
 from pilotage.traces.states import EDITED, FOLDER, Survey
@@ -22,7 +22,6 @@ from pilotage.traces.trace import Trace
 
 _JOBS_A_QUERY = 500
 _PATHS_A_QUERY = 10_000
-_SHOWN = 5
 
 
 class Traced(NamedTuple):
@@ -35,8 +34,7 @@ def id_in(record: str) -> int:
 
 
 def some(paths: Iterable[str]) -> str:
-    names = sorted(paths)
-    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+    return wording.some(sorted(paths))
 
 
 def half_written(paths: list[str]) -> str:
@@ -169,25 +167,28 @@ class Past:
             path for path, time in rows if (found := status(path)) and found.st_mtime_ns == time
         ]
 
-    def left_behind(self) -> tuple[list[str], list[str]]:
-        """Dropped jobs' own files, and the files in shared outputs that may be left over."""
-        if self.is_empty or not self._query:
-            return [], []
+    def left_behind(self) -> tuple[list[str], dict[str, list[str]]]:
+        """Dropped jobs' own files, and the files in shared outputs that may be left over.
+
+        Each of the latter comes with the keys of the jobs whose repetition can end the doubt.
+        """
+        if not self._query:
+            return [], {}
         survey, found = Survey(self._pipeline.directory, self._run), self._query("left_behind")
         unsure = {
-            path
-            for path, time in found["shared"]
+            path: to_repeat
+            for path, time, to_repeat in found["shared"]
             if (state := survey.output_state(path)) and state[1] == time
         }
         attempts = [each._replace(outputs=each.shared) for each in self._killed() if each.shared]
         patterns = {pattern for each in attempts for pattern in each.outputs}
         tops = [path.rstrip("/") for each in patterns for path in survey.finder.matches(each)]
-        unsure.update(each.path for each in killed.suspects(attempts, tops, survey.finder))
+        unsure |= {each.path: [] for each in killed.suspects(attempts, tops, survey.finder)}
         own, others = (
             [path for path in paths if survey.output_state(path) not in (None, FOLDER)]
             for paths in (found["dropped"], unsure)
         )
-        return own, others
+        return own, {path: unsure[path] for path in others}
 
     def _killed(self) -> list[Killed]:
         rows = self._query("killed") if self._query and not self.is_empty else ()

@@ -7,6 +7,7 @@ new planner finds its place by starting over.
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 
 from pilotage.base.errors import DataError
 from pilotage.ledger.pages import Query
@@ -16,16 +17,17 @@ from pilotage.pipeline.graph import Node, Stage
 from pilotage.pipeline.linking import stage_of
 from pilotage.pipeline.model import Pipeline, mistake
 from pilotage.pipeline.workflow import Workflow
-from pilotage.planner import format1
+from pilotage.planner import format1, lookahead
 from pilotage.planner.choosing import Choice
-from pilotage.planner.forecast import Decision, Forecaster, consumed_jobs
+from pilotage.planner.forecast import Decision, Forecaster, consumed_jobs, files_to_look_at
 from pilotage.planner.past import Past, id_in
 from pilotage.planner.request import Request
 from pilotage.traces import judge
 from pilotage.traces.states import FOLDER, Survey
-from pilotage.wire.messages import Extra
+from pilotage.wire.messages import REPEATED, Extra
 
 _SLICE = 2_000  # Jobs decided between two looks at the news.
+_LOOK_AHEAD_FROM = 20_000  # Jobs, for which a second process saves more than its start costs.
 
 
 class Plan:
@@ -40,6 +42,7 @@ class Plan:
         self.workflow = Workflow(pipeline, run, self.past)
         self.forecaster = Forecaster(self.past, self._orders, explains=not acts)
         self.wanted: dict[str, int] = {}  # How many jobs of each step this run is about.
+        self.to_repeat: set[str] = set()  # By key. See `ledger.shared.Doubt`.
         self._format1: format1.Format1 | None = None
         self._whole: set[Stage] = set()  # The steps all of whose jobs are wanted already.
         self._chosen: set[Stage] = set()
@@ -160,6 +163,8 @@ class Plan:
     def _orders(self, node: Node, letter: str) -> Extra | None:
         if self._again.steps and letter not in "Dr" and self._again.has(node):
             return Extra(again="it was named in --again")
+        if self.to_repeat and node.key in self.to_repeat:
+            return Extra(again=REPEATED)
         if self._accept.steps and letter != "D" and self._accept.has(node):
             return Extra(accept=True)
         if self._format1 and self._is_unchanged_before(node) and self._format1.holds(node):
@@ -182,16 +187,24 @@ class Plan:
     def decide(self, nodes: list[Node]) -> Iterator[tuple[list[Node], list[Decision]]]:
         """A slice at a time: its nodes, and those of them that have to be submitted."""
         survey = self._survey()
-        for stage, some in itertools.groupby(nodes, lambda node: node.stage):
+        for stage, some in itertools.groupby(nodes, attrgetter("stage")):
             if (
                 stage
                 and not self.past.is_empty
                 and self._clear_leftovers(stage, list(some), survey)
             ):
                 survey = self._survey()
-        for _, level in itertools.groupby(nodes, lambda node: node.depth):
+        for part, seen in self._slices(nodes):
+            yield part, self.forecaster.decide(part, survey, seen)
+
+    def _slices(self, nodes: list[Node]) -> Iterator[tuple[list[Node], dict[str, str]]]:
+        slices = []
+        for _, level in itertools.groupby(nodes, attrgetter("depth")):
             while part := list(itertools.islice(level, _SLICE)):
-                yield part, self.forecaster.decide(part, survey)
+                slices.append(part)
+        if len(nodes) < _LOOK_AHEAD_FROM or self.past.is_empty:
+            return ((part, {}) for part in slices)
+        return lookahead.with_rows(slices, files_to_look_at, self.pipeline.directory)
 
     def remade_for(self, readers: list[Node]) -> list[Node]:
         """For a dry run: the reused jobs that would have to make these readers' files again."""

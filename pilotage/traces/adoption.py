@@ -6,7 +6,7 @@ from pilotage.patterns.claims import Claims
 from pilotage.traces import judge, states
 from pilotage.traces.outputs import list_matches
 from pilotage.traces.states import EDITED, FOLDER, FOUND, MADE, Survey
-from pilotage.wire.messages import Extra, Observed
+from pilotage.wire.messages import Extra, Observed, nothing_observed
 
 
 def adopt(
@@ -16,7 +16,7 @@ def adopt(
 
     `ran` is when the job itself ran, if it did. Only files from that time count as its own.
     """
-    observed = Observed(inputs={}, outputs=[], cleared=[], doubtful=[], notes=[], contents="")
+    observed = nothing_observed()
     for pattern in extra.get("outputs", ()):
         matches = survey.finder.matches(pattern)
         if not matches:

@@ -28,7 +28,7 @@ from pilotage.traces.states import (
     Survey,
 )
 from pilotage.traces.trace import Inputs
-from pilotage.wire.messages import DONE, INTERRUPTED, Detail, Extra, Observed
+from pilotage.wire.messages import DONE, INTERRUPTED, Detail, Extra, Observed, nothing_observed
 
 _MOST_LISTED = 100_000  # Files of one output. Their list has to fit in a message.
 _SLOW = 0.005  # Seconds. An input that takes longer to list is not listed for every job,
@@ -46,9 +46,7 @@ class Attempt:
         self._shared = extra.get("shared", [])
         self._outputs = [syntax.tidy(each, directory) for each in extra.get("outputs", ())]
         self._survey = Survey(directory, run, recalls="resume" not in self._orders)
-        self.observed = Observed(
-            inputs={}, outputs=[], cleared=[], doubtful=[], notes=[], contents=""
-        )
+        self.observed = nothing_observed()
         aside = SetAside(self._survey.finder, run, job, attempt)
         self._clean = CleanStart(aside, extra, self._outputs, self.observed)
         self._listings: dict[str, Listing] = {}
@@ -89,7 +87,7 @@ class Attempt:
         return None
 
     def _note_input(self, pattern: str) -> None:
-        began, whole = time.monotonic(), "consumes" in self._extra
+        began, whole = time.monotonic(), "consumes" in self._extra or "later" in self._extra
         key = (
             self._directory,
             pattern,
@@ -179,7 +177,7 @@ class Attempt:
     def _outputs_among(self, listing: Listing, pattern: str, matches: list[str]) -> dict[str, str]:
         """Those of the files that a pattern covers which count as the job's, with their origins."""
         assert self._watch is not None
-        named = syntax.literal(pattern)
+        named, inputs = syntax.literal(pattern), self._extra.get("inputs", ())
         links = NewLinks(self._survey, self._began, self._watch.before)
         origins = {}
         for path, state in listing.items():
@@ -190,6 +188,9 @@ class Attempt:
                 is_new = self._watch.before.get(path, state)[2] != state[2]
             if is_new or path == named:
                 origins[path] = origin
+            if is_new and pattern in self._shared and path != named and state is not FOLDER:
+                is_edited = origin == EDITED and syntax.escape(path) in inputs
+                self.observed["changed"] += [] if is_edited else [[path, state[1]]]
         if not origins:  # It wrote nothing, so it stands for the files that are there.
             paths = (each.rstrip("/") for each in matches)
             return {
@@ -197,7 +198,6 @@ class Attempt:
             }
         is_file = len(listing) == 1 and listing.get(named or "", FOLDER) is not FOLDER
         if pattern in self._shared and not is_file:  # What changed may be another job's.
-            inputs = self._extra.get("inputs", ())
             origins = {
                 path: EDITED if origin == EDITED and syntax.escape(path) in inputs else FOUND
                 for path, origin in origins.items()

@@ -42,6 +42,8 @@ class CleanStart:
     def clear(self, survey: Survey, inputs_changed: Optional[int]) -> None:
         """A job with checkpoints is told when its inputs last changed, and may keep its files."""
         unreported = dict(self._unreported(survey))
+        if inputs_changed is None:
+            self._told["killed"] = list(self._unreported_in_shared(survey))
         origins, changed = self._reported(survey, unreported)
         for path in changed:
             if place := self._aside.keep(path):
@@ -167,3 +169,17 @@ class CleanStart:
                     yield path, True
                 elif any(not is_end_known for _, (_, _, is_end_known) in since):
                     yield path, False
+
+    def _unreported_in_shared(self, survey: Survey) -> Iterator[list[object]]:
+        """The files that such attempts may have written where nothing is cleared, with times."""
+        orders = self._extra["orders"]
+        windows = orders.get("unreported", ())
+        spans = [
+            (start, end if is_known else orders["noticed"]) for start, end, is_known in windows
+        ]
+        for pattern in self._extra.get("shared", ()) if spans else ():
+            for path, state in list_matches(survey, survey.finder.matches(pattern)).items():
+                if state is not FOLDER and any(
+                    is_since(state[1], a) and state[1] <= b for a, b in spans
+                ):
+                    yield [path, state[1]]

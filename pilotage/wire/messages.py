@@ -33,6 +33,7 @@ NOT_CANCELLED: Final = "not-cancelled"  # Answers `CancelChildren` for a child t
 GROUP: Final = ""
 """The step of a job that runs nothing, and only stands for the jobs in its `reads`."""
 REMADE: Final = "a job that has to run reads its temporary files"
+REPEATED: Final = "it may have written a file in an output that several jobs declare"
 
 
 class Orders(TypedDict, total=False):
@@ -42,6 +43,7 @@ class Orders(TypedDict, total=False):
     basis: str  # Changes with the jobs that it depends on.
     earlier: list[list[Any]]  # Files in its outputs that jobs wrote: [path, origin, state, own].
     unreported: list[list[Any]]  # When each killed attempt ran: [start, end, is the end known].
+    noticed: int  # When the last of those was known to be dead.
     resume: list[int]  # When the first attempt that it may carry on from was leased, and the last.
     again: bool  # Old outputs may have been set aside for it.
     final: bool  # An input changed under its last attempt, and that is not to count twice.
@@ -54,8 +56,16 @@ class Observed(TypedDict):
     outputs: list[list[Any]]  # [path, pattern, origin, state]
     cleared: list[str]  # The files of `Orders.earlier` that are no longer as a job left them.
     doubtful: list[list[Any]]  # [path, time] of files that may be half written, or a person's.
+    changed: list[list[Any]]  # [path, time] of the files that changed in its shared outputs.
+    killed: list[list[Any]]  # The same, for the attempts before it that never reported.
     notes: list[str]  # For the user.
     contents: str  # A digest of all the outputs' bytes, if they may have to be made again.
+
+
+def nothing_observed() -> Observed:
+    return Observed(
+        inputs={}, outputs=[], cleared=[], doubtful=[], changed=[], killed=[], notes=[], contents=""
+    )
 
 
 class Extra(TypedDict, total=False):
@@ -72,6 +82,8 @@ class Extra(TypedDict, total=False):
     inputs: list[str]  # Files, directories or globs, from the context's directory.
     scripts: list[str]  # Inputs that need not exist: the programs that its command names.
     ignored: str  # A blob of patterns that its inputs' globs and folders leave out.
+    behind: bool  # It writes where a glob of an earlier call reads. True if that call is over then.
+    later: str  # A blob of such files under its globs, by calls to come: {path: [time, behind]}.
     folders: list[str]  # Where it may read files that it does not declare.
     arrays: list[str]  # Which of the bash arrays `inputs` and `outputs` its command uses.
     outputs: list[str]
@@ -113,6 +125,7 @@ class Detail(TypedDict, total=False):
     outputs: list[str]  # The files that its `outputs` matched.
     observed: Observed  # It goes into the traces, and is not stored here.
     why: str  # Why the job ran again.
+    varies: bool  # It was made again for its freed result, and gave another one.
     files: list[list[Any]]  # Unshared outputs, uploaded before the result: [path, digest, mode].
 
 

@@ -136,22 +136,37 @@ def test_a_library_s_unseeded_generator_is_no_part_of_a_key(script):
     assert script(body) == script(body)
 
 
-@pytest.mark.parametrize(
-    ("inputs", "is_read"), [('["out/*.txt"]', True), ('["out"]', True), ("paths", False)]
-)
-def test_a_script_warns_when_a_removed_calls_file_is_still_read(local, inputs, is_read):
-    body = f"""
-        paths = [f"out/{{name}}.txt" for name in Path("names").read_text()]
-        for path in paths:
-            pool.options(outputs=[path]).submit(Path(path).write_text, "text")
-        pool.options(inputs={inputs}).submit(os.listdir, "out").result()
+LARGE_VALUES = {
+    "array": "import numpy\nTABLE = numpy.zeros(9_000_000)\n",
+    "objects": "import fractions\nTABLE = [fractions.Fraction(n) for n in range(30_000)]\n",
+}
+
+
+@pytest.mark.parametrize("kind", LARGE_VALUES)
+def test_a_change_in_place_to_a_very_large_module_value_reaches_the_job(local, script, kind):
+    local.write("model.py", LARGE_VALUES[kind] + "def first():\n    return int(TABLE[0])\n")
+    body = """
+        import model
+        model.TABLE[0] = int(sys.argv[1])
+        print(pool.submit(model.first).result())
     """
+    assert [script(body, 7), script(body, 0), script(body, 8)] == ["7", "0", "8"]
 
-    def said(names):
-        local.write("names", names)
-        return local.python(HEAD + textwrap.dedent(body), check=True).stderr
 
-    assert "no longer makes" not in said("abc")
-    assert ("out/b.txt: written by calls that this script no longer makes" in said("ac")) == is_read
-    (local.folder / "out/b.txt").unlink()
-    assert "no longer makes" not in said("ac")
+@pytest.mark.parametrize(("between", "code"), [("pass", 65), ("earlier.result()", 0)])
+def test_a_change_that_unchecked_calls_may_have_missed_is_refused(local, between, code):
+    local.write("model.py", "TABLE = bytearray(100_000)\ndef first():\n    return TABLE[0]\n")
+    body = f"""
+        import model
+        from pilotage.client.identity import large
+        pool.submit(model.first).result()
+        allowed, large.Allowance.__bool__ = large.Allowance.__bool__, lambda _: False
+        earlier = pool.submit(model.first)
+        large.Allowance.__bool__ = allowed
+        {between}
+        model.TABLE[0] = 1
+        print(pool.submit(model.first).result())
+    """
+    done = local.python(HEAD + textwrap.dedent(body))
+    assert (done.returncode, done.stdout) == (code, "1\n"), done.stderr
+    assert ("changed model.TABLE in place" in done.stderr) == bool(code)

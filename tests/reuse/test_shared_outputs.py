@@ -146,3 +146,66 @@ def test_a_renamed_step_that_is_accepted_keeps_its_files(project):
 
     assert sorted(os.listdir(project.folder / "qc")) == ["a.txt", "b.txt"]
     assert project.ran == []
+
+
+# Both jobs have begun before either writes, and neither ends before both have written.
+SIDE_BY_SIDE = (
+    'meet() { touch "../$1.$lane"; until [[ -e ../$1.a && -e ../$1.b ]]; do sleep 0.01; done; }; '
+    'meet began; for n in $(cat "$lane.parts"); do echo > "qc/$n.txt"; done; meet wrote'
+)
+
+
+def side_by_side(project, a, b):
+    describe(project, SIDE_BY_SIDE, more='inputs = ["$lane.parts"]\n')
+    project.sheet("a", "b")
+    project.write("a.parts", a)
+    project.write("b.parts", b)
+    project.run()
+
+
+@pytest.mark.parametrize(("names", "ran"), [("a1 a2 b1", ["a"]), ("x y z", ["a", "b"])])
+def test_a_file_that_is_no_longer_written_is_told_from_a_neighbours(project, names, ran):
+    kept, left, neighbours = names.split()
+    side_by_side(project, f"{kept} {left}", neighbours)
+    project.write("a.parts", kept)
+
+    assert f" qc/{left}.txt: " in " " + project.run(code=65).stderr.replace("\n", " ")
+    assert [name for name in project.ran if name != "summary"] == ran
+    (project.folder / f"qc/{left}.txt").unlink()
+    project.run()
+    assert project.read("listed") == f"{kept}.txt\n{neighbours}.txt\n"
+
+
+@pytest.mark.parametrize(("names", "ran"), [("a1 b1", ["a"]), ("x z", ["a", "b"])])
+def test_a_neighbours_file_is_no_leftover(project, names, ran):
+    own, neighbours = names.split()
+    side_by_side(project, own, neighbours)
+    project.write("a.parts", f"{own} ")
+    project.run()
+    assert project.ran == ran
+    project.run()
+    assert project.ran == []
+
+
+def test_what_a_killed_attempt_left_in_a_shared_folder_is_not_read(project):
+    describe(
+        project,
+        'echo > "qc/$lane.part"; [ "$lane" != b ] || kill -9 $PPID $$; mv qc/$lane.{part,txt}',
+    )
+    project.sheet("a", "b")
+    project.run(code=1)
+    describe(project)
+
+    assert "qc/b.part: " in project.run(code=65).stderr
+    (project.folder / "qc/b.part").unlink()
+    project.run()
+    assert project.read("listed") == "a.txt\nb.txt\n"
+
+
+def test_a_job_that_writes_nothing_any_more_does_not_stand_for_its_old_file(project):
+    describe(project, output="qc/*.txt")
+    project.sheet("a", "b")
+    project.run()
+    describe(project, f'[ "$lane" = b ] || {WRITE}', output="qc/*.txt")
+
+    assert "qc/b.txt: " in project.run(code=65).stderr

@@ -6,63 +6,65 @@ import sys
 import time
 from array import array
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from pilotage.base.errors import PilotageError
 from pilotage.ledger import scripts
 from pilotage.ledger.directory import Run, was_deleted
 
-# By the run's id, since a script may open one run several times.
-_runs: dict[str, tuple[Run, str, list[str], "array[int]"]] = {}
-_cut_short: set[str] = set()
-_directories: dict[str, str] = {}  # Where the jobs work, for the runs whose jobs declare inputs.
-_SHOWN = 5
 
-os.register_at_fork(after_in_child=_runs.clear)
+@dataclass(eq=False)
+class Start:
+    """This start of the script, as far as one run is concerned."""
+
+    run: Run
+    script: str
+    argv: list[str]
+    jobs: "array[int]" = field(default_factory=lambda: array("q"))
+    was_stopped: bool = False  # By an interrupt, a tempfail or a site error.
+    has_failures: bool = False  # It might have asked for more, so earlier jobs must be kept.
+    directory: str = ""  # Where the jobs work, if any declares inputs.
+    frees: bool = False  # Whether a call has `keep=False`.
+
+
+_starts: dict[str, Start] = {}  # By the run's id, since a script may open one run several times.
+
+os.register_at_fork(after_in_child=_starts.clear)
 
 
 def opened(run: Run) -> None:
     """A notebook has no file, and never reaches an end."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script and os.path.isfile(script) and not run.temporary:
-        argv = list(map(str, sys.argv))
-        _runs.setdefault(run.id, (run, os.path.realpath(script), argv, array("q")))
+        _starts.setdefault(run.id, Start(run, os.path.realpath(script), list(map(str, sys.argv))))
 
 
-def note(run: Run, jobs: list[int]) -> None:
-    if run.id in _runs:
-        _runs[run.id][-1].extend(jobs)
+def start_in(run: Run) -> Start | None:
+    return _starts.get(run.id)
 
 
-def note_inputs(run: Run, directory: str) -> None:
-    _directories[run.id] = directory
-
-
-def cut_short(run: Run) -> None:
-    """The script would have asked for more, so what it asked for before must be kept."""
-    _cut_short.add(run.id)
-
-
-def record_all(warn: Callable[[str], None]) -> None:
-    """Call this as the process exits."""
+def end_all(say: Callable[[str], None]) -> bool:
+    """Call this as the process exits. False if a result may differ from a fresh run's."""
     if hasattr(sys, "last_value"):  # Python sets it after an uncaught exception.
-        return
-    for run, script, argv, jobs in _runs.values():
-        if jobs and run.id not in _cut_short and not was_deleted(run):
+        return True
+    is_sound = True
+    for start in _starts.values():
+        if start.jobs and not start.was_stopped and not was_deleted(start.run):
             with contextlib.suppress(OSError, PilotageError):
-                scripts.record(run.layout, script, argv, jobs, time.time())
-                if run.id in _directories and (paths := _leftovers(run, _directories[run.id])):
-                    more = f" and {len(paths) - _SHOWN:,} more" * (len(paths) > _SHOWN)
-                    warn(
-                        f"{', '.join(paths[:_SHOWN])}{more}: written by calls that this script no "
-                        "longer makes, and the `inputs` of another call take that in. Unless it "
-                        "should be used, remove it and run the script again."
-                    )
+                is_sound &= _end(start, say)
+    return is_sound
 
 
-def _leftovers(run: Run, directory: str) -> list[str]:
-    """They are not moved: a script may leave a call out just because its file is there."""
-    from pilotage.ledger.view import View
+def _end(start: Start, say: Callable[[str], None]) -> bool:
+    layout = start.run.layout
+    if not start.has_failures:
+        with contextlib.suppress(OSError):
+            scripts.record(layout, start.script, start.argv, start.jobs, time.time())
+    if not (start.directory or start.frees):
+        return True
+    from pilotage.client.futures import staleness
 
-    with contextlib.closing(View(run.layout)) as view:
-        paths = view.query("read_leftovers", {})
-    return sorted(path for path in paths if os.path.isfile(os.path.join(directory, path)))
+    found = staleness.find(layout, start.script, start.argv, set(start.jobs), start.directory)
+    for text in (*found.warnings, *found.refusals):
+        say(text)
+    return not found.refusals

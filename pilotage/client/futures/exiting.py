@@ -10,7 +10,7 @@ import time
 from types import FrameType
 from typing import Any, Protocol
 
-from pilotage.base.errors import SiteError, Tempfail
+from pilotage.base.errors import DataError, SiteError, Tempfail
 from pilotage.client.futures import asked, freeing
 
 LEAVE_TIMEOUT = 8.0
@@ -97,14 +97,26 @@ def _at_exit() -> None:
                 executor.shutdown(wait=True, cancel_futures=False)
         _await_all()
         if not _interrupted:
-            asked.record_all(lambda text: print(f"pilotage: {text}", file=sys.stderr))
-            if not hasattr(sys, "last_value"):  # Python sets it after an uncaught exception.
+            from pilotage.client.identity import large
+
+            is_sound = asked.end_all(lambda text: print(f"pilotage: {text}", file=sys.stderr))
+            if large.missed or not is_sound:
+                _set_exit_code(DataError.exit_code)
+            elif not hasattr(sys, "last_value"):  # Python sets it after an uncaught exception.
                 freeing.free_all()
     except (KeyboardInterrupt, Terminated) as error:
         _interrupt_all()
         _await_all()
         sys.stdout.flush()
         os._exit(143 if isinstance(error, Terminated) else 130)  # Too late for `sys.exit`.
+
+
+def _set_exit_code(code: int) -> None:
+    """`os._exit` would skip the script's own exit handlers, and lose what its open files hold."""
+    import ctypes
+
+    library = ctypes.CDLL(None)
+    library["__cxa_atexit"](library._exit, ctypes.c_void_p(code), None)
 
 
 def _in_child() -> None:

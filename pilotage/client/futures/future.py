@@ -20,6 +20,7 @@ from typing import Any, Protocol, Self, TypeVar
 from pilotage.base.errors import DependencyError, JobError, PilotageError
 from pilotage.client.futures import freeing
 from pilotage.client.futures.callbacks import Callbacks
+from pilotage.client.identity import large
 from pilotage.client.identity.fingerprint import Marked
 from pilotage.connection.session import Session
 from pilotage.inspection import failures, notebook
@@ -54,6 +55,12 @@ class Waiter(queue.SimpleQueue["Future[Any]"]):
     add_result = add_exception = add_cancelled = queue.SimpleQueue.put
 
 
+class Taken:
+    """Whether the script has taken a future's result. It may outlive the future."""
+
+    is_true = False
+
+
 class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     """A `concurrent.futures.Future` that can also be an argument of a later job."""
 
@@ -71,6 +78,7 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
     _stored = ""  # The path of that result.
     _remake: Callable[[], "Future[Any]"] | None = None  # Runs the job again for a freed result.
     _roots: Mapping[int, Any] = {}  # The user's classes that its result may hold.
+    _taken: Taken | None = None
     _condition: Any
     _waiters: list[Any]
 
@@ -148,6 +156,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         return self._result  # type: ignore[no-any-return]
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        if large.unverified:
+            large.verify()
         if self._state != FINISHED:
             self._wait(timeout)
         # Callers such as asyncio take None as a promise that `result` will not raise.
@@ -249,6 +259,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
         """Unpickling runs the user's code, so no lock is held. Of two threads, the first counts."""
         if (packed := self._packed) is None:
             return
+        if self._taken:
+            self._taken.is_true = True
         result, exception = None, None
         if self._failure:
             exception = self._explain(packed, *self._failure)
@@ -328,7 +340,8 @@ class Future(concurrent.futures.Future[T], values.Dependency, Marked):
 
     def _finish(self, state: str, packed: bytes, detail: messages.Detail | None) -> None:
         if state == messages.DONE:
-            if self._is_transient and values.is_apart(packed, self._id or 0):
+            varies = detail is not None and "varies" in detail  # It could not be made again.
+            if self._is_transient and not varies and values.is_apart(packed, self._id or 0):
                 self._stored = self._tracker.store.path(values.blobs_of(packed)[0])
                 freeing.when_dropped(self, self._stored)
             self._end(FINISHED, packed)

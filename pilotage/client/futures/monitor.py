@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pilotage.base.errors import PilotageError, Tempfail
 from pilotage.client.futures import asked, exiting, folders, freeing
 from pilotage.client.futures.tracker import Tracker, say
+from pilotage.client.identity import large
 from pilotage.connection.session import resubmit_command
 from pilotage.connection.starter import DispatcherProcess
 from pilotage.ledger.directory import Run
@@ -42,7 +43,6 @@ class ExecutorMonitor:
 
     def start(self, candidate: DispatcherProcess | None) -> None:
         exiting.opened(self)
-        asked.opened(self.run)
         self.tracker.session.start(candidate)
         threading.Thread(target=self._main, name="pilotage-monitor", daemon=True).start()
 
@@ -62,6 +62,7 @@ class ExecutorMonitor:
             return
         try:
             self.release()
+            large.verify(is_last=True)
             if cancel_futures:
                 with self.submitting:
                     futures = self.tracker.unfinished()
@@ -152,8 +153,9 @@ class ExecutorMonitor:
         session.ended.wait(1.0)
         left_work = tracker.busy()
         tracker.abandon()
-        if self._interrupted or session.halt or tracker.ended[FAILED]:
-            asked.cut_short(self.run)
+        if start := asked.start_in(self.run):
+            start.was_stopped |= bool(self._interrupted or session.halt)
+            start.has_failures |= bool(tracker.ended[FAILED])
         if left is not None and left.warning:
             say(left.warning)
         if not self.run.temporary:

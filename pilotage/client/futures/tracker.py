@@ -146,7 +146,8 @@ class Tracker:
                 self._duplicates.setdefault(job, []).append(future)
         self.fresh.difference_update(event.tokens)
         self.reused += event.reused
-        asked.note(self.session.run, event.jobs)
+        if start := asked.start_in(self.session.run):
+            start.jobs.extend(event.jobs)
         if self._dropped:
             self.session.cancel_soon([job._id for job in event.tokens if job in self._dropped])
         with self._admission:

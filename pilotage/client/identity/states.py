@@ -2,16 +2,13 @@
 
 import functools
 import hashlib
+import mmap
 import os
 import pickle
 import sys
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
-LARGEST = 2**26
-"""Of a value with more bytes than this, a change in place is not noticed."""
-
-_MOST_OBJECTS = 20_000  # The same for objects other than built-in containers, which take longer.
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CODE = (FunctionType, type, ModuleType, type(functools.cache(abs)))
 
@@ -61,10 +58,10 @@ class State:
         try:
             pickler.dump(value)
             self._digest = sink.hash.digest()
-        except Exception:  # It is too large, too deep, or being changed by another thread.
+        except Exception:  # It is too deep, or being changed by another thread.
             self._digest, self.mutable = id(value), False
             self.held.append(value)
-        self.size = sink.size if self.mutable else LARGEST
+        self.size = sink.size if self.mutable else sys.maxsize
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, State) and self._digest == other._digest
@@ -78,8 +75,6 @@ class _Sink:
     def write(self, data: Any) -> None:
         piece = pickle.PickleBuffer(data).raw()
         self.size += len(piece)
-        if self.size > LARGEST:
-            raise OverflowError
         self.hash.update(piece)
 
 
@@ -87,14 +82,10 @@ class _Pickler(pickle.Pickler):
     """Writes the id of whatever it does not look into."""
 
     held: list[Any]
-    _objects = 0
 
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
-        self._objects += 1
-        if self._objects > _MOST_OBJECTS:
-            raise OverflowError
         try:
             if not _is_opaque(value) and not isinstance(reduced := value.__reduce_ex__(5), str):
                 return reduced
@@ -110,4 +101,8 @@ def _is_opaque(value: Any) -> bool:
     generator = kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator"
     if issubclass(kind, _CODE) or value is os.environ or generator or global_generator(value):
         return True
-    return hasattr(kind, "nbytes") and bool(value.nbytes > LARGEST)  # Reducing may copy it.
+    # A mapped array may be far larger than memory. What is written to it is in its file, for all.
+    memory: Any = value
+    while isinstance(memory, getattr(sys.modules.get("numpy"), "ndarray", ())):
+        memory = cast(Any, memory).base
+    return isinstance(memory, mmap.mmap) and getattr(value, "mode", "") != "c"

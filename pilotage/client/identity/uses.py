@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from pilotage.client.identity import code
 from pilotage.client.identity.fingerprint import BY_NAME, closure_of
 from pilotage.client.identity.imports import imports, is_users
+from pilotage.client.identity.large import LargeValues, is_large
 from pilotage.client.identity.originals import Original, settable
 from pilotage.client.identity.states import State
 from pilotage.pickling.pickler import CACHED, resolved
-from pilotage.pickling.values import INLINE
 
 ABSENT = object()
 
@@ -45,7 +45,8 @@ class Value(NamedTuple):
 class Uses:
     """All that can be reached from the functions, classes and modules in a call's pickle."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], large: LargeValues) -> None:
+        self._large_values = large
         self.values: dict[str, Value] = {}
         self.functions: list[tuple[Original, FunctionType, CodeType]] = []
         self.whole: dict[str, Original] = {}  # Modules of which any part may be used.
@@ -70,9 +71,9 @@ class Uses:
         self.referred |= {each.original.source.name for each in self.values.values()}
         self._walk_imported()
         mutable = [each for each in self.values.values() if each.state.mutable]
-        self._small = [each.value for each in mutable if each.state.size <= INLINE]
+        self._small = [each.value for each in mutable if not is_large(each.state)]
         self._small_state = State(self._small)
-        self._large = [each for each in mutable if each.state.size > INLINE]
+        self._large = [each for each in mutable if is_large(each.state)]
 
     def writes(self, value: Value) -> bool:
         """Whether the code itself assigns to the value, as it would to a cache."""
@@ -86,8 +87,9 @@ class Uses:
         return bool(self._bindings or self._sizes or self._files or self.functions)
 
     @property
-    def has_slow_checks(self) -> bool:
-        return bool(self._large) or len(self._files) > _FEW_FILES
+    def has_many_files(self) -> bool:
+        """Then `quick_checks_pass` leaves them out."""
+        return len(self._files) > _FEW_FILES
 
     def quick_checks_pass(self) -> bool:
         for namespace, name, value in self._bindings:
@@ -100,13 +102,14 @@ class Uses:
             return False
         if self._small and State(self._small) != self._small_state:
             return False
-        return not 0 < len(self._files) <= _FEW_FILES or self._files_are_unchanged()
+        if self._large:
+            self._large_values.before_call()
+            state_of = self._large_values.state_of
+            if any(state_of(each.label, each.value) != each.state for each in self._large):
+                return False
+        return not 0 < len(self._files) <= _FEW_FILES or self.files_are_unchanged()
 
-    def slow_checks_pass(self) -> bool:
-        unchanged = all(State(each.value) == each.state for each in self._large)
-        return unchanged and self._files_are_unchanged()
-
-    def _files_are_unchanged(self) -> bool:
+    def files_are_unchanged(self) -> bool:
         return all(file_version(path) == version for path, version in self._files)
 
     def _walk(self) -> None:
@@ -223,7 +226,8 @@ class Uses:
             return
         self._bindings.append((vars(owner), attribute, value))
         value = resolved(value)
-        self.values[label] = each = Value(original, owner, name, value, State(value))
+        state = self._large_values.state_of(label, value)
+        self.values[label] = each = Value(original, owner, name, value, state)
         if not isinstance(value, ModuleType):
             self._take(value, each.state)
 

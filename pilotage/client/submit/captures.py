@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,6 +12,7 @@ from pilotage.client.identity import variables
 from pilotage.client.identity.fingerprint import fingerprint
 from pilotage.client.identity.imports import imports, is_users
 from pilotage.client.identity.keys import keep
+from pilotage.client.identity.large import Allowance, LargeValues
 from pilotage.client.identity.uses import ABSENT, Uses, Value
 from pilotage.client.submit import picklers, versions
 from pilotage.client.submit.packages import Package
@@ -27,9 +27,6 @@ MODULE = "the module"
 
 _IN_PAYLOAD = 2**10  # A changed value with more bytes is stored once, like a share.
 _NAMED_IN_STAMP = 8  # Further modules count as one part, since each job records its stamp.
-# Large values and many files are checked at every submit for this many seconds in all, and from
-# then on for this share of the time.
-_FREE_CHECKING, _CHECKING_SHARE = 1.0, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +67,22 @@ class Captures:
         self._count, self._reloads = imports.count, imports.reloads
         self._seen: dict[str, object] = {}  # What fingerprints may have been taken of.
         self._ever_changed: set[str] = set()
-        self._began, self._checking = time.monotonic(), 0.0
-        self._always_check = False
+        self._large = LargeValues()
+        self._for_files = Allowance()
 
     def holds(self, capture: Capture) -> bool:
         uses = capture.uses
         if self._count != imports.count:
             return False
-        return not uses.can_change or (uses.quick_checks_pass() and self._passes_slow_checks(uses))
+        return not uses.can_change or (uses.quick_checks_pass() and self._has_same_files(uses))
 
-    def _passes_slow_checks(self, uses: Uses) -> bool:
-        if not uses.has_slow_checks:
+    def _has_same_files(self, uses: Uses) -> bool:
+        """An edit that is noticed late does no harm: the calls until then run the earlier code."""
+        if not (uses.has_many_files and self._for_files):
             return True
-        now = time.monotonic()
-        allowed = _FREE_CHECKING + _CHECKING_SHARE * (now - self._began)
-        if self._checking > allowed and not self._always_check:
-            return True
-        passed = uses.slow_checks_pass()
-        self._checking += time.monotonic() - now
-        self._always_check |= not passed
+        with self._for_files:
+            passed = uses.files_are_unchanged()
+        self._for_files.is_unlimited |= not passed
         return passed
 
     def get(self, roots: Roots) -> Capture:
@@ -97,7 +91,8 @@ class Captures:
         if (known := self._captures.get(key)) and self.holds(known):
             return known
         imports.catch_up()
-        uses = Uses(roots.values())
+        self._large.before_call()
+        uses = Uses(roots.values(), self._large)
         sources, digests = versions.choose(uses, self._context.home)
         self._check_fingerprints(uses, digests)
         changes, stamped = self._changes(uses)

@@ -83,6 +83,11 @@ class DeclaredFiles:
             references = [*references, own.latest[1]]
         return [future for each in references if (future := _unfinished(each))]
 
+    def is_wide(self, pattern: str) -> bool:
+        """Whether it is a glob, or a folder that exists or that a call writes into."""
+        is_in_use = pattern in self._claims.folders_in_use
+        return is_in_use or syntax.literal(pattern) is None or self._is_folder(pattern)
+
     def _is_folder(self, pattern: str) -> bool:
         return os.path.isdir(os.path.join(self._directory, syntax.literal(pattern) or pattern))
 

@@ -19,6 +19,7 @@ from pilotage.client.submit import packages
 from pilotage.client.submit.calls import Calls, Template
 from pilotage.client.submit.files import DeclaredFiles
 from pilotage.client.submit.functions import step_name
+from pilotage.client.submit.later import later_files_of
 from pilotage.client.submit.options import Settings, command_text, variable_texts
 from pilotage.client.submit.picklers import Packer
 from pilotage.client.submit.variants import Variants
@@ -63,6 +64,8 @@ class JobBuilder:
         self._serial = itertools.count(int.from_bytes(os.urandom(15)))
         self._occurrences = keys.Occurrences()
         self._files = DeclaredFiles(calls.context.directory, say)
+        asked.opened(monitor.run)
+        self._start = asked.start_in(monitor.run)
         self._format1: Format1Keys | None = None
         self._may_be_of_format_1 = self._lasting
         self._specs: dict[tuple[Template, Any], str] = {}
@@ -165,17 +168,25 @@ class JobBuilder:
             future._key = key
             if extra and (settings.inputs or settings.outputs):
                 self._files.describe(future, settings.inputs, settings.outputs, extra)
-                if settings.inputs:
-                    asked.note_inputs(self.monitor.run, self._calls.context.directory)
+                if self._start:
+                    self._note_files(self._start, future, extra)
                 if self._format1:
                     self._format1.files.declare(settings.outputs, key)
             if not ((self._lasting and settings.keep) or settings.key):
                 future._is_transient = True
                 if self._lasting:
                     future._may_be_freed = True
+                    if self._start:
+                        self._start.frees = True
                     job = future._step, key, spec, payload, extra
                     future._remake = functools.partial(self._remake, *job)
             return self._send(future, spec, payload, extra)
+
+    def _note_files(self, start: asked.Start, future: Future[Any], extra: Extra) -> None:
+        if inputs := extra.get("inputs", ()):
+            start.directory = self._calls.context.directory
+        globs = list(filter(self._files.is_wide, inputs))
+        later_files_of(start).describe(future, globs, extra)
 
     def _send(
         self, future: Future[Any], spec: str, payload: bytes, extra: Extra | None

@@ -4,13 +4,16 @@ The facts are gathered from the ledger on the dispatcher's loop. Looking at file
 `Inquiry.answer` is made for another thread. What it finds is stored back on the loop.
 """
 
+import contextlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from pilotage.dispatch.core.events import Checked
 from pilotage.dispatch.core.state.graph import Job
+from pilotage.dispatch.tracing.makers import Makers
 from pilotage.dispatch.tracing.recorder import Begun, Recorder, has_files, make_trace
 from pilotage.ledger.definitions import Definitions
 from pilotage.ledger.records import Changes, Outcome
@@ -21,13 +24,6 @@ from pilotage.traces.adoption import adopt
 from pilotage.traces.states import Listing, Survey
 from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
-
-
-class Maker(NamedTuple):
-    """A dependency whose files may be gone on purpose, or changed by a later job."""
-
-    trace: Trace
-    needed: Listing  # It has to run again first, unless these files are as it left them.
 
 
 @dataclass(slots=True)
@@ -44,7 +40,8 @@ class Inquiry:
     adopts: bool = False
     ran: list[Any] | None = None
     taken: set[str] = field(default_factory=set)
-    makers: dict[int, Maker] = field(default_factory=dict)
+    makers: dict[int, Listing] = field(default_factory=dict)  # From `Makers.needed_by`.
+    consumed: Collection[str] = ()  # All the makers' files.
     unsettled: list[int] = field(default_factory=list)  # The makers that are not done just now.
     is_kept: bool = True  # Otherwise its stored result may be gone on purpose.
     results: dict[int, list[str]] = field(default_factory=dict)  # The blobs of such dependencies.
@@ -74,19 +71,19 @@ class Inquiry:
         )
         if not self.must_run:
             try:
-                self.reason = self._find_reason(run, survey)
+                self.reason = self._find_reason(run, survey, surveys)
             except OSError as error:
                 self.reason = f"its files cannot be checked: {error.strerror}"
             self.must_run = bool(self.reason)
         if self.must_run:
-            self.remake = [j for j, each in self.makers.items() if judge.lacks(each.needed, survey)]
+            self.remake = [j for j, each in self.makers.items() if judge.lacks(each, survey)]
             self.remake += [
                 job
                 for job, blobs in self.results.items()
                 if not all(os.path.exists(os.path.join(run, "blobs", blob)) for blob in blobs)
             ]
 
-    def _find_reason(self, run: str, survey: Survey) -> str:
+    def _find_reason(self, run: str, survey: Survey, surveys: dict[str, Survey]) -> str:
         for blob in self._blobs():
             found = survey.state(os.path.join(run, "blobs", blob))
             if not found or not found[0]:
@@ -99,17 +96,37 @@ class Inquiry:
             return f"its output {syntax.literal(missing) or missing} is missing" if missing else ""
         if self.trace is None:
             return ""
-        consumed = {path for each in self.makers.values() for path in each.trace["outputs"]}
         basis = Basis(*self.begun["basis"])
-        question = judge.Question(self.extra, basis, self.trace, ignored, self.taken, consumed)
-        reason, self.renewed, self.edited = judge.judge(question, survey)
+        question = judge.Question(self.extra, basis, self.trace, ignored, self.taken, self.consumed)
+        judgement = judge.judge(question, survey)
+        if judgement.reason and (without := self._without_later_files(run, surveys)):
+            judgement = judge.judge(question, without)
+        reason, self.renewed, self.edited = judgement
         return reason
+
+    def _without_later_files(self, run: str, surveys: dict[str, Survey]) -> Survey | None:
+        """The files as a fresh run of the script would have them, when it comes to this call."""
+        if not (blob := self.extra.get("later")):
+            return None
+        if blob not in surveys:
+            gone: set[str] = set()
+            survey = surveys[blob] = Survey(self.directory, run, gone)
+            with contextlib.suppress(OSError), open(os.path.join(run, "blobs", blob), "rb") as file:
+                for path, (time, _) in json.load(file).items():
+                    if (now := survey.state(path)) and now[1] == time:
+                        gone.add(path)
+        return surveys[blob]
 
 
 def answer_all(run: str, inquiries: list[Inquiry]) -> list[Inquiry]:
     surveys: dict[str, Survey] = {}
     for inquiry in inquiries:
         inquiry.answer(run, surveys)
+    # A job that is made again for one reader writes the files of the others too.
+    remade = {job for inquiry in inquiries for job in inquiry.remake}
+    for inquiry in inquiries if remade else ():
+        if inquiry.must_run and "inherits" in inquiry.extra:
+            inquiry.remake = sorted({*inquiry.remake, *remade.intersection(inquiry.makers)})
     return inquiries
 
 
@@ -121,7 +138,7 @@ class Checker:
         ledger, ids = self._ledger, [job.id for job, _ in asked]
         known, successes = ledger.traces.of(ids), ledger.successes(ids)
         directories: dict[str, str] = {}
-        makers: dict[tuple[tuple[str, ...], ...], tuple[dict[int, Maker], list[int]]] = {}
+        makers: dict[tuple[tuple[str, ...], ...], Makers] = {}
         inquiries = []
         for (job, ticket), (_, stored) in zip(asked, ledger.payloads(ids), strict=True):
             spec, extra, history = job.spec, stored or m.Extra(), job.history or {}
@@ -135,16 +152,19 @@ class Checker:
             if "consumes" in extra and not spec.planned and spec.step != m.GROUP:
                 inquiry.results = self._stored_results(extra["consumes"])
             elif "consumes" in extra:
-                lists = extra["consumes"], extra.get("reads", ()), extra.get("inherits", ())
+                lists = extra["consumes"], extra.get("reads", ())
                 if (key := tuple(map(tuple, lists))) not in makers:
-                    makers[key] = self._makers(extra)
-                inquiry.makers, inquiry.unsettled = makers[key]
+                    makers[key] = Makers(extra, ledger, self._definitions, self._recorder)
+                inquiry.makers, inquiry.consumed = makers[key].needed_by(extra), makers[key].files
+                inquiry.unsettled = makers[key].unsettled
             if spec.step == m.GROUP:
                 inquiry.trace = None
             elif "again" in history:
                 inquiry.must_run, inquiry.reason = True, history["again"]
             elif "accept" in history:
                 inquiry.adopts, inquiry.ran = True, self._recorder.when_it_ran(job.id)
+            elif inquiry.trace and (path := self._rewritten_by_twin(job, extra)):
+                inquiry.must_run, inquiry.reason = True, f"another job overwrote its output {path}"
             elif inquiry.trace:
                 self._note_other_writers(inquiry, inquiry.trace)
             else:
@@ -152,51 +172,16 @@ class Checker:
             inquiries.append(inquiry)
         return inquiries
 
+    def _rewritten_by_twin(self, job: Job, extra: m.Extra) -> str | None:
+        """An edited call has another key, so after the edit is undone, there are two such jobs."""
+        is_possible = extra["shared"] and not job.spec.planned
+        return self._ledger.traces.shared.rewritten_by_twin(job.id) if is_possible else None
+
     def _stored_results(self, keys: list[str]) -> dict[int, list[str]]:
         successes = self._ledger.successes(self._recorder.ids(keys)).items()
         return {
             job: blobs for job, each in successes if (blobs := (each.detail or {}).get("blobs"))
         }
-
-    def _jobs(self, keys: Iterable[str]) -> dict[int, m.Extra]:
-        """These jobs, with each group's members in its place."""
-        found, jobs = {}, self._recorder.ids(keys)
-        while jobs:
-            members: list[str] = []
-            for row in self._ledger.by_ids(jobs).values():
-                extra = row.extra or m.Extra()
-                if self._definitions[row.spec].step == m.GROUP:
-                    members += extra.get("reads", ())
-                else:
-                    found[row.id] = extra
-            jobs = self._recorder.ids(members)
-        return found
-
-    def _makers(self, reader: m.Extra) -> tuple[dict[int, Maker], list[int]]:
-        """The reader's makers, and those of them that are being run again, or have failed at it."""
-        store, extras = self._ledger.traces, self._jobs(reader["consumes"])
-        # Of several jobs that change one file in turn, the reader needs the last one's version.
-        heirs = {
-            job: e for job, e in self._jobs(reader.get("reads", ())).items() if "inherits" in e
-        }
-        passed_on = {
-            (earlier, path)
-            for job, trace in store.of(list(heirs)).items()
-            for earlier in self._jobs(heirs[job].get("reads", ()))
-            for path in trace["outputs"]
-        }
-        makers = {}
-        gone = [job for job, extra in extras.items() if "temporary" in extra or "replaced" in extra]
-        for job, trace in store.of(gone).items():
-            paths = trace["outputs"].keys() - trace["unsure"]
-            if "temporary" not in extras[job]:  # A file that only a person changed is kept.
-                taken = {*store.taken(job, trace), *extras[job]["replaced"]}
-                inherited = m.Extra(inherits=reader.get("inherits", []))
-                paths = {path for path in paths if path in taken or judge.is_read(inherited, path)}
-            needed = {p: trace["outputs"][p] for p in paths if (job, p) not in passed_on}
-            makers[job] = Maker(trace, needed)
-        rows = self._ledger.by_ids(gone)
-        return makers, [job for job, row in rows.items() if row.state != m.DONE]
 
     def _note_other_writers(self, inquiry: Inquiry, trace: Trace) -> None:
         inquiry.taken.update(self._ledger.traces.taken(inquiry.job, trace))

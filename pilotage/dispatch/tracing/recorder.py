@@ -1,23 +1,25 @@
 """Writes the ledger's traces, in the same commits as the leases and outcomes that they describe."""
 
+import math
 import time
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from pilotage.ledger.records import Changes, Outcome
+from pilotage.ledger.shared import OUTDATED, RULED_OUT
 from pilotage.ledger.store import Ledger
 from pilotage.ledger.traces import Written
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
 from pilotage.traces import trace as traces
-from pilotage.traces.states import BROUGHT, EDITED, FOLDER, FOUND, MADE, digest
+from pilotage.traces.states import BROUGHT, EDITED, FOUND, MADE, digest
 from pilotage.traces.trace import Basis, Trace
 from pilotage.wire import messages as m
 
 _CLOCK_SLACK = 10**9  # Nanoseconds, for attempts whose times format 1 recorded.
 _OTHER_RESULT = (
-    "Job {job} was run again for its freed result, and gave another one. Jobs that had finished "
-    "with the earlier result keep it. If they must agree, seed the job or drop `keep=False`."
+    "Job {job} was run again for its freed result, and gave another one, which is kept from now "
+    "on. Jobs that took the earlier result are repeated when they are next submitted."
 )
 _FILES = ("inputs", "outputs", "scripts", "folders")
 
@@ -47,6 +49,7 @@ class Begun(TypedDict, total=False):
     former: list[str]  # Outputs that earlier attempts declared, and this one does not.
     handed_on: list[str]  # Outputs that another job has begun to write since.
     remakes: Remake  # It runs only because a reader needs files, or a result, that are gone.
+    inherits: list[str]  # As in `Extra`.
     repeats: bool  # An input changed under the attempt before.
     unshared: bool  # It runs on a node that shares no files, so the dispatcher looks at them.
     staged: m.Observed  # What the dispatcher saw when that node was sent its inputs.
@@ -103,7 +106,7 @@ class Recorder:
     def __init__(self, ledger: Ledger, epoch: int, temporary: bool) -> None:
         self._ledger, self._epoch, self._temporary = ledger, epoch, temporary
         self.begun: dict[int, Begun] = ledger.traces.begun()
-        self.shared = ledger.traces.shared()
+        self.shared = ledger.traces.shared.patterns()
         self.last_of_format_1 = int(ledger.fact("format 1") or 0)
         # The job that last began to write each output, while it has not reported.
         self.writers = {
@@ -114,6 +117,8 @@ class Recorder:
         }
         self._dropped: _DroppedFiles | None = None  # Read when it is first needed.
         self._renewed: set[int] | None = None  # Since a remade job last gave other bytes.
+        # The outputs of remade jobs that later jobs change, and until when each was being written.
+        self._rewritten: dict[str, float] = {}
 
     def is_traced(self, spec: m.Spec, extra: m.Extra | None) -> bool:
         if spec.planned or not extra or "why" in extra:
@@ -168,7 +173,7 @@ class Recorder:
         for pattern in set(extra.get("shared", ())) - self.shared:
             self.shared.add(pattern)
             with self._ledger.writing():
-                self._ledger.traces.share(pattern)
+                self._ledger.traces.shared.share(pattern)
         return [pattern for pattern in extra.get("outputs", ()) if pattern in self.shared]
 
     # --- Leases
@@ -187,6 +192,13 @@ class Recorder:
             begun["remakes"] = Remake(
                 versions=old["versions"], proofs=_proofs(old), planned=spec.planned
             )
+        elif why == m.REMADE and not spec.planned:  # It has no files or dependencies, so no trace.
+            for each in self._ledger.traces.versions([job]).values():
+                begun["remakes"] = Remake(versions=list(each), proofs=[each.content], planned=False)
+        if why == m.REMADE:
+            self._rewritten |= dict.fromkeys(extra.get("replaced", ()), math.inf)
+        if "inherits" in extra and spec.planned:
+            begun["inherits"] = extra["inherits"]
         declared = old["declared"] if old else []
         if before:
             _carry_on(begun, before)
@@ -195,6 +207,7 @@ class Recorder:
             begun["former"] = former
         if windows := self._unreported(job, begun, is_old=attempt > 1 and not (old or before)):
             begun["unreported"] = windows
+            begun["noticed"] = (before or {}).get("noticed", begun["leased"])
         if has_files(extra) and not shared:
             begun["unshared"] = True
         for pattern in before["outputs"] if before else ():
@@ -206,8 +219,14 @@ class Recorder:
             self._ledger.traces.begin(job, begun)
             if old:
                 self._ledger.traces.remove(job)
-            if (old and why != m.REMADE) or (before and before["stamp"] != begun["stamp"]):
-                self._ledger.traces.outdate_shared(job)
+            if (
+                (old or before)
+                and why != m.REMADE
+                and not (spec.checkpoints and "previous" in begun)
+            ):
+                self._ledger.traces.shared.start_over(
+                    job, RULED_OUT if why == m.REPEATED else OUTDATED
+                )
         if has_files(extra) and shared:
             self.complete(job, attempt, spec, extra)
 
@@ -224,7 +243,7 @@ class Recorder:
         if rows or attempt > 1:
             orders["again"] = True
         if "unreported" in begun:
-            orders["unreported"] = begun["unreported"]
+            orders["unreported"], orders["noticed"] = begun["unreported"], begun.get("noticed", 0)
         if spec.checkpoints and "previous" in begun:
             orders["resume"] = [begun["first"], begun["previous"]]
         if begun.get("repeats"):
@@ -260,7 +279,7 @@ class Recorder:
     def _unreported(self, job: int, begun: Begun, is_old: bool) -> list[list[Any]]:
         """When attempts ran that may have left files in these outputs without saying so."""
         own = [each for each in begun["outputs"] if each not in begun.get("shared", ())]
-        if not own:
+        if not begun["outputs"]:
             return []
         windows = list(self.begun.get(job, {}).get("unreported", ()))
         for pattern in own:
@@ -270,7 +289,7 @@ class Recorder:
                 theirs.setdefault("handed_on", []).append(pattern)
                 with self._ledger.writing():
                     self._ledger.traces.begin(other, theirs)
-        if is_old and job <= self.last_of_format_1 and (window := self.when_it_ran(job)):
+        if is_old and own and job <= self.last_of_format_1 and (window := self.when_it_ran(job)):
             windows.append(window)
         return _in_order(windows)
 
@@ -309,22 +328,22 @@ class Recorder:
         if "why" in begun:
             outcome.detail = {**(outcome.detail or {}), "why": begun["why"]}
         if observed:
-            store.note_files(job, observed["cleared"], observed["outputs"])
-            store.doubt(observed["doubtful"])
-            if shared := begun.get("shared"):
-                rows = (row for row in observed["outputs"] if row[1] in shared and row[2] == FOUND)
-                store.note_shared(job, {row[0]: row[3][1] for row in rows if row[3] != FOLDER})
+            self._note_files(job, observed)
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]
             begun["unreported"], begun["noticed"] = _in_order(windows), time.time_ns()
         seen = observed or begun.pop("staged", None)
         notes = seen["notes"] if seen else []
+        if self._rewritten and begun.get("why") == m.REMADE:
+            ended = self._rewritten.keys() & begun["outputs"]
+            self._rewritten |= dict.fromkeys(ended, time.time_ns())
         if outcome.verdict == m.DONE:
             trace = make_trace(begun, seen, outcome)
             if "remakes" in begun:
-                notes = notes + self._keep_versions(job, trace, begun["remakes"])
-            store.store(job, trace)
+                notes = notes + self._keep_versions(outcome, trace, begun["remakes"])
+            if not self._was_overtaken(begun):
+                store.store(job, trace)
             store.end(job)
             for pattern in self.begun.pop(job)["outputs"]:
                 if self.writers.get(pattern) == job:
@@ -335,15 +354,36 @@ class Recorder:
             store.begin(job, begun)
         return notes
 
-    def _keep_versions(self, job: int, trace: Trace, old: Remake) -> list[str]:
-        """Remade files that are as before rerun nothing. Other bytes outdate their readers."""
-        is_same = not set(old["proofs"]).isdisjoint(_proofs(trace))
-        if is_same or not old["planned"]:  # A script may have used its other readers' results.
+    def _was_overtaken(self, begun: Begun) -> bool:
+        """Whether the job that it takes a file from was made again meanwhile, for another job."""
+        return begun.get("why") != m.REMADE and any(
+            until > begun["leased"] and syntax.covers(pattern.split("/"), path.split("/"))
+            for path in begun.get("inherits", ())
+            for pattern, until in self._rewritten.items()
+        )
+
+    def _note_files(self, job: int, observed: m.Observed) -> None:
+        store = self._ledger.traces
+        store.note_files(job, observed["cleared"], observed["outputs"])
+        store.doubt(observed["doubtful"])
+        if observed.get("changed") or observed.get("killed"):
+            store.shared.note(job, observed["changed"], observed["killed"])
+        # A script's second call with one of these outputs may have come while the job ran.
+        for pattern in self.shared.intersection(self.begun[job]["outputs"]):
+            if pattern not in self.begun[job].get("shared", ()):
+                store.shared.share(pattern)
+
+    def _keep_versions(self, outcome: Outcome, trace: Trace, old: Remake) -> list[str]:
+        """What is remade as it was before reruns nothing. Other bytes outdate its readers."""
+        if not set(old["proofs"]).isdisjoint(_proofs(trace)):
             trace["versions"] = old["versions"]
-            return [] if is_same else [_OTHER_RESULT.format(job=job)]
+            return []
         trace["versions"][1] = old["versions"][1]
         self._renewed = set()
-        return []
+        if old["planned"]:
+            return []
+        outcome.detail = {**(outcome.detail or {}), "varies": True}
+        return [_OTHER_RESULT.format(job=outcome.job)]
 
     def _window(self, outcome: Outcome, begun: Begun) -> list[Any]:
         if outcome.start:  # The worker saw it end.

@@ -8,7 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from pilotage.ledger.errors import QueryError
-from pilotage.ledger.queries import calls, history, jobs, overview, plans, provenance, unused
+from pilotage.ledger.queries import (
+    calls,
+    history,
+    jobs,
+    overview,
+    plans,
+    provenance,
+    scripts,
+    unused,
+)
 from pilotage.ledger.queries.paging import Source
 
 __all__ = ["Source", "run"]
@@ -35,7 +44,10 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "failures": history.failures,
     "load": history.load,
     "unused": unused.unused,
-    "read_leftovers": unused.read_leftovers,
+    "later_files": scripts.later_files,
+    "leftovers": scripts.leftovers,
+    "read_too_early": scripts.read_too_early,
+    "outdated_readers": scripts.outdated_readers,
     "usage": history.usage,
     "planned": plans.planned,
     "traces": plans.traces,
@@ -43,6 +55,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "killed": plans.killed,
     "doubtful": plans.doubtful,
     "left_behind": plans.left_behind,
+    "last_rewrite": plans.last_rewrite,
     "ran": plans.ran,
     "of_format_1": plans.of_format_1,
     "with_inputs_of_format_1": plans.with_inputs_of_format_1,

@@ -3,11 +3,12 @@
 import time
 from typing import Any
 
-from pilotage.ledger.database import from_json, select_in
+from pilotage.ledger.database import from_json, scalar, select_in
 from pilotage.ledger.queries.paging import Source, window
 from pilotage.ledger.snapshot import fact
 from pilotage.ledger.traces import Traces
 from pilotage.traces.judge import BARRIER_CHANGED
+from pilotage.wire.messages import REMADE
 
 _WINDOW = 10_000  # The planner waits for the first page, and its other queries for the current one.
 _BY_DEPENDENCY = (
@@ -91,7 +92,16 @@ def doubtful(source: Source) -> list[Any]:
 def left_behind(source: Source) -> dict[str, list[Any]]:
     """Dropped jobs' own files, and the files in shared outputs that no job may stand for."""
     store = Traces(source.db)
-    return {"dropped": list(store.of_dropped_jobs()), "shared": store.left_in_shared()}
+    return {"dropped": list(store.of_dropped_jobs()), "shared": store.shared.doubts(())}
+
+
+def last_rewrite(source: Source, since: int) -> int:
+    """The last attempt since that one to have remade files which later jobs change, or 0."""
+    sql = (
+        "SELECT max(outcomes.id) FROM outcomes CROSS JOIN definitions ON definitions.id = job "
+        """WHERE outcomes.id > ? AND instr(detail, ?) AND instr(extra, '"replaced":')"""
+    )
+    return scalar(source.db, sql, since, REMADE)
 
 
 def ran(source: Source, since: int) -> dict[str, list[int]]:

@@ -1,7 +1,6 @@
 """Finds what a run can no longer use. It reads every job, so no dispatcher is ever asked this."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypedDict
@@ -11,9 +10,6 @@ from pilotage.ledger.database import from_json, select_in
 from pilotage.ledger.keys import look_up
 from pilotage.ledger.queries.paging import Source
 from pilotage.ledger.snapshot import dependencies
-from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
-from pilotage.traces.states import EDITED
 
 _ENDED = "('done', 'failed', 'cancelled', 'dropped')"
 # New jobs and attempts are numbered from the highest. Jobs that wrote files prove whose those are.
@@ -34,7 +30,7 @@ class Unused(TypedDict):
 
 def unused(source: Source) -> Unused:
     db = source.db
-    gone = _not_asked_for(source) - {job for (job,) in db.execute(_PINNED)}
+    gone = not_asked_for(source) - {job for (job,) in db.execute(_PINNED)}
     gone -= _needed(source, gone)
     ids = sorted(gone)
     sizes = (
@@ -56,27 +52,7 @@ def unused(source: Source) -> Unused:
     )
 
 
-def read_leftovers(source: Source) -> list[str]:
-    """The files of calls that no script makes any more, which a glob or folder of a call covers."""
-    db, gone = source.db, _not_asked_for(source)
-    sql = f"SELECT path FROM files WHERE origin != '{EDITED}' AND job IN ({{}})"
-    if not (paths := [os.fsdecode(path) for (path,) in select_in(db, sql, sorted(gone))]):
-        return []
-    rows = db.execute(
-        "SELECT definitions.id, value FROM definitions, json_each(extra, '$.inputs') "
-        """WHERE instr(extra, '"inputs"')"""
-    )
-    read: Claims[None] = Claims()
-    for pattern in {pattern for job, pattern in rows if job not in gone}:
-        read.add(pattern, None)
-    return [
-        path
-        for path in paths
-        if any(other != syntax.escape(path) for other, _ in read.overlapping(syntax.escape(path)))
-    ]
-
-
-def _not_asked_for(source: Source) -> set[int]:
+def not_asked_for(source: Source) -> set[int]:
     """The ended jobs of scripts that have since run to their end without asking for them."""
     records = scripts.read(source.layout)
     ended = {tuple(each.program): each.ended for each in sorted(records, key=lambda r: -r.ended)}

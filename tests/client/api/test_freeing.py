@@ -64,11 +64,34 @@ def test_a_reduction_keeps_its_answer_and_makes_the_rest_again_only_when_needed(
     assert ran() == (8, 7)
 
 
-def test_a_result_that_comes_back_different_is_warned_of(local, ran):
-    warning = "was run again for its freed result, and gave another one"
-    script = TREE.replace("+ right[0]]) * 100_000", "+ right[0]]) + os.urandom(100_000)")
-    assert warning not in local.python(script, check=True).stderr
-    assert warning in local.python(script, "ask", check=True).stderr
+RANDOM_TREE = TREE.replace("+ right[0]]) * 100_000", "+ right[0]]) + os.urandom(100_000)")
+
+
+def test_readers_of_a_result_that_came_back_different_are_repeated(local, ran):
+    assert "another one" not in local.python(RANDOM_TREE, check=True).stderr
+    asked = local.python(RANDOM_TREE, "ask")
+    assert (asked.returncode, "than job 15 had taken" in asked.stderr) == (65, True)
+    ran()
+    assert local.python(RANDOM_TREE, "ask", check=True).stdout == "28\n6\n"
+    assert ran() == (4, 4)  # The root, and its other half, which was freed.
+    local.python(RANDOM_TREE, "ask", check=True)
+    assert ran() == (0, 0)
+
+
+def test_two_readers_never_end_with_different_versions_of_a_freed_result(local):
+    source = """
+        import os, pilotage
+        with pilotage.Executor(run="run") as pool:
+            drawn = pool.options(keep=False).submit(os.urandom, 100_000)
+            first = pool.submit(lambda data: data[:8], drawn).result()
+            print(first == pool.submit(lambda data: data[:8], drawn).result()[:8])
+    """
+    edited = source.replace(
+        "first == pool.submit(lambda data: data[:8]", "first == pool.submit(lambda data: data[:9]"
+    )
+    assert local.python(source, check=True).stdout == "True\n"
+    assert local.python(edited).returncode == 65
+    assert local.python(edited, check=True).stdout == "True\n"
 
 
 def test_a_result_stays_for_a_reader_that_failed(local, ran):

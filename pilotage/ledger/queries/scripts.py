@@ -1,0 +1,144 @@
+"""What a script asks about its earlier starts, so that it never takes in what they left."""
+
+import functools
+import json
+import os
+from typing import Any, TypedDict
+
+from pilotage.ledger import scripts
+from pilotage.ledger.database import from_json, select_in
+from pilotage.ledger.queries import unused
+from pilotage.ledger.queries.paging import Source
+from pilotage.ledger.traces import Killed, Traces
+from pilotage.patterns import syntax
+from pilotage.patterns.claims import Claims
+from pilotage.rundir.blobs import BlobStore
+from pilotage.traces.states import EDITED
+
+_FILES = f"SELECT path, job, json_extract(state, '$[1]') FROM files WHERE origin != '{EDITED}'"
+_JOBS = (
+    "SELECT jobs.id, step, json_extract(fields, '$.context') FROM jobs "
+    "CROSS JOIN specs ON specs.id = spec WHERE NOT planned"
+)
+
+Times = dict[str, int]  # The modification time with which each file was left.
+
+
+class Leftovers(TypedDict):
+    removed: Times  # Written by this script's calls that it no longer makes.
+    foreign: Times  # The same, where the script may have had a reason, or it was another script.
+    shared: Times  # As in `ledger.shared.Doubt`.
+    doubtful: Times
+    killed: list[Killed]  # The attempts of removed calls.
+    inputs: list[str]  # These two are the patterns of the calls that it has made.
+    outputs: list[str]
+
+
+def _programs(source: Source) -> dict[str, list[str]]:
+    rows = source.db.execute("SELECT id, json_extract(fields, '$.argv') FROM contexts")
+    return {context: scripts.program_of(from_json(argv) or []) for context, argv in rows}
+
+
+def later_files(source: Source, argv: list[str]) -> list[list[Any]]:
+    """[path, time, step, behind] of what the script wrote into a glob that a call had read."""
+    sql = "SELECT id, json_extract(extra, '$.behind') FROM definitions WHERE instr(extra, ?)"
+    if not (jobs := dict(source.db.execute(sql, ('"behind":',)))):
+        return []
+    programs, own = _programs(source), scripts.program_of(argv)
+    rows = select_in(source.db, _JOBS + " AND jobs.id IN ({})", list(jobs))
+    steps = {job: step for job, step, context in rows if programs[context] == own}
+    files = source.db.execute(_FILES)
+    return [[os.fsdecode(p), time, steps[job], jobs[job]] for p, job, time in files if job in steps]
+
+
+def _removed(source: Source, asked: set[int], argv: list[str]) -> set[int]:
+    """With other arguments a script may do other work, so only the same functions count then."""
+    programs, own = _programs(source), scripts.program_of(argv)
+    steps, others = set(), []
+    for job, step, context in source.db.execute(_JOBS):
+        if job in asked:
+            steps.add(step)
+        elif programs[context][:1] == own[:1]:
+            others.append((job, step, programs[context]))
+    return {job for job, step, program in others if program == own or step in steps}
+
+
+def leftovers(source: Source, asked: set[int], argv: list[str], may_skip: bool) -> Leftovers:
+    """It reads every job, so no dispatcher is ever asked this."""
+    db, store = source.db, Traces(source.db)
+    removed = set() if may_skip else _removed(source, asked, argv)
+    foreign = unused.not_asked_for(source) - removed - asked
+    found = Leftovers(
+        removed={},
+        foreign={},
+        shared={path: time for path, time, _ in store.shared.doubts(removed)},
+        doubtful=dict(store.doubtful()),
+        killed=store.killed(removed),
+        inputs=[],
+        outputs=[],
+    )
+    for path, job, time in db.execute(_FILES) if removed or foreign else ():
+        if job in removed or job in foreign:
+            (found["removed"] if job in removed else found["foreign"])[os.fsdecode(path)] = time
+    if not any(found.values()):
+        return found
+    writers: Claims[int] = Claims()
+    sql = "SELECT id, extra FROM definitions WHERE extra NOT NULL AND id IN ({})"
+    for job, text in select_in(db, sql, sorted(asked)):
+        extra = json.loads(text)
+        found["inputs"] += extra.get("inputs", ())
+        found["outputs"] += extra.get("outputs", ())
+        for pattern in set(extra.get("outputs", ())) - set(extra.get("shared", ())):
+            writers.add(pattern, job)
+    # A call is reused if another version of it has written the same bytes since.
+    paths = [*found["removed"], *found["foreign"]]
+    jobs = {job for path in paths for _, job in writers.overlapping(syntax.escape(path))}
+    for trace in store.of(list(jobs)).values():
+        for path in trace["outputs"].keys() - trace["unsure"]:
+            found["removed"].pop(path, None)
+            found["foreign"].pop(path, None)
+    return found
+
+
+def read_too_early(source: Source, asked: set[int]) -> list[str]:
+    """The files that a call has taken in, though the script writes them only after that call."""
+    sql = "SELECT id, json_extract(extra, '$.later') FROM definitions WHERE instr(extra, ?)"
+    blobs = {job: blob for job, blob in source.db.execute(sql, ('"later":',)) if job in asked}
+
+    @functools.cache
+    def later(blob: str) -> Times:
+        with BlobStore(source.layout.blobs).open(blob) as file:
+            return {path: time for path, (time, behind) in json.load(file).items() if behind}
+
+    return sorted(
+        {
+            path
+            for job, trace in Traces(source.db).of(list(blobs)).items()
+            for pattern, listing in trace["inputs"].items()
+            if pattern != "." and isinstance(listing, dict)
+            for path, state in listing.items()
+            if later(blobs[job]).get(path) == state[1]
+        }
+    )
+
+
+def outdated_readers(source: Source, asked: set[int]) -> list[list[int]]:
+    """[reader, job] where a freed result has come out differently since the reader took it."""
+    db = source.db
+    varied = db.execute(
+        "SELECT lower(hex(key)), job, max(outcomes.id) FROM outcomes INDEXED BY stored "
+        """CROSS JOIN definitions ON definitions.id = job WHERE instr(detail, '"blobs"') """
+        """AND instr(detail, '"varies"') AND worker NOT NULL GROUP BY job"""
+    )
+    if not (remade := {key: (job, outcome) for key, job, outcome in varied}):
+        return []
+    rows = db.execute(
+        "SELECT definitions.id, value, (SELECT max(id) FROM outcomes WHERE job = definitions.id "
+        "AND verdict = 'done' AND worker NOT NULL) FROM definitions CROSS JOIN jobs "
+        "USING (id), json_each(extra, '$.needs') WHERE dependant AND state = 'done'"
+    )
+    return [
+        [reader, remade[key][0]]
+        for reader, key, success in rows
+        if reader in asked and key in remade and (success or 0) < remade[key][1]
+    ]
