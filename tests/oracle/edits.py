@@ -144,9 +144,15 @@ def _an_output(world, random):
     return random.choice(choices) if choices else (None, None)
 
 
+def _may_be_claimed(world, step):
+    """A file that is left over there counts as the user's once they have touched it."""
+    is_globbed = any(each.source is step and each.link == "glob" for each in world.study.steps)
+    return is_globbed or step.output == "shared"
+
+
 def touch_output(world, random):
     job, path = _an_output(world, random)
-    if job:
+    if job and not _may_be_claimed(world, job.step):
         world.files.touch(world.path(path))
         return f"touch {path}"
 
@@ -156,6 +162,7 @@ def delete_output(world, random):
     if job:
         path = random.choice([path, path, job.step.name])
         world.files.remove(world.path(path))
+        world.model.emptied.add(job.step.name)
         for files in (world.model.changes, world.study.data):
             for gone in matching([path], files):
                 del files[gone]
@@ -164,7 +171,7 @@ def delete_output(world, random):
 
 def change_output(world, random):
     job, path = _an_output(world, random)
-    if job and "noisy" not in job.step.traits:
+    if job and "noisy" not in job.step.traits and not _may_be_claimed(world, job.step):
         text = random.choice([f"mended{world.count()}\n"] * 3 + [""])
         world.model.changes[path] = Change(text, job.name, world.model.last.results[job.name])
         world.files.write(world.path(path), text)

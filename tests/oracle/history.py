@@ -121,7 +121,7 @@ def run_a_job_again(world, random):
 def run_accepting(world, random):
     step = random.choice(world.study.live)
     run(world, random)
-    if step.output != "undeclared" and "temporary" not in step.traits:
+    if step.output not in ("undeclared", "shared") and "temporary" not in step.traits:
         step.remark += 1
         world.save()
         world.story.append(f"edit step {step.name} to remark {step.remark}, and --accept it")

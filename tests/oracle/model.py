@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     failed: Counter
     code: int
     results: dict | None  # What a script got from its futures.
+    doubted: list[str]  # The left-over files that its readers took in, before it was started again.
 
 
 class Model:
@@ -50,6 +51,7 @@ class Model:
         self.set_aside = []  # The texts of changes that a job has since replaced.
         self.settled = {}  # The grounds on which each job last ran, if it is known to be done.
         self.executions = Counter()
+        self.emptied = set()  # The steps from whose folders a file was ever removed.
         self.last = Fresh({}, {}, {}, {})
 
     def fresh(self, disk):
@@ -138,19 +140,32 @@ class Model:
         if target and (extra := [n for n in outcome.began if n[0] not in _ancestry(step)]):
             raise Fault(f"wasteful: {extra[0]} ran, which {target.name} does not need")
         done = [job for job in fresh.jobs.values() if job.name not in blocked]
+        # Only a pipeline that would succeed is searched for files left over in shared folders.
+        shared = {step.name for step in self.study.steps if step.output == "shared"}
         for job in done:
-            self._check_current(job, fresh, outcome)
+            if not (failed and shared.intersection(_ancestry(job.step.source))):
+                self._check_current(job, fresh, outcome)
         self._check_leftovers(fresh, outcome, bool(failed or target))
         if not blocked:
             self._check_temporary(fresh, outcome)
         for name, times in outcome.began.items():
-            if name not in excused:
+            if name not in excused and not self._is_in_doubt(name, shared, outcome):
                 self._check_needed(name, times, fresh, outcome)
         for job in map(fresh.jobs.get, blocked):
             if job.name in outcome.began or self.reason(job, fresh, outcome.before):
                 self.settled.pop(job.name, None)
         self.settled |= {job.name: fresh.grounds[job.name] for job in done}
         self.last = fresh
+
+    def _is_in_doubt(self, name, shared, outcome):
+        """Whether the job may run again for a left-over file, or for one in a shared folder."""
+        doubted = {path.partition("/")[0] for path in outcome.doubted}
+        for step in (step for step in self.study.steps if name.startswith(f"{step.name}:")):
+            # Numbers in a file's name do not tell a job of a range from its neighbour.
+            if step.name in shared and (step.name in self.emptied or step.items == "range"):
+                return True
+            return bool((doubted | shared).intersection(_ancestry(step.source)))
+        return False
 
     def _check_needed(self, name, times, fresh, outcome):
         if name not in fresh.jobs:
@@ -161,7 +176,8 @@ class Model:
             raise Fault(f"wasteful: {name} ran {times} times")
 
     def _check_current(self, job, fresh, outcome):
-        for path in sorted({*job.writes, *matching(job.outputs, outcome.after)}):
+        own = [] if job.step.output == "shared" else matching(job.outputs, outcome.after)
+        for path in sorted({*job.writes, *own}):
             found, expected = _text(outcome.after, path), fresh.files.get(path)
             if found != expected and not (found is None and "temporary" in job.step.traits):
                 raise Fault(f"stale: {path} holds {found!r}, and a fresh run gives {expected!r}")

@@ -63,6 +63,7 @@ class Pipeline(Study):
         self._has_defaults, self.has_final = random.random() < 0.3, random.random() < 0.3
         for step in self.steps:
             step.traits |= some(random, container=0.1, growing=0.15)
+        self.share_folders(random, {"follow", "files", "folder", "after"})
 
     @property
     def command(self):
@@ -183,6 +184,7 @@ class Pipeline(Study):
             f". ../control/job.sh; begin {step.name}:{id}",
             *[f"take {' '.join(reads)}"] * bool(reads),
             *[f"[[ ! -e {writes} ]] || : > {writes}"] * (step.output == "undeclared"),
+            *[f'for file in {writes}; do rm -f "$file"; done'] * (step.output == "shared"),
             f'put "{noise}{_label(step)}" {writes}',
             *[f"truncate -s 1025K {writes}"] * ("large" in step.traits),
         ]

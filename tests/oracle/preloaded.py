@@ -5,6 +5,7 @@ gets a process of its own, so signals, sockets and files behave as they always d
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import os
@@ -92,7 +93,7 @@ def become(command):
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(code)
+        ctypes.CDLL(None).exit(code)  # Unlike `os._exit`, it calls the C library's exit handlers.
 
 
 def _run(command):

@@ -28,6 +28,7 @@ class Script(Study):
     future      it takes the source's futures as arguments
     value       the script waits for them, and passes their results
     files       only its `inputs` tie it to the source
+    glob        the same, with one glob for all the source's files
     after       `after` and `inputs`
     barrier     `after` alone
     """
@@ -58,6 +59,11 @@ class Script(Study):
                 traits |= some(random, noisy=0.25, large=0.07)
             self.steps.append(Step(name, items, source, link, output, traits))
         self.sets_quality = random.random() < 0.3  # The script assigns it in the module.
+        for step in self.steps:
+            gathers = step.items == "single" and step.source and step.source.declared("")
+            if gathers and random.random() < 0.5:
+                step.link = "glob"
+        self.share_folders(random, {"future", "value", "files", "after", "glob"})
 
     def variables(self):
         return {}
@@ -93,6 +99,8 @@ class Script(Study):
                 reads = reads + [step.source.written(each) for each in ids]
             if step.link in ("files", "after"):
                 inputs = inputs + [step.source.declared(each)[0] for each in ids]
+            if step.link == "glob":
+                reads = inputs = [*reads, step.source.written("*")]
             behind = sources if step.link in ("after", "barrier") else []
             takes = sources if step.link in ("future", "value") else []
             recipe = label, step.remark, reads
@@ -127,6 +135,8 @@ class Script(Study):
                 reads += f' + [f"{source.written("{each}")}" for each in ids]'
             if step.link in ("files", "after"):
                 inputs += f' + [f"{source.declared("{each}")[0]}" for each in ids]'
+            if step.link == "glob":
+                reads = inputs = f'{reads} + ["{source.written("*")}"]'
             options = ", after=sources" * (step.link in ("after", "barrier"))
             waited = "[f if f.exception() else f.result() for f in sources]"
             taken = {"future": "sources", "value": waited}.get(step.link, taken)
@@ -161,6 +171,7 @@ def _function(step):
         *[f"remark = {step.remark}"] * bool(step.remark),
         f'job.begin(f"{step.name}:{{id}}")',
         "paths = [" + ", ".join(f'f"{path}"' for path in step.writes("{id}")) + "]",
+        *["job.remove(paths)"] * (step.output == "shared"),
         f'result = job.put(f"{step.name}:{{id}}", f"{label}" + job.take(reads, results), paths)',
         *["os.truncate(paths[0], 1025 * 1024)"] * ("large" in step.traits),
         "return result" + ' + "x" * 70_000' * ("stored" in step.traits),

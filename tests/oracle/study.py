@@ -32,7 +32,7 @@ class Step:
     items: str  # Where its items come from, which each kind of study defines.
     source: "Step | None"  # The step whose work it reads.
     link: str  # How it is tied to that step.
-    output: str  # file, directory, chunks, undeclared, or none.
+    output: str  # file, directory, chunks, shared, undeclared, or none.
     traits: set[str]
     version: int = 0  # An edit that changes what it writes.
     remark: int = 0  # An edit that does not.
@@ -44,19 +44,21 @@ class Step:
         match self.output:
             case "directory":
                 return [f"{self.name}/{id}/part.txt"]
-            case "chunks":
+            case "chunks" | "shared":
                 return [f"{self.name}/{id}.{n}.txt" for n in range(2 - self.version % 2)]
         return [] if self.output == "none" else [f"{self.name}/{id}.txt"]
 
     def written(self, id):
         """The pattern by which readers find the files of the item `id`, which may be `*`."""
-        if self.output == "chunks":
+        if self.output in ("chunks", "shared"):
             return f"{self.name}/{id}.*.txt"
         return self.writes(id)[0]
 
     def declared(self, id):
         if self.output in ("undeclared", "none"):
             return []
+        if self.output == "shared":  # Chunks, in a folder that all the step's jobs declare.
+            return [f"{self.name}/"]
         return [f"{self.name}/{id}" if self.output == "directory" else self.written(id)]
 
 
@@ -84,6 +86,14 @@ class Study:
     def leaves(self):
         return [step for step in self.live if all(s.source is not step for s in self.live)]
 
+    def share_folders(self, random, links):
+        """Pilotage can answer for a shared folder only to readers that have one of these links."""
+        for step in self.steps:
+            readers = {each.link for each in self.steps if each.source is step}
+            is_plain = step.output in ("chunks", "directory") and "temporary" not in step.traits
+            if is_plain and readers <= links and random.random() < 0.5:
+                step.output = "shared"
+
     def sheet(self):
         return "".join(f"{','.join(row)}\n" for row in [["sample", "lane", "dose"], *self.rows])
 
@@ -94,7 +104,7 @@ def some(random, **chances):
 
 @cache
 def _expression(pattern):
-    return re.compile(re.escape(pattern).replace(r"\*", "[^/]*") + "(/.*)?")
+    return re.compile(re.escape(pattern.rstrip("/")).replace(r"\*", "[^/]*") + "(/.*)?")
 
 
 def matching(patterns, paths):

@@ -13,7 +13,7 @@ from tests.oracle.model import Fault, Model, Outcome
 
 _KIT = Path(__file__).parent / "kit"
 _DOUBT = re.compile(
-    r"(?:^|pilotage: )([^:\n]+): a step's inputs .* may be half written", re.MULTILINE
+    r"(?:^|pilotage: )([^:\n]+): ([^:\n]*)Remove (?:it, or|what should go,) `touch`", re.MULTILINE
 )
 
 
@@ -157,14 +157,17 @@ class World:
                 raise Fault("hung: the run neither ends nor starts a job")
         return False
 
-    def _finish(self, pid, before):
+    def _finish(self, pid, before, doubted=()):
         code = self.machine.login.wait(pid, self.machine.patience)
         if code is None:
             raise Fault("hung: the run does not end")
         if left := self.machine.wait_for_all():
             raise Fault(f"hung: the run has ended, and left {left}")
         if code == 65 and (doubt := _DOUBT.search(self.said())):
-            return self._resolve(doubt[1].partition(" and ")[0].split(", "), before)
+            paths = doubt[1].partition(" and ")[0].split(", ")
+            were_read = "it may be half written" not in doubt[2]
+            self._check_doubt(paths, were_read)
+            return self._resolve(paths, before, [*doubted, *paths * were_read])
         events = self._new_events()
         self._events += events
         self._endings = [line for line in events.elements() if line.startswith("ended")]
@@ -179,10 +182,16 @@ class World:
             if self._own_files(folder) != files:
                 raise Fault("destructive: a run changed the folder that its project came from")
         results = json.loads(self.files.read(f"{self.root}/control", "results") or "null")
-        return Outcome(before, self.snapshot(), began, failed, code, results)
+        return Outcome(before, self.snapshot(), began, failed, code, results, list(doubted))
 
-    def _resolve(self, paths, before):
-        """Do as the run asks about files that may be a killed job's, and start it again."""
+    def _check_doubt(self, paths, were_read):
+        """A file that a fresh run writes is no leftover, unless a failure has kept its job back."""
+        written = {path for job in self.model.fresh({}).jobs.values() for path in job.writes}
+        if were_read and self._orders[2] == "-" and (needed := written.intersection(paths)):
+            raise Fault(f"refused: {min(needed)} is said to be left over, and a job writes it")
+
+    def _resolve(self, paths, before, doubted):
+        """Do as the run asks about files that a fresh run may not have, and start it again."""
         self.story.append(f"    exit 65, in doubt about {' '.join(paths)}")
         for path in paths:
             if path in self.study.data or path in self.model.changes:
@@ -190,9 +199,10 @@ class World:
             else:
                 self.files.remove(self.path(path))
                 before.pop(path, None)
+                self.model.emptied.add(path.partition("/")[0])
         self._events += Counter({e: n for e, n in self._new_events().items() if "ended" in e})
         self._order(broken=self._orders[2], once=self._orders[3])
-        return self._finish(self._start(self._command), before)
+        return self._finish(self._start(self._command), before, doubted)
 
     def said(self):
         """What the latest command printed."""

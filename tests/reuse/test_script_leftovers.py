@@ -71,13 +71,13 @@ def test_a_removed_calls_file_is_not_read_with_exit_0(study, output, inputs):
     assert study.run(body) == "a.txt c.txt"
 
 
-def test_a_file_that_was_touched_is_the_users(study):
+def test_a_file_that_was_touched_only_gets_a_warning(study):
     study.run(gather())
     study.remove("raw/b")
     (study.folder / "out/b.txt").touch()
 
     assert study.run(gather()) == "a.txt b.txt c.txt"
-    assert "b.txt" not in study.said
+    assert "out/b.txt: written by calls that are no longer made" in study.said
 
 
 def test_a_call_can_also_be_removed_by_the_scripts_arguments(study):

@@ -76,9 +76,10 @@ def _judge(found: Leftovers, survey: Survey) -> Findings:
     patterns = {pattern for each in attempts for pattern in each.outputs}
     tops = [path.rstrip("/") for each in patterns for path in survey.finder.matches(each)]
     torn = {each.path for each in killed.suspects(attempts, tops, survey.finder)}
-    removed = untouched(found["removed"]) | {p for p in torn if survey.state(p) is not FOLDER}
-    sure = {path for path in removed if is_matched(path, mixed)}
-    unsure = [p for p in (removed - sure) | untouched(found["foreign"]) if is_matched(p, read)]
+    earlier = {*found["removed"], *found["foreign"], *torn}
+    left = {p for p in earlier if is_matched(p, read) and survey.state(p) not in (None, FOLDER)}
+    sure = {p for p in left & (untouched(found["removed"]) | torn) if is_matched(p, mixed)}
+    unsure = left - sure
     causes = {
         "written by calls that this script no longer makes": sure,
         "perhaps left over from a call that was removed or has changed, in an output that several "

@@ -55,3 +55,8 @@ def put(job, text, paths):
         with open(path, "a") as file:
             file.write(f"{text}>\n")
     return f"<{text}>"
+
+
+def remove(paths):
+    for path in filter(os.path.exists, paths):
+        os.unlink(path)
