@@ -21,7 +21,8 @@ Word = tuple[str, ...]
 
 class Author(NamedTuple):
     step: str
-    words: frozenset[Word]  # Those in its item's values, or in its arguments.
+    values: tuple[str, ...]  # Its item's, or the texts and numbers among its arguments.
+    words: frozenset[Word]  # Those in the values.
 
 
 def author(step: str, payload: bytes, inputs: Iterable[str]) -> Author:
@@ -37,7 +38,7 @@ def author(step: str, payload: bytes, inputs: Iterable[str]) -> Author:
                 if any(kind in code.name for kind in _CONSTANTS):
                     texts.append(str(value))
     words = {word for text in texts for word in _WORD.findall(text)}
-    return Author(step, frozenset(map(_pieces, words)))
+    return Author(step, tuple(texts), frozenset(map(_pieces, words)))
 
 
 def _pieces(text: str) -> Word:

@@ -18,7 +18,7 @@ from pilotage.ledger.database import path_blob, select_in
 # Values of the column `outdated`.
 CURRENT: Final = 0
 OUTDATED: Final = 1  # The job has been started over since, and may no longer write the file.
-RULED_OUT: Final = 2  # The job was only repeated, to see whether it would write the file.
+RULED_OUT: Final = 2  # The same, but nothing about the job had changed, so it writes what it did.
 
 IS_DROPPED = "EXISTS (SELECT 1 FROM jobs WHERE id = job AND jobs.state = 'dropped')"
 
@@ -29,6 +29,7 @@ class Doubt(NamedTuple):
     path: str
     time: int  # The doubt is over once the file's modification time is another.
     to_repeat: list[str]  # The keys of jobs that may have written it too, and can show if they did.
+    is_removed: bool  # One of the jobs that may have written it is gone.
 
 
 class SharedFiles:
@@ -51,15 +52,22 @@ class SharedFiles:
         )
         self._db.execute("DELETE FROM files WHERE pattern = ? AND origin != 'edited'", value)
 
-    def note(self, job: int, changed: list[list[Any]], killed: list[list[Any]]) -> None:
-        """The files that changed during an attempt, and during killed ones before it."""
-        insert = "INSERT OR REPLACE INTO shared_files VALUES (?, ?, ?, ?)"
-        self._db.executemany(insert, [(path_blob(p), job, time, OUTDATED) for p, time in killed])
+    def note(self, job: int, changed: list[list[Any]], leased: int) -> None:
+        """These files changed during an attempt that was leased then."""
         paths = [(path_blob(path),) for path, _ in changed]
         self._db.executemany(f"DELETE FROM files WHERE path = ? AND {IS_DROPPED}", paths)
         sql = f"DELETE FROM shared_files WHERE path = ? AND (outdated OR {IS_DROPPED})"
         self._db.executemany(sql, paths)
-        self._db.executemany(insert, [(path_blob(p), job, time, CURRENT) for p, time in changed])
+        self._db.executemany(  # `cp -p` gives a file the time that an earlier job gave it.
+            "DELETE FROM shared_files WHERE path = ? AND time = ? AND EXISTS (SELECT 1 FROM jobs "
+            "WHERE id = job AND state IN ('done', 'failed') AND changed < ?)",
+            [(path_blob(path), time, leased // 1000) for path, time in changed],
+        )
+        self.add(job, changed, CURRENT)
+
+    def add(self, job: int, files: list[list[Any]], outdated: int) -> None:
+        rows = [(path_blob(path), job, time, outdated) for path, time in files]
+        self._db.executemany("INSERT OR REPLACE INTO shared_files VALUES (?, ?, ?, ?)", rows)
 
     def start_over(self, job: int, outdated: int) -> None:
         sql = "UPDATE shared_files SET outdated = ? WHERE job = ? AND NOT outdated"
@@ -81,31 +89,47 @@ class SharedFiles:
             [path for (path,) in paths],
         )
         files: dict[tuple[str, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        gone = set(removed)
         for path, time, job, state, outdated in rows:
-            is_gone = state == "dropped" or job in removed
-            if is_gone or state == "done" or not outdated:
-                files[fsdecode(path), time][outdated or int(is_gone)].append(job)
+            if state == "dropped":
+                gone.add(job)
+            if job in gone or state == "done" or not outdated:
+                files[fsdecode(path), time][OUTDATED if job in gone else outdated].append(job)
         author, doubts = cache(self._author), []
         for (path, time), jobs in files.items():
-            live, old = (list(map(author, jobs[kind])) for kind in (CURRENT, OUTDATED))
-            if not _one_fits_best(path, live, old):
-                is_old = _one_fits_best(path, old, live)
-                doubts.append(Doubt(path, time, [] if is_old else self._keys(jobs[CURRENT])))
+            live, old, same = (list(map(author, jobs[k])) for k in (CURRENT, OUTDATED, RULED_OUT))
+            is_old = not live or _one_fits_best(path, old + same, live)
+            if is_old or not _one_fits_best(path, live, old):
+                to_repeat = [] if is_old else self._keys(jobs[CURRENT])
+                doubts.append(Doubt(path, time, to_repeat, not gone.isdisjoint(jobs[OUTDATED])))
         return doubts
 
     def rewritten_by_twin(self, job: int) -> str | None:
         """A file of a call's that another version of the same call has written since."""
-        rows = self._db.execute(
-            "SELECT path, theirs.job FROM shared_files AS ours JOIN shared_files AS theirs "
-            "USING (path) WHERE ours.job = ? AND NOT ours.outdated AND theirs.time != ours.time "
-            "AND theirs.time = (SELECT max(time) FROM shared_files WHERE path = ours.path)",
-            (job,),
-        ).fetchall()
         author = cache(self._author)
-        for path, other in rows:
-            if author(other) == author(job) and authors.is_named_for(fsdecode(path), author(job)):
-                return fsdecode(path)
+        sql = "SELECT path, time FROM shared_files WHERE job = ? AND NOT outdated"
+        for blob, time in self._db.execute(sql, (job,)).fetchall():
+            if authors.is_named_for(path := fsdecode(blob), author(job)):
+                later = (other for other, its_time in self._seen_by(path) if its_time > time)
+                if author(job) in map(author, later):
+                    return path
         return None
+
+    def likely_authors(self, path: str, among: Collection[int]) -> list[int]:
+        """Those of these jobs that may have left the file."""
+        times = {job: time for job, time in self._seen_by(path) if job in among}
+        found = {job: self._author(job) for job in times}
+        best = [
+            job
+            for job in times
+            if not any(authors.fits_better(path, other, found[job]) for other in found.values())
+        ]
+        newest = max(map(times.__getitem__, best), default=0)
+        return [job for job in best if times[job] == newest]
+
+    def _seen_by(self, path: str) -> list[tuple[int, int]]:
+        sql = "SELECT job, time FROM shared_files WHERE path = ? AND NOT outdated"
+        return self._db.execute(sql, (path_blob(path),)).fetchall()
 
     def _author(self, job: int) -> Author:
         step, payload, inputs = self._db.execute(

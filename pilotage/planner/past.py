@@ -177,7 +177,7 @@ class Past:
         survey, found = Survey(self._pipeline.directory, self._run), self._query("left_behind")
         unsure = {
             path: to_repeat
-            for path, time, to_repeat in found["shared"]
+            for path, time, to_repeat, _ in found["shared"]
             if (state := survey.output_state(path)) and state[1] == time
         }
         attempts = [each._replace(outputs=each.shared) for each in self._killed() if each.shared]

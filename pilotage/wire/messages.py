@@ -83,7 +83,7 @@ class Extra(TypedDict, total=False):
     scripts: list[str]  # Inputs that need not exist: the programs that its command names.
     ignored: str  # A blob of patterns that its inputs' globs and folders leave out.
     behind: bool  # It writes where a glob of an earlier call reads. True if that call is over then.
-    later: str  # A blob of such files under its globs, by calls to come: {path: [time, behind]}.
+    later: str  # A blob of such files under its globs, by calls to come. See `client.submit.later`.
     folders: list[str]  # Where it may read files that it does not declare.
     arrays: list[str]  # Which of the bash arrays `inputs` and `outputs` its command uses.
     outputs: list[str]

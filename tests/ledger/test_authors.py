@@ -50,3 +50,7 @@ def test_a_name_tells_its_job(path, job, other):
 def test_a_name_may_tell_nothing(path, job, other):
     assert not fits_better(path, job, other)
     assert not fits_better(path, other, job)
+
+
+def test_calls_with_their_arguments_in_another_order_are_no_twins():
+    assert call(1, 2) == call(1, 2) != call(2, 1)

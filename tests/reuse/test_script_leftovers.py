@@ -117,6 +117,7 @@ def test_files_that_are_listed_by_name_raise_no_doubt(study):
         'names = [n for n in names if not os.path.exists(f"out/{n}.txt")]',
         'def todo(n): return not Path(f"out/{n}.txt").is_file()\n'
         "    names = [n for n in names if todo(n)]",
+        'have = os.listdir("out")\n    names = [n for n in names if f"{n}.txt" not in have]',
         'names = names * (not os.listdir("out"))',
     ],
 )
@@ -166,13 +167,14 @@ def test_undoing_an_edit_writes_a_shared_folder_again(study):
     assert [(study.folder / f"out/{name}.txt").read_text() for name in "abc"] == list("abc")
 
 
+@pytest.mark.parametrize("output", ['f"out/{name}.txt"', '"out/"'])
 @pytest.mark.parametrize("inputs", ['["out/*.txt"]', '["out"]'])
-def test_a_loop_that_adds_to_what_it_reads_resumes(study, inputs):
+def test_a_loop_that_adds_to_what_it_reads_resumes(study, inputs, output):
     study.runner.write("out/0.txt", "")
     body = f"""
     for name in names:
         print(pool.options(inputs={inputs}).submit(listed).result())
-        pool.options(outputs=[f"out/{{name}}.txt"]).submit(write, name).result()
+        pool.options(outputs=[{output}]).submit(write, name).result()
     """
     first = study.run(body)
     assert first.splitlines() == ["0.txt", "0.txt a.txt", "0.txt a.txt b.txt"]
@@ -208,3 +210,82 @@ def test_calls_that_all_read_the_folder_that_they_write_into_are_never_refused(s
     for text in ("", "", "changed", "changed"):
         study.runner.write("out/0.txt", text)
         study.run(body)
+
+
+def test_more_rounds_by_another_argument_do_not_take_in_the_later_files_with_exit_0(study):
+    study.runner.write("out/0.txt", "")
+    body = """
+    for name in names:
+        print(pool.options(inputs=["out/*.txt"]).submit(listed).result())
+        pool.options(outputs=[f"out/{name}.txt"]).submit(write, name).result()
+    """
+    study.run(body, "a")
+    assert study.run(body, "b") == "0.txt a.txt"  # That is other work, which builds on the first.
+    study.run(body, "a", "b", "c", code=65)
+
+
+def test_a_script_may_add_other_files_with_other_arguments(study):
+    study.run(gather(), "a")
+
+    assert study.run(gather(), "b") == "a.txt b.txt"
+
+
+@pytest.mark.parametrize(
+    ("test", "code"), [("if not os.path.exists('out'): os.mkdir('out')", 65), ("os.stat('.')", 0)]
+)
+def test_a_removed_calls_file_in_a_shared_folder_is_named_whatever_is_tested(study, test, code):
+    (study.folder / "out").mkdir()
+    body = f"    {test}" + gather('"out/"')
+    study.run(body)
+    study.remove("raw/b")
+    study.run(body, code=code)
+
+    assert "pilotage: out/b.txt: perhaps left over" in study.said
+
+
+def test_an_edited_function_may_copy_the_same_files_into_a_shared_folder(study):
+    (study.folder / "out").mkdir()
+    copy = """
+import shutil
+def write(name):
+    print(VERSION)
+    shutil.copy2(f"raw/{name}", f"out/{name}.txt")
+"""
+    for version in "12":
+        study.run(gather('"out/"'), head=HEAD + copy.replace("VERSION", version))
+        assert "left over" not in study.said
+
+
+def test_a_retry_beside_other_calls_in_a_shared_folder_raises_no_doubt(study):
+    (study.folder / "out").mkdir()
+    body = """
+    def work(n):
+        if n == 2 and pilotage.context().attempt == 1:
+            Path("waiting").touch()
+            while not os.listdir("out"):
+                time.sleep(0.01)
+            raise OSError
+        while not os.path.exists("waiting"):
+            time.sleep(0.01)
+        Path(f"out/{n * 50}.txt").touch()
+    for n in (1, 2):
+        pool.options(outputs=["out/"], retries=1).submit(work, n)
+    print(pool.options(inputs=["out/*.txt"]).submit(listed).result())
+    """
+    assert study.run(body) == "100.txt 50.txt"
+    assert "left over" not in study.said
+
+
+@pytest.mark.parametrize("ending", ["pool.detach()", "with pool: sys.exit(3)"])
+def test_a_script_that_leaves_early_is_not_refused(study, ending):
+    body = """
+    for name in names:
+        pool.options(outputs=[f"out/{name}.txt"]).submit(write, name)
+    pool.options(inputs=["out/*.txt"]).submit(listed).result()
+    """
+    study.run(body)
+    study.remove("raw/b")
+    waits = "    pool.submit(time.sleep, 1)\n"
+    study.run(f"{body.rstrip()}\n{waits}    {ending}", code=3 * ("exit" in ending))
+
+    assert "b.txt" not in study.said

@@ -76,11 +76,13 @@ def test_two_steps_add_to_different_files_of_one_job(run):
     assert run(text % 4, "all")[1] == "1214"
 
 
-def test_each_job_adds_to_its_own_file_in_a_shared_folder(run):
+@pytest.mark.parametrize("items", ['{step = "a"}', '["x", "y"], after = "a"'])
+def test_each_job_adds_to_its_own_file_in_a_shared_folder(run, items):
     text = """
         steps.a = {foreach = ["x", "y"], run = "mkdir -p w; echo 1 > w/$item", outputs = ["w/"]}
-        steps.b = {foreach = {step = "a"}, run = "echo %s >> w/$item", outputs = ["w/$item"]}
+        steps.b = {foreach = ITEMS, run = "echo %s >> w/$item", outputs = ["w/$item"]}
         steps.c = {run = "cat w/* > all", inputs = ["w/*"], outputs = ["all"]}
     """
+    text = text.replace("ITEMS", items)
     assert run(text % 2, "all")[1] == "1212"
     assert run(text % 3, "all")[1] == "1313"

@@ -120,6 +120,8 @@ class Submitter(concurrent.futures.Executor):
         self._builder.monitor.shutdown(wait, cancel_futures)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, SystemExit) and error.code:
+            self._builder.monitor.note_early_exit()
         if isinstance(error, KeyboardInterrupt | exiting.Terminated):
             self._builder.monitor.stop()
         else:

@@ -21,8 +21,9 @@ class Start:
     script: str
     argv: list[str]
     jobs: "array[int]" = field(default_factory=lambda: array("q"))
-    was_stopped: bool = False  # By an interrupt, a tempfail or a site error.
+    was_stopped: bool = False  # By an interrupt, a tempfail, a site error or its own `sys.exit`.
     has_failures: bool = False  # It might have asked for more, so earlier jobs must be kept.
+    has_left_jobs: bool = False  # It has detached, so its files are still changing.
     directory: str = ""  # Where the jobs work, if any declares inputs.
     frees: bool = False  # Whether a call has `keep=False`.
 
@@ -60,7 +61,7 @@ def _end(start: Start, say: Callable[[str], None]) -> bool:
     if not start.has_failures:
         with contextlib.suppress(OSError):
             scripts.record(layout, start.script, start.argv, start.jobs, time.time())
-    if not (start.directory or start.frees):
+    if start.has_left_jobs or not (start.directory or start.frees):
         return True
     from pilotage.client.futures import staleness
 

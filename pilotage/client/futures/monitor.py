@@ -85,6 +85,10 @@ class ExecutorMonitor:
         self._detached = True
         self.shutdown(wait=True, cancel_futures=False)
 
+    def note_early_exit(self) -> None:
+        if start := asked.start_in(self.run):
+            start.was_stopped = True
+
     def stop(self) -> None:
         if not self.tracker.session.forked:
             self.interrupt()
@@ -142,7 +146,10 @@ class ExecutorMonitor:
 
     def _close(self) -> None:
         tracker, session = self.tracker, self.tracker.session
+        start = asked.start_in(self.run)
         if self._detached and tracker.busy():
+            if start:
+                start.has_left_jobs = True
             session.close()
             session.ended.wait()
             tracker.abandon(functools.partial(PilotageError, _DETACHED))
@@ -153,7 +160,7 @@ class ExecutorMonitor:
         session.ended.wait(1.0)
         left_work = tracker.busy()
         tracker.abandon()
-        if start := asked.start_in(self.run):
+        if start:
             start.was_stopped |= bool(self._interrupted or session.halt)
             start.has_failures |= bool(tracker.ended[FAILED])
         if left is not None and left.warning:

@@ -18,6 +18,7 @@ _TESTS = {
     "getmtime",
     "stat",
 }
+_LISTINGS = {"listdir", "scandir", "iterdir", "glob", "iglob", "rglob"}
 _SUBMITS = {"Executor", "submit", "shell", "options"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -43,15 +44,50 @@ def may_skip(script: str) -> bool:
     return False
 
 
-def _called(body: list[ast.stmt]) -> Iterator[str]:
+def _called(body: list[ast.stmt]) -> set[str]:
+    """To look a name up in a folder's listing counts as a call of `exists`."""
+    nodes = list(_nodes(body))
+    called = {name for node in nodes if (name := _callee(node))}
+    listings = {
+        name
+        for node in nodes
+        if isinstance(node, ast.Assign) and _lists_files(node.value)
+        for name in map(ast.unparse, node.targets)
+    }
+    for node in nodes:
+        match node:
+            case ast.Compare(_, [ast.In() | ast.NotIn()], [right]) | ast.BinOp(_, ast.Sub(), right):
+                names = {each.id for each in ast.walk(right) if isinstance(each, ast.Name)}
+                if names & listings or _lists_files(right):
+                    called.add("exists")
+    return called
+
+
+def _makes_folder(node: ast.AST) -> bool:
+    """Whether it is an `if` that does nothing else."""
+    match node:
+        case ast.If(body=[ast.Expr(call)], orelse=[]):
+            return _callee(call) in ("mkdir", "makedirs")
+    return False
+
+
+def _nodes(body: list[ast.stmt]) -> Iterator[ast.AST]:
     """To wait for a file, or to assert that it exists, skips nothing."""
     pending: list[ast.AST] = list(body)
     while pending:
-        node = pending.pop()
+        yield (node := pending.pop())
         if isinstance(node, ast.While):
             pending += node.body
-        elif not isinstance(node, (*_FUNCTIONS, ast.Assert)):
+        elif not isinstance(node, (*_FUNCTIONS, ast.Assert)) and not _makes_folder(node):
             pending += ast.iter_child_nodes(node)
-        match node:
-            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)):
-                yield name
+
+
+def _callee(node: ast.AST) -> str:
+    match node:
+        case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)):
+            return name
+    return ""
+
+
+def _lists_files(value: ast.AST) -> bool:
+    return any(_callee(node) in _LISTINGS for node in ast.walk(value))

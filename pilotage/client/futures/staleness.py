@@ -19,6 +19,9 @@ from pilotage.rundir.layout import Layout
 from pilotage.traces.states import FOLDER, Survey
 
 _TAKEN = "and the `inputs` of another call take that in"
+_SHARED = (
+    "perhaps left over from a removed or changed call, in an output that several calls declare"
+)
 _FIX = "Remove what should go, `touch` what should stay, and run the script again."
 
 
@@ -82,8 +85,7 @@ def _judge(found: Leftovers, survey: Survey) -> Findings:
     unsure = left - sure
     causes = {
         "written by calls that this script no longer makes": sure,
-        "perhaps left over from a call that was removed or has changed, in an output that several "
-        "calls declare": [path for path in untouched(found["shared"]) if is_matched(path, mixed)],
+        _SHARED: [path for path in untouched(found["shared"]) if is_matched(path, mixed)],
         "perhaps half written by a job that was killed": list(
             filter(read.covers, untouched(found["doubtful"]))
         ),
@@ -93,8 +95,14 @@ def _judge(found: Leftovers, survey: Survey) -> Findings:
         for cause, paths in causes.items()
         if paths
     ]
-    warning = (
-        f"{some(sorted(unsure))}: written by calls that are no longer made, {_TAKEN}. Unless it "
-        "should be used, remove it and run the script again."
-    )
-    return Findings(refusals, [warning] * bool(unsure))
+    unclear = [path for path in untouched(found["unclear"]) if is_matched(path, read)]
+    warnings = [
+        f"{some(sorted(paths))}: {cause}, {_TAKEN}. Unless it should be used, remove it and run "
+        "the script again."
+        for cause, paths in (
+            ("written by calls that are no longer made", unsure),
+            (_SHARED, unclear),
+        )
+        if paths
+    ]
+    return Findings(refusals, warnings)

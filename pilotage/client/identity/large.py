@@ -75,7 +75,8 @@ class LargeValues:
                     print(
                         f"pilotage: The script changed {label} in place among so many calls that "
                         "some of them may have got its earlier value. Assign a new value to that "
-                        "name instead, or pass it as an argument.",
+                        "name instead, or pass it as an argument. If it holds a cache, fill "
+                        "that first.",
                         file=sys.stderr,
                     )
 

@@ -7,7 +7,7 @@ import os
 import pickle
 import sys
 from types import FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CODE = (FunctionType, type, ModuleType, type(functools.cache(abs)))
@@ -86,6 +86,9 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
+        if _is_array(value) and not value.flags.forc and (whole := _owner(value)) is not value:
+            # Reducing a view would copy it, and it may be far larger than its memory.
+            return int, (whole, value.shape, value.strides, value.__array_interface__["data"][0])
         try:
             if not _is_opaque(value) and not isinstance(reduced := value.__reduce_ex__(5), str):
                 return reduced
@@ -102,7 +105,17 @@ def _is_opaque(value: Any) -> bool:
     if issubclass(kind, _CODE) or value is os.environ or generator or global_generator(value):
         return True
     # A mapped array may be far larger than memory. What is written to it is in its file, for all.
-    memory: Any = value
-    while isinstance(memory, getattr(sys.modules.get("numpy"), "ndarray", ())):
-        memory = cast(Any, memory).base
-    return isinstance(memory, mmap.mmap) and getattr(value, "mode", "") != "c"
+    is_mapped = _is_array(value) and isinstance(_owner(value).base, mmap.mmap)
+    return is_mapped and getattr(value, "mode", "") != "c"
+
+
+def _is_array(value: Any) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("numpy"), "ndarray", ()))
+
+
+def _owner(array: Any) -> Any:
+    """The array whose memory this one shows."""
+    base = array
+    while (base := getattr(base, "base", None)) is not None:
+        array = base if _is_array(base) else array
+    return array

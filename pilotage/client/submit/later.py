@@ -25,8 +25,10 @@ _LONGEST_LOOP = 1000  # Files of the reader's own function. More come from calls
 class _File(NamedTuple):
     path: str
     time: int
+    key: str  # Of its job, if it lies in a shared output, where no pattern tells whose it is.
     step: str
     is_behind: bool  # As `behind` in `messages.Extra`.
+    if_asked: int  # Its job, if that had other arguments. It counts only if it is asked for again.
 
 
 class LaterFiles:
@@ -37,7 +39,9 @@ class LaterFiles:
         self._read: Claims[None] = Claims()  # The globs and folders that calls have read so far.
         self._readers: dict[str, tuple[bytes, Taken]] = {}  # The last of each, with its key.
         self._declared: Claims[None] = Claims()
-        self._blobs: dict[str, dict[tuple[str, ...], str]] = {}  # By step, and by its patterns.
+        self._keys: set[str] = set()  # Of the calls that have declared those.
+        # By step, and by its patterns. Each holds {path: [time, is_behind, if_asked]}.
+        self._blobs: dict[str, dict[tuple[str, ...], str]] = {}
 
     def describe(self, future: Future[Any], globs: list[str], extra: Extra) -> None:
         """Add `behind` and `later` to `extra`. `globs` are its inputs that name no single file."""
@@ -46,7 +50,7 @@ class LaterFiles:
             for pattern in extra.get("outputs", ()):
                 if self._readers and (read := [p for p, _ in self._read.overlapping(pattern)]):
                     extra["behind"] = all(self._is_over(each, future, extra) for each in read)
-                self._declare(step, pattern)
+                self._declare(future, pattern)
             for pattern in globs:
                 future._taken = future._taken or Taken()
                 if pattern not in self._readers:
@@ -72,22 +76,27 @@ class LaterFiles:
             self._files.add(syntax.escape(file.path), file)
             self._counts[file.step] += 1
 
-    def _declare(self, step: str, pattern: str) -> None:
+    def _declare(self, future: Future[Any], pattern: str) -> None:
+        step = future._step
         if self._files is None or self._counts:
+            self._keys.add(future._key.hex())
             self._declared.add(pattern, None)
         if self._blobs and self._files and any(self._files.overlapping(pattern)):
             is_long = self._counts[step] > _LONGEST_LOOP
             self._blobs = {step: self._blobs.get(step, {})} if is_long else {}
+
+    def _has_come(self, file: _File) -> bool:
+        return file.key in self._keys if file.key else self._declared.covers(file.path)
 
     def _blob(self, step: str, globs: tuple[str, ...]) -> str:
         assert self._files is not None
         known, is_long = self._blobs.setdefault(step, {}), self._counts[step] > _LONGEST_LOOP
         if globs not in known:
             times = {
-                file.path: [file.time, file.is_behind]
+                file.path: [file.time, file.is_behind, file.if_asked]
                 for pattern in globs
                 for _, file in self._files.overlapping(pattern)
-                if not (is_long and file.step == step) and not self._declared.covers(file.path)
+                if not (is_long and file.step == step) and not self._has_come(file)
             }
             store = BlobStore(self._start.run.layout.blobs)
             known[globs] = store.put(json.dumps(times).encode()) if times else ""

@@ -112,8 +112,8 @@ class Inquiry:
             gone: set[str] = set()
             survey = surveys[blob] = Survey(self.directory, run, gone)
             with contextlib.suppress(OSError), open(os.path.join(run, "blobs", blob), "rb") as file:
-                for path, (time, _) in json.load(file).items():
-                    if (now := survey.state(path)) and now[1] == time:
+                for path, (time, _, if_asked) in json.load(file).items():
+                    if not if_asked and (now := survey.state(path)) and now[1] == time:
                         gone.add(path)
         return surveys[blob]
 
@@ -155,8 +155,8 @@ class Checker:
                 lists = extra["consumes"], extra.get("reads", ())
                 if (key := tuple(map(tuple, lists))) not in makers:
                     makers[key] = Makers(extra, ledger, self._definitions, self._recorder)
-                inquiry.makers, inquiry.consumed = makers[key].needed_by(extra), makers[key].files
-                inquiry.unsettled = makers[key].unsettled
+                inquiry.makers = makers[key].needed_by(extra, has_run=bool(job.attempt))
+                inquiry.consumed, inquiry.unsettled = makers[key].files, makers[key].unsettled
             if spec.step == m.GROUP:
                 inquiry.trace = None
             elif "again" in history:

@@ -27,7 +27,7 @@ class Makers:
         self._temporary: dict[int, Listing] = {}
         self._taken: dict[int, Listing] = {}  # What later jobs have changed.
         self._lasting: Claims[tuple[int, str, State, bool]] = Claims()  # With whether it is taken.
-        self._shared: dict[str, tuple[int, str, State]] = {}  # Its files in a shared output.
+        self._shared: dict[int, Listing] = {}  # What may be theirs in a shared output.
         passed_on = self._passed_on(reader)
         for job, trace in store.of(gone).items():
             self.files.update(trace["outputs"])
@@ -41,10 +41,9 @@ class Makers:
             self._taken[job] = {path: own[path] for path in taken}
             for path, state in own.items():
                 self._lasting.add(syntax.escape(path), (job, path, state, path in taken))
-            if len(gone) == 1:  # Of several, it is not known which one wrote such a file.
-                self._shared = {syntax.escape(p): (job, p, left[p]) for p in left.keys() - own}
+            self._shared[job] = {path: left[path] for path in left.keys() - own}
 
-    def needed_by(self, reader: m.Extra) -> dict[int, Listing]:
+    def needed_by(self, reader: m.Extra, *, has_run: bool) -> dict[int, Listing]:
         """Each of these jobs has to run again first, unless these files are as it left them."""
         if "inherits" not in reader:
             return self._temporary | self._taken
@@ -54,8 +53,10 @@ class Makers:
             for _, (job, path, state, is_taken) in self._lasting.overlapping(pattern):
                 if is_taken or pattern in reader["inherits"]:
                     needed[job][path] = state
-        for job, path, state in filter(None, map(self._shared.get, reader["inherits"])):
-            needed[job][path] = state
+        for path in filter(None, map(syntax.literal, reader["inherits"] if has_run else ())):
+            for job in self._ledger.traces.shared.likely_authors(path, self._shared):
+                if path in self._shared[job]:
+                    needed[job][path] = self._shared[job][path]
         return self._temporary | needed
 
     def _passed_on(self, reader: m.Extra) -> set[tuple[int, str]]:

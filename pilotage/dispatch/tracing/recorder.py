@@ -49,6 +49,7 @@ class Begun(TypedDict, total=False):
     former: list[str]  # Outputs that earlier attempts declared, and this one does not.
     handed_on: list[str]  # Outputs that another job has begun to write since.
     remakes: Remake  # It runs only because a reader needs files, or a result, that are gone.
+    left_as: int  # What the files of earlier attempts count as, in `ledger.shared`.
     inherits: list[str]  # As in `Extra`.
     repeats: bool  # An input changed under the attempt before.
     unshared: bool  # It runs on a node that shares no files, so the dispatcher looks at them.
@@ -203,6 +204,8 @@ class Recorder:
         if before:
             _carry_on(begun, before)
             declared = [*declared, *before["outputs"], *before.get("former", ())]
+        if (old or before) and why != m.REMADE:
+            begun["left_as"] = RULED_OUT if _is_unchanged(begun, before) else OUTDATED
         if declared and (former := sorted(set(declared) - set(begun["outputs"]))):
             begun["former"] = former
         if windows := self._unreported(job, begun, is_old=attempt > 1 and not (old or before)):
@@ -219,14 +222,8 @@ class Recorder:
             self._ledger.traces.begin(job, begun)
             if old:
                 self._ledger.traces.remove(job)
-            if (
-                (old or before)
-                and why != m.REMADE
-                and not (spec.checkpoints and "previous" in begun)
-            ):
-                self._ledger.traces.shared.start_over(
-                    job, RULED_OUT if why == m.REPEATED else OUTDATED
-                )
+            if "left_as" in begun and not (spec.checkpoints and "previous" in begun):
+                self._ledger.traces.shared.start_over(job, begun["left_as"])
         if has_files(extra) and shared:
             self.complete(job, attempt, spec, extra)
 
@@ -363,14 +360,16 @@ class Recorder:
         )
 
     def _note_files(self, job: int, observed: m.Observed) -> None:
-        store = self._ledger.traces
+        store, begun = self._ledger.traces, self.begun[job]
         store.note_files(job, observed["cleared"], observed["outputs"])
         store.doubt(observed["doubtful"])
-        if observed.get("changed") or observed.get("killed"):
-            store.shared.note(job, observed["changed"], observed["killed"])
+        if killed := observed.get("killed"):
+            store.shared.add(job, killed, begun.get("left_as", OUTDATED))
+        if changed := observed.get("changed"):
+            store.shared.note(job, changed, begun["leased"])
         # A script's second call with one of these outputs may have come while the job ran.
-        for pattern in self.shared.intersection(self.begun[job]["outputs"]):
-            if pattern not in self.begun[job].get("shared", ()):
+        for pattern in self.shared.intersection(begun["outputs"]):
+            if pattern not in begun.get("shared", ()):
                 store.shared.share(pattern)
 
     def _keep_versions(self, outcome: Outcome, trace: Trace, old: Remake) -> list[str]:
@@ -404,6 +403,16 @@ def _carry_on(begun: Begun, before: Begun) -> None:
     elif "remakes" in before and before["epoch"] == begun["epoch"]:
         # Between two runs its inputs may have changed, and then so may its files.
         begun["remakes"] = before["remakes"]
+
+
+def _is_unchanged(begun: Begun, before: Begun | None) -> bool:
+    """Whether the attempt surely does just what the one before it did."""
+    if before is None:
+        return begun.get("why") == m.REPEATED
+    is_retry = "previous" in begun and before["epoch"] == begun["epoch"]
+    # Files of still earlier attempts may be waiting to be reported.
+    has_older = before.get("left_as") == OUTDATED and "unreported" in before
+    return is_retry and not begun.get("repeats") and not has_older
 
 
 def _in_order(windows: list[list[Any]]) -> list[list[Any]]:

@@ -28,6 +28,7 @@ class Leftovers(TypedDict):
     removed: Times  # Written by this script's calls that it no longer makes.
     foreign: Times  # The same, where the script may have had a reason, or it was another script.
     shared: Times  # As in `ledger.shared.Doubt`.
+    unclear: Times  # The same, where it is as likely to be the file of a call that is current.
     doubtful: Times
     killed: list[Killed]  # The attempts of removed calls.
     inputs: list[str]  # These two are the patterns of the calls that it has made.
@@ -40,27 +41,43 @@ def _programs(source: Source) -> dict[str, list[str]]:
 
 
 def later_files(source: Source, argv: list[str]) -> list[list[Any]]:
-    """[path, time, step, behind] of what the script wrote into a glob that a call had read."""
+    """What the script wrote into a glob that a call had read, as `client.submit.later` takes it."""
+    db = source.db
     sql = "SELECT id, json_extract(extra, '$.behind') FROM definitions WHERE instr(extra, ?)"
-    if not (jobs := dict(source.db.execute(sql, ('"behind":',)))):
+    if not (behind := dict(db.execute(sql, ('"behind":',)))):
         return []
     programs, own = _programs(source), scripts.program_of(argv)
-    rows = select_in(source.db, _JOBS + " AND jobs.id IN ({})", list(jobs))
-    steps = {job: step for job, step, context in rows if programs[context] == own}
-    files = source.db.execute(_FILES)
-    return [[os.fsdecode(p), time, steps[job], jobs[job]] for p, job, time in files if job in steps]
+    jobs = {
+        job: [step, behind[job], job * (programs[context] != own)]
+        for job, step, context in select_in(db, _JOBS + " AND jobs.id IN ({})", list(behind))
+        if programs[context][:1] == own[:1]
+    }
+    shared = db.execute(  # With one possible author.
+        "SELECT path, job, time, lower(hex(key)) FROM shared_files CROSS JOIN definitions "
+        "ON id = job WHERE NOT outdated GROUP BY path, time HAVING count(*) = 1"
+    )
+    rows = [*((*row, "") for row in db.execute(_FILES)), *shared]
+    return [[os.fsdecode(p), time, key, *jobs[job]] for p, job, time, key in rows if job in jobs]
 
 
 def _removed(source: Source, asked: set[int], argv: list[str]) -> set[int]:
-    """With other arguments a script may do other work, so only the same functions count then."""
+    """With other arguments a script may do other work, unless some of its calls are the same."""
     programs, own = _programs(source), scripts.program_of(argv)
-    steps, others = set(), []
+    steps, others = {}, []
     for job, step, context in source.db.execute(_JOBS):
         if job in asked:
-            steps.add(step)
+            steps[job] = step
         elif programs[context][:1] == own[:1]:
             others.append((job, step, programs[context]))
-    return {job for job, step, program in others if program == own or step in steps}
+    in_common = {
+        (steps[job], *each.program)
+        for each in scripts.read(source.layout)
+        if each.program[:1] == own[:1] and each.program != own
+        for first, last in each.ranges
+        for job in range(first, last + 1)
+        if job in steps
+    }
+    return {job for job, step, argv in others if argv == own or (step, *argv) in in_common}
 
 
 def leftovers(source: Source, asked: set[int], argv: list[str], may_skip: bool) -> Leftovers:
@@ -71,12 +88,18 @@ def leftovers(source: Source, asked: set[int], argv: list[str], may_skip: bool) 
     found = Leftovers(
         removed={},
         foreign={},
-        shared={path: time for path, time, _ in store.shared.doubts(removed)},
+        shared={},
+        unclear={},
         doubtful=dict(store.doubtful()),
         killed=store.killed(removed),
         inputs=[],
         outputs=[],
     )
+    for path, time, to_repeat, is_removed in store.shared.doubts(removed):
+        (found["unclear"] if to_repeat and not is_removed else found["shared"])[path] = time
+    for path, time, _, _ in store.shared.doubts(removed | foreign) if foreign else ():
+        if path not in found["shared"]:
+            found["unclear"][path] = time
     for path, job, time in db.execute(_FILES) if removed or foreign else ():
         if job in removed or job in foreign:
             (found["removed"] if job in removed else found["foreign"])[os.fsdecode(path)] = time
@@ -108,7 +131,11 @@ def read_too_early(source: Source, asked: set[int]) -> list[str]:
     @functools.cache
     def later(blob: str) -> Times:
         with BlobStore(source.layout.blobs).open(blob) as file:
-            return {path: time for path, (time, behind) in json.load(file).items() if behind}
+            return {
+                path: time
+                for path, (time, is_behind, if_asked) in json.load(file).items()
+                if is_behind and (not if_asked or if_asked in asked)
+            }
 
     return sorted(
         {
