@@ -27,7 +27,7 @@ def of_pipeline(tally: Tally, query: Query, since: int) -> m.PlanEnded:
             reasons.failures(query, among=tally.failures or None) if failed or cancelled else []
         )
         lines.append(f"{summary} {failed:,} failed, {cancelled:,} cancelled.")
-        lines.append(f"Unfinished steps: {', '.join(unfinished[:20])}.")
+        lines += [f"Unfinished steps: {', '.join(unfinished[:20])}."] * bool(unfinished)
     return m.PlanEnded(
         code, "\n".join([*lines, *tally.stranded, *tally.mistakes] if code else [*lines, summary])
     )

@@ -216,8 +216,8 @@ def test_more_rounds_by_another_argument_do_not_take_in_the_later_files_with_exi
     study.runner.write("out/0.txt", "")
     body = """
     for name in names:
-        print(pool.options(inputs=["out/*.txt"]).submit(listed).result())
-        pool.options(outputs=[f"out/{name}.txt"]).submit(write, name).result()
+        print(seen := pool.options(inputs=["out/*.txt"]).submit(listed).result())
+        pool.options(outputs=[f"out/{name}.txt"], version=seen).submit(write, name).result()
     """
     study.run(body, "a")
     assert study.run(body, "b") == "0.txt a.txt"  # That is other work, which builds on the first.

@@ -28,7 +28,7 @@ class _File(NamedTuple):
     key: str  # Of its job, if it lies in a shared output, where no pattern tells whose it is.
     step: str
     is_behind: bool  # As `behind` in `messages.Extra`.
-    if_asked: int  # Its job, if that had other arguments. It counts only if it is asked for again.
+    if_asked: int  # Its job, if that had other arguments. Then this start must write it too.
 
 
 class LaterFiles:

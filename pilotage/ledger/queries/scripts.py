@@ -128,19 +128,23 @@ def read_too_early(source: Source, asked: set[int]) -> list[str]:
     sql = "SELECT id, json_extract(extra, '$.later') FROM definitions WHERE instr(extra, ?)"
     blobs = {job: blob for job, blob in source.db.execute(sql, ('"later":',)) if job in asked}
 
+    store = Traces(source.db)
+
     @functools.cache
     def later(blob: str) -> Times:
         with BlobStore(source.layout.blobs).open(blob) as file:
-            return {
-                path: time
-                for path, (time, is_behind, if_asked) in json.load(file).items()
-                if is_behind and (not if_asked or if_asked in asked)
-            }
+            found = json.load(file)
+        written = {row.path for row in store.at(found) if row.job in asked}
+        return {
+            path: time
+            for path, (time, is_behind, if_asked) in found.items()
+            if is_behind and (not if_asked or if_asked in asked or path in written)
+        }
 
     return sorted(
         {
             path
-            for job, trace in Traces(source.db).of(list(blobs)).items()
+            for job, trace in store.of(list(blobs)).items()
             for pattern, listing in trace["inputs"].items()
             if pattern != "." and isinstance(listing, dict)
             for path, state in listing.items()
