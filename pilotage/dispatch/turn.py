@@ -5,6 +5,7 @@
 It has no sockets and no threads, so the simulation drives it as it is.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -44,10 +45,17 @@ class Edge(Protocol):
 
 
 class TurnRunner:
-    def __init__(self, core: Core, ledger: Ledger, held: Callable[[], bool], edge: Edge) -> None:
+    def __init__(
+        self,
+        core: Core,
+        ledger: Ledger,
+        held: Callable[[], bool],
+        edge: Edge,
+        clock: Callable[[], int] = time.time_ns,
+    ) -> None:
         self.core, self.ledger, self._held, self._edge = core, ledger, held, edge
         self.definitions = Definitions(ledger)
-        self.recorder = Recorder(ledger, core.state.epoch, core.state.temporary)
+        self.recorder = Recorder(ledger, core.state.epoch, core.state.temporary, clock)
         self._checker = Checker(ledger, self.definitions, self.recorder)
         self._rivals: dict[str, Rivals] = {}
         self._echoing: set[str] = set()

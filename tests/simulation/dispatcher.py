@@ -42,7 +42,7 @@ class Dispatcher(Process):
         self._stirred = True  # Whether more than heartbeats and time came since the last turn.
         self.core = Core("0" * 8, epoch, self.clock(), stay=world.stay, seed=epoch)
         ledger = MemoryLedger(world.db, epoch, self._step, self._committed)
-        self.runner = TurnRunner(self.core, ledger, self._held, self)
+        self.runner = TurnRunner(self.core, ledger, self._held, self, lambda: int(world.now * 1e9))
         self.core.handle(events.SitesChosen(world.sites))
         self.later(0, self._tick)
 

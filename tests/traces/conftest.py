@@ -47,7 +47,7 @@ class Project:
 
     def restart(self):
         self.epoch += 1
-        self.recorder = Recorder(self.tables, self.epoch, temporary=False)
+        self.recorder = Recorder(self.tables, self.epoch, temporary=False, clock=time.time_ns)
 
     def shell(self, command):
         """What a person does between attempts, at a time that can be told from theirs."""

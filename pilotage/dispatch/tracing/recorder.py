@@ -1,8 +1,7 @@
 """Writes the ledger's traces, in the same commits as the leases and outcomes that they describe."""
 
 import math
-import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
 from pilotage.ledger.records import Changes, Outcome
@@ -104,7 +103,11 @@ class _DroppedFiles:
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, epoch: int, temporary: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, epoch: int, temporary: bool, clock: Callable[[], int]
+    ) -> None:
+        """`clock` gives nanoseconds since 1970."""
+        self._clock = clock
         self._ledger, self._epoch, self._temporary = ledger, epoch, temporary
         self.begun: dict[int, Begun] = ledger.traces.begun()
         self.shared = ledger.traces.shared.patterns()
@@ -184,7 +187,7 @@ class Recorder:
         if self._renewed is not None and "consumes" in extra:
             self._renew_groups(extra["consumes"], self._renewed)
         begun, before = self.start(spec, extra), self.begun.get(job)
-        begun["first"] = begun["leased"] = time.time_ns()
+        begun["first"] = begun["leased"] = self._clock()
         begun["epoch"] = self._epoch
         if why := extra.pop("why", "") or (before or {}).get("why", ""):
             begun["why"] = why
@@ -329,12 +332,12 @@ class Recorder:
             begun.pop("unreported", None)
         elif begun["outputs"] and not begun.get("unshared") and outcome.verdict != m.DONE:
             windows = [*begun.get("unreported", ()), self._window(outcome, begun)]
-            begun["unreported"], begun["noticed"] = _in_order(windows), time.time_ns()
+            begun["unreported"], begun["noticed"] = _in_order(windows), self._clock()
         seen = observed or begun.pop("staged", None)
         notes = seen["notes"] if seen else []
         if self._rewritten and begun.get("why") == m.REMADE:
             ended = self._rewritten.keys() & begun["outputs"]
-            self._rewritten |= dict.fromkeys(ended, time.time_ns())
+            self._rewritten |= dict.fromkeys(ended, self._clock())
         if outcome.verdict == m.DONE:
             trace = make_trace(begun, seen, outcome)
             if "remakes" in begun:
@@ -389,7 +392,7 @@ class Recorder:
             start = min(begun["leased"], 1000 * outcome.start)
             return [start, max(start, 1000 * (outcome.start + outcome.duration)) + 10**8, True]
         if begun["epoch"] == self._epoch:
-            return [begun["leased"], time.time_ns(), True]
+            return [begun["leased"], self._clock(), True]
         return [begun["leased"], begun["leased"], False]
 
 
