@@ -86,3 +86,17 @@ def test_each_job_adds_to_its_own_file_in_a_shared_folder(run, items):
     text = text.replace("ITEMS", items)
     assert run(text % 2, "all")[1] == "1212"
     assert run(text % 3, "all")[1] == "1313"
+
+
+@pytest.mark.parametrize("output", ["w", "w/f"])
+@pytest.mark.parametrize("end", ["exit 1", "kill -9 $PPID $$"])
+def test_a_second_attempt_does_not_add_to_what_the_first_added(run, output, end):
+    text = f"""
+        steps.a = {{run = "mkdir -p w; echo 1 > w/f", outputs = ["{output}"]}}
+        [steps.b]
+        after = "a"
+        run = "echo 2 >> w/f; [ -e tried ] || {{ touch tried; {end}; }}"
+        outputs = ["w/f"]
+        retries = 1
+    """
+    assert run(text, "w/f")[1] == "12"

@@ -57,6 +57,7 @@ class Checked(NamedTuple):
     reason: str
     remake: list[int]  # The jobs whose temporary files it would need first.
     unsettled: list[int]  # The makers of such files that were not done, so that no answer holds.
+    inherits: bool = False  # It changes an earlier job's files, so each attempt needs a check.
 
 
 class JobsChecked(NamedTuple):

@@ -43,6 +43,7 @@ class Inquiry:
     makers: dict[int, Listing] = field(default_factory=dict)  # From `Makers.needed_by`.
     consumed: Collection[str] = ()  # All the makers' files.
     unsettled: list[int] = field(default_factory=list)  # The makers that are not done just now.
+    inherits: bool = False  # As in `Checked`.
     is_kept: bool = True  # Otherwise its stored result may be gone on purpose.
     results: dict[int, list[str]] = field(default_factory=dict)  # The blobs of such dependencies.
     # What `answer` finds:
@@ -155,7 +156,9 @@ class Checker:
                 lists = extra["consumes"], extra.get("reads", ())
                 if (key := tuple(map(tuple, lists))) not in makers:
                     makers[key] = Makers(extra, ledger, self._definitions, self._recorder)
-                inquiry.makers = makers[key].needed_by(extra, has_run=bool(job.attempt))
+                has_run = bool(job.attempt) or job.id in self._recorder.begun
+                inquiry.makers = makers[key].needed_by(extra, has_run=has_run)
+                inquiry.inherits = "inherits" in extra and not spec.checkpoints
                 inquiry.consumed, inquiry.unsettled = makers[key].files, makers[key].unsettled
             if spec.step == m.GROUP:
                 inquiry.trace = None
@@ -185,6 +188,10 @@ class Checker:
 
     def _note_other_writers(self, inquiry: Inquiry, trace: Trace) -> None:
         inquiry.taken.update(self._ledger.traces.taken(inquiry.job, trace))
+        writers = self._recorder.writers
+        for path in trace["outputs"] if "replaced" in inquiry.extra else ():
+            if writers.get(syntax.escape(path), inquiry.job) != inquiry.job:
+                inquiry.taken.add(path)  # A later job has begun to change it, and not reported.
         for pattern in trace["declared"]:
             names = pattern.split("/")
             if pattern in inquiry.extra["shared"]:
@@ -243,7 +250,7 @@ class Checker:
             ]
         ledger.write(changes)
         answers = [
-            Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake, i.unsettled)
+            Checked(i.job, i.ticket, i.must_run, i.reason or "", i.remake, i.unsettled, i.inherits)
             for i in inquiries
         ]
         return answers, notes

@@ -1,9 +1,9 @@
 """Writes the ledger's traces, in the same commits as the leases and outcomes that they describe."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
+from pilotage.dispatch.tracing.rewrites import Rewrites
 from pilotage.ledger.records import Changes, Outcome
 from pilotage.ledger.shared import OUTDATED, RULED_OUT
 from pilotage.ledger.store import Ledger
@@ -49,7 +49,6 @@ class Begun(TypedDict, total=False):
     handed_on: list[str]  # Outputs that another job has begun to write since.
     remakes: Remake  # It runs only because a reader needs files, or a result, that are gone.
     left_as: int  # What the files of earlier attempts count as, in `ledger.shared`.
-    inherits: list[str]  # As in `Extra`.
     repeats: bool  # An input changed under the attempt before.
     unshared: bool  # It runs on a node that shares no files, so the dispatcher looks at them.
     staged: m.Observed  # What the dispatcher saw when that node was sent its inputs.
@@ -121,8 +120,7 @@ class Recorder:
         }
         self._dropped: _DroppedFiles | None = None  # Read when it is first needed.
         self._renewed: set[int] | None = None  # Since a remade job last gave other bytes.
-        # The outputs of remade jobs that later jobs change, and until when each was being written.
-        self._rewritten: dict[str, float] = {}
+        self._rewrites = Rewrites()
 
     def is_traced(self, spec: m.Spec, extra: m.Extra | None) -> bool:
         if spec.planned or not extra or "why" in extra:
@@ -199,10 +197,9 @@ class Recorder:
         elif why == m.REMADE and not spec.planned:  # It has no files or dependencies, so no trace.
             for each in self._ledger.traces.versions([job]).values():
                 begun["remakes"] = Remake(versions=list(each), proofs=[each.content], planned=False)
-        if why == m.REMADE:
-            self._rewritten |= dict.fromkeys(extra.get("replaced", ()), math.inf)
-        if "inherits" in extra and spec.planned:
-            begun["inherits"] = extra["inherits"]
+        if spec.planned and ("replaced" in extra or "inherits" in extra):
+            remakes = extra.get("replaced", []) if why == m.REMADE else []
+            self._rewrites.begin(job, remakes, extra.get("inherits", []))
         declared = old["declared"] if old else []
         if before:
             _carry_on(begun, before)
@@ -335,32 +332,22 @@ class Recorder:
             begun["unreported"], begun["noticed"] = _in_order(windows), self._clock()
         seen = observed or begun.pop("staged", None)
         notes = seen["notes"] if seen else []
-        if self._rewritten and begun.get("why") == m.REMADE:
-            ended = self._rewritten.keys() & begun["outputs"]
-            self._rewritten |= dict.fromkeys(ended, self._clock())
         if outcome.verdict == m.DONE:
             trace = make_trace(begun, seen, outcome)
             if "remakes" in begun:
                 notes = notes + self._keep_versions(outcome, trace, begun["remakes"])
-            if not self._was_overtaken(begun):
+            if self._rewrites.end(job, trace):
                 store.store(job, trace)
             store.end(job)
             for pattern in self.begun.pop(job)["outputs"]:
                 if self.writers.get(pattern) == job:
                     del self.writers[pattern]
         else:
+            self._rewrites.end(job, None)
             if (outcome.detail or {}).get("cause") == "changed":
                 begun["repeats"], begun["why"] = True, (outcome.detail or {})["summary"]
             store.begin(job, begun)
         return notes
-
-    def _was_overtaken(self, begun: Begun) -> bool:
-        """Whether the job that it takes a file from was made again meanwhile, for another job."""
-        return begun.get("why") != m.REMADE and any(
-            until > begun["leased"] and syntax.covers(pattern.split("/"), path.split("/"))
-            for path in begun.get("inherits", ())
-            for pattern, until in self._rewritten.items()
-        )
 
     def _note_files(self, job: int, observed: m.Observed) -> None:
         store, begun = self._ledger.traces, self.begun[job]

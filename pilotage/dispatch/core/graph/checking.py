@@ -39,6 +39,7 @@ def on_checked(state: State, answers: Iterable[Checked], makers: Mapping[int, Re
             for number in answer.remake:
                 _remake(state, job, jobs.recall(state, makers[number]))
         job.note(check=None, accept=None, why=answer.reason or None)
+        job.note(prepared=job.fence if answer.inherits else None)
         transitions.record_job(state, job)
         queues.enqueue(state, job)
         state.pools.review = state.pools.review or not state.workers.by_id

@@ -13,6 +13,7 @@ A job's history holds these facts. The ledger stores them under the same names.
     fate       "cancel", "stop" or "supersede": what to do once the current attempt is dead
     outdated   the current attempt runs an earlier definition, so its result must not be used
     check      its earlier result is to be checked, once its dependencies are done
+    prepared   its fence when the files that it changes were last checked
     recheck    it was submitted again while it ran, so its result is checked when it comes
     again      why it must run even if its result holds
     accept     its files count as its result, without running it

@@ -35,6 +35,8 @@ def enqueue(state: State, job: Job) -> None:
     known, owner = state.queues, job.watchers[0]
     if job.id in known.delayed:
         return
+    if job.history and job.history.get("prepared", job.fence) != job.fence:
+        job.note(check=True, prepared=None, remade=None)
     if job.history and "check" in job.history:  # It may not have to run: see `graph.checking`.
         if job.id not in state.graph.checks:
             ticket = state.graph.checks[job.id] = state.graph.tickets = state.graph.tickets + 1
