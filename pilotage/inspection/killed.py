@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from pilotage.ledger.pages import Query
 from pilotage.ledger.traces import Killed
 from pilotage.patterns import syntax
 from pilotage.patterns.claims import Claims
@@ -16,6 +17,8 @@ class Suspect(NamedTuple):
     path: str
     step: str
     is_sure: bool  # Otherwise a person may have put it there after the attempt was killed.
+    job: int
+    time: int  # The file's.
 
 
 def suspects(attempts: list[Killed], paths: Iterable[str], finder: Finder) -> Iterator[Suspect]:
@@ -34,6 +37,14 @@ def suspects(attempts: list[Killed], paths: Iterable[str], finder: Finder) -> It
         yield from (e for e in found if is_whole or not os.path.isdir(finder.absolute(e.path)))
 
 
+def left_by(attempts: list[Killed], finder: Finder, query: Query) -> set[str]:
+    """What these attempts may have left in their `outputs`, less what is plainly a neighbour's."""
+    patterns = {pattern for each in attempts for pattern in each.outputs}
+    tops = [path.rstrip("/") for each in patterns for path in finder.matches(each)]
+    files = [[each.path, each.time, each.job] for each in suspects(attempts, tops, finder)]
+    return set(query("unclaimed", files=files)) if files else set()
+
+
 def _suspect(path: str, claims: list[tuple[str, Killed]], finder: Finder) -> Suspect | None:
     if not finder.status(path):
         return None
@@ -48,6 +59,6 @@ def _suspect(path: str, claims: list[tuple[str, Killed]], finder: Finder) -> Sus
             time, last = status.st_mtime_ns, end if is_end_known else attempt.noticed
             if is_since(time, start) and time <= last:
                 if is_end_known or is_named:
-                    return Suspect(path, attempt.step, is_sure=True)
-                doubt = Suspect(path, attempt.step, is_sure=False)
+                    return Suspect(path, attempt.step, True, attempt.job, time)
+                doubt = Suspect(path, attempt.step, False, attempt.job, time)
     return doubt

@@ -115,6 +115,11 @@ class SharedFiles:
                     return path
         return None
 
+    def is_a_neighbours(self, path: str, time: int, job: int) -> bool:
+        """Whether the file is named for another job, which saw it change."""
+        others = [other for other, its_time in self._seen_by(path) if its_time == time]
+        return _one_fits_best(path, map(self._author, others), [self._author(job)])
+
     def likely_authors(self, path: str, among: Collection[int]) -> list[int]:
         """Those of these jobs that may have left the file."""
         times = {job: time for job, time in self._seen_by(path) if job in among}

@@ -38,6 +38,7 @@ class Killed(NamedTuple):
     windows: list[list[Any]]  # As `unreported` in `messages.Orders`.
     noticed: int  # When the last of them was known to be dead.
     extra: Extra
+    job: int
 
 
 def _written(rows: Iterable[Any]) -> list[Written]:
@@ -136,7 +137,9 @@ class Traces:
             shared = begun.get("shared", [])
             own = sorted(set(begun["outputs"]) - {*begun.get("handed_on", ()), *shared})
             windows, noticed = begun.get("unreported", []), begun.get("noticed", 0)
-            found.append(Killed(step, own, shared, windows, noticed, json.loads(extra or "{}")))
+            found.append(
+                Killed(step, own, shared, windows, noticed, json.loads(extra or "{}"), job)
+            )
         return found
 
     def doubtful(self) -> list[tuple[str, int]]:

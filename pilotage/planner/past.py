@@ -181,9 +181,7 @@ class Past:
             if (state := survey.output_state(path)) and state[1] == time
         }
         attempts = [each._replace(outputs=each.shared) for each in self._killed() if each.shared]
-        patterns = {pattern for each in attempts for pattern in each.outputs}
-        tops = [path.rstrip("/") for each in patterns for path in survey.finder.matches(each)]
-        unsure |= {each.path: [] for each in killed.suspects(attempts, tops, survey.finder)}
+        unsure |= {path: [] for path in killed.left_by(attempts, survey.finder, self._query)}
         own, others = (
             [path for path in paths if survey.output_state(path) not in (None, FOLDER)]
             for paths in (found["dropped"], unsure)

@@ -161,9 +161,11 @@ class Model:
         """Whether the job may run again for a left-over file, or for one in a shared folder."""
         doubted = {path.partition("/")[0] for path in outcome.doubted}
         for step in (step for step in self.study.steps if name.startswith(f"{step.name}:")):
-            # Numbers in a file's name do not tell a job of a range from its neighbour.
-            if step.name in shared and (step.name in self.emptied or step.items == "range"):
-                return True
+            readers = [each for each in self.study.steps if each.source is step]
+            for each in [step, *readers * ("temporary" in step.traits)]:
+                # Numbers in a file's name do not tell a job of a range from its neighbour.
+                if each.name in shared and (each.name in self.emptied or each.items == "range"):
+                    return True
             return bool((doubted | shared).intersection(_ancestry(step.source)))
         return False
 

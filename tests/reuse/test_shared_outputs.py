@@ -209,3 +209,15 @@ def test_a_job_that_writes_nothing_any_more_does_not_stand_for_its_old_file(proj
     describe(project, f'[ "$lane" = b ] || {WRITE}', output="qc/*.txt")
 
     assert "qc/b.txt: " in project.run(code=65).stderr
+
+
+def test_a_killed_and_dropped_job_puts_no_doubt_on_its_neighbours_file(project):
+    describe(project, f'{SIDE_BY_SIDE}; [ "$lane" = a ] || kill -9 $PPID $$')
+    project.sheet("a", "b")
+    for lane in "ab":
+        project.write(f"{lane}.parts", lane)
+    project.run(code=1)
+    project.sheet("a")
+    said = project.run(code=65).stderr
+
+    assert ("qc/b.txt" in said, "qc/a.txt" in said) == (True, False)

@@ -6,11 +6,12 @@ the script has used its results by then, and may have meant to take them in.
 
 import contextlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pilotage.client.futures.skipping import may_skip
 from pilotage.inspection import killed
 from pilotage.inspection.wording import some
+from pilotage.ledger.pages import Query
 from pilotage.ledger.queries.scripts import Leftovers, Times
 from pilotage.ledger.view import View
 from pilotage.patterns import syntax
@@ -34,19 +35,22 @@ def find(layout: Layout, script: str, argv: list[str], asked: set[int], director
     """`directory` is where the jobs work. It is empty if none declares inputs."""
     with contextlib.closing(View(layout)) as view:
 
+        def query(name: str, /, **arguments: Any) -> Any:
+            return view.query(name, arguments)
+
         def look(skips: bool) -> Findings:
-            found = view.query("leftovers", {"asked": asked, "argv": argv, "may_skip": skips})
-            return _judge(found, Survey(directory, layout.root))
+            found = query("leftovers", asked=asked, argv=argv, may_skip=skips)
+            return _judge(found, Survey(directory, layout.root), query)
 
         findings = look(False) if directory else Findings([], [])
         if findings.refusals and may_skip(script):
             findings = look(True)
-        if not findings.refusals and (paths := view.query("read_too_early", {"asked": asked})):
+        if not findings.refusals and (paths := query("read_too_early", asked=asked)):
             findings.refusals.append(
                 f"{some(paths)}: left by an earlier start of this script, and taken in by a call "
                 f"that comes before the one that writes it. {_FIX}"
             )
-        for reader, job in view.query("outdated_readers", {"asked": asked})[:1]:
+        for reader, job in query("outdated_readers", asked=asked)[:1]:
             findings.refusals.append(
                 f"Job {job} was run again for its freed result, and gave another one than job "
                 f"{reader} had taken. Run the script again, and that job is repeated."
@@ -61,7 +65,7 @@ def _claims(patterns: Iterable[str]) -> Claims[None]:
     return claims
 
 
-def _judge(found: Leftovers, survey: Survey) -> Findings:
+def _judge(found: Leftovers, survey: Survey, query: Query) -> Findings:
     read, written = _claims(found["inputs"]), _claims(found["outputs"])
     # A pattern that holds nothing of this start's is there to read earlier work.
     mixed = _claims(p for p in set(found["inputs"]) - {"."} if any(written.overlapping(p)))
@@ -76,9 +80,7 @@ def _judge(found: Leftovers, survey: Survey) -> Findings:
         return {p for p, now in states.items() if now and now is not FOLDER and now[1] == times[p]}
 
     attempts = [each._replace(outputs=each.outputs + each.shared) for each in found["killed"]]
-    patterns = {pattern for each in attempts for pattern in each.outputs}
-    tops = [path.rstrip("/") for each in patterns for path in survey.finder.matches(each)]
-    torn = {each.path for each in killed.suspects(attempts, tops, survey.finder)}
+    torn = killed.left_by(attempts, survey.finder, query)
     earlier = {*found["removed"], *found["foreign"], *torn}
     left = {p for p in earlier if is_matched(p, read) and survey.state(p) not in (None, FOLDER)}
     sure = {p for p in left & (untouched(found["removed"]) | torn) if is_matched(p, mixed)}

@@ -53,6 +53,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "traces": plans.traces,
     "written": plans.written,
     "killed": plans.killed,
+    "unclaimed": plans.unclaimed,
     "doubtful": plans.doubtful,
     "left_behind": plans.left_behind,
     "last_rewrite": plans.last_rewrite,

@@ -85,6 +85,12 @@ def killed(source: Source) -> list[Any]:
     return Traces(source.db).killed()
 
 
+def unclaimed(source: Source, files: list[list[Any]]) -> list[str]:
+    """Of these [path, time, killed job], the paths that are not plainly another job's."""
+    shared = Traces(source.db).shared
+    return [path for path, time, job in files if not shared.is_a_neighbours(path, time, job)]
+
+
 def doubtful(source: Source) -> list[Any]:
     return Traces(source.db).doubtful()
 
