@@ -163,11 +163,15 @@ class Model:
         for step in (step for step in self.study.steps if name.startswith(f"{step.name}:")):
             readers = [each for each in self.study.steps if each.source is step]
             for each in [step, *readers * ("temporary" in step.traits)]:
-                # Numbers in a file's name do not tell a job of a range from its neighbour.
-                if each.name in shared and (each.name in self.emptied or each.items == "range"):
+                if each.name in shared and (each.name in self.emptied or self._has_numbers(each)):
                     return True
             return bool((doubted | shared).intersection(_ancestry(step.source)))
         return False
+
+    def _has_numbers(self, step):
+        """A chunk's number in a file's name may then be read as a neighbour's value."""
+        has_doses = any(dose != "0" for _, _, dose in self.study.rows)
+        return step.items == "range" or "index" in step.traits or has_doses
 
     def _check_needed(self, name, times, fresh, outcome):
         if name not in fresh.jobs:
