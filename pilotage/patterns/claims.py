@@ -5,7 +5,7 @@ patterns might both match some name, they count as overlapping.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, Optional, TypeVar
 
 from pilotage.patterns import syntax
@@ -258,6 +258,14 @@ class Claims(Generic[T]):
     def covers(self, path: str) -> bool:
         """Whether anyone declares this file, or a folder above it."""
         return any(True for _ in self.overlapping(syntax.escape(path)))
+
+
+def claims_of(patterns: Iterable[str]) -> Claims[None]:
+    """For patterns of which it does not matter who declares them."""
+    claims: Claims[None] = Claims()
+    for pattern in dict.fromkeys(patterns):
+        claims.add(pattern, None)
+    return claims
 
 
 def _parent(path: str) -> str:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Final, NamedTuple, cast
 
 from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
+from pilotage.patterns.claims import Claims, claims_of
 from pilotage.pipeline.graph import Node, Stage
 from pilotage.planner.lookahead import row_of
 from pilotage.planner.past import Past, Traced, id_in
@@ -91,9 +91,7 @@ class Forecaster:
 
     def ignored(self, stage: Stage) -> Claims[None] | None:
         if stage.ignored and stage not in self._ignored:
-            claims = self._ignored[stage] = Claims()
-            for pattern in stage.ignored:
-                claims.add(pattern, None)
+            self._ignored[stage] = claims_of(stage.ignored)
         return self._ignored.get(stage)
 
     def decide(self, nodes: list[Node], survey: Survey, seen: dict[str, str]) -> list[Decision]:

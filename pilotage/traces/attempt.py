@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any, Optional
 
 from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
+from pilotage.patterns.claims import Claims, claims_of
 from pilotage.traces import judge, states
 from pilotage.traces.aside import SetAside
 from pilotage.traces.clearing import CleanStart
@@ -105,9 +105,7 @@ class Attempt:
 
     def _writes_into(self, pattern: str) -> bool:
         """Whether the job's own outputs may have to be told from this input's files."""
-        claims: Claims[None] = Claims()
-        for output in self._outputs:
-            claims.add(output, None)
+        claims = claims_of(self._outputs)
         return any(True for _ in claims.overlapping(pattern)) and not self._extra.get("ignored")
 
     def _inputs_changed(self) -> int:

@@ -14,7 +14,7 @@ from collections.abc import Collection
 from typing import Any, Final, Optional, Union
 
 from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
+from pilotage.patterns.claims import Claims, claims_of
 from pilotage.patterns.finder import Finder
 
 State = list[Any]
@@ -95,11 +95,8 @@ def _whole_content(path: str) -> str:
 @functools.lru_cache(maxsize=16)
 def ignored_in(blob: str) -> Claims[None]:
     """The patterns in a blob that a pipeline's planner wrote."""
-    claims: Claims[None] = Claims()
     with open(blob, "rb") as file:
-        for pattern in json.load(file):
-            claims.add(pattern, None)
-    return claims
+        return claims_of(json.load(file))
 
 
 class Survey:

@@ -5,7 +5,6 @@ the script has used its results by then, and may have meant to take them in.
 """
 
 import contextlib
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pilotage.client.futures.skipping import may_skip
@@ -15,7 +14,7 @@ from pilotage.ledger.pages import Query
 from pilotage.ledger.queries.scripts import Leftovers, Times
 from pilotage.ledger.view import View
 from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
+from pilotage.patterns.claims import Claims, claims_of
 from pilotage.rundir.layout import Layout
 from pilotage.traces.states import FOLDER, Survey
 
@@ -58,17 +57,10 @@ def find(layout: Layout, script: str, argv: list[str], asked: set[int], director
         return findings
 
 
-def _claims(patterns: Iterable[str]) -> Claims[None]:
-    claims: Claims[None] = Claims()
-    for pattern in set(patterns):
-        claims.add(pattern, None)
-    return claims
-
-
 def _judge(found: Leftovers, survey: Survey, query: Query) -> Findings:
-    read, written = _claims(found["inputs"]), _claims(found["outputs"])
+    read, written = claims_of(found["inputs"]), claims_of(found["outputs"])
     # A pattern that holds nothing of this start's is there to read earlier work.
-    mixed = _claims(p for p in set(found["inputs"]) - {"."} if any(written.overlapping(p)))
+    mixed = claims_of(p for p in set(found["inputs"]) - {"."} if any(written.overlapping(p)))
 
     def is_matched(path: str, patterns: Claims[None]) -> bool:
         named = syntax.escape(path)

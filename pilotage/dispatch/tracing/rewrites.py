@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from pilotage.patterns import syntax
-from pilotage.patterns.claims import Claims
+from pilotage.patterns.claims import claims_of
 from pilotage.traces.states import FOLDER
 from pilotage.traces.trace import Trace
 
@@ -45,9 +45,7 @@ class Rewrites:
         self._heirs.pop(job, None)
         if not (trace and mixed):
             return trace
-        claims: Claims[None] = Claims()
-        for pattern in mixed:
-            claims.add(pattern, None)
+        claims = claims_of(mixed)
         for path, state in trace["outputs"].items():
             if state != FOLDER and claims.covers(path):
                 trace["outputs"][path] = _MIXED

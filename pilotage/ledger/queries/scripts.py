@@ -6,7 +6,7 @@ import os
 from typing import Any, TypedDict
 
 from pilotage.ledger import scripts
-from pilotage.ledger.database import from_json, select_in
+from pilotage.ledger.database import select_in
 from pilotage.ledger.queries import unused
 from pilotage.ledger.queries.paging import Source
 from pilotage.ledger.traces import Killed, Traces
@@ -35,18 +35,13 @@ class Leftovers(TypedDict):
     outputs: list[str]
 
 
-def _programs(source: Source) -> dict[str, list[str]]:
-    rows = source.db.execute("SELECT id, json_extract(fields, '$.argv') FROM contexts")
-    return {context: scripts.program_of(from_json(argv) or []) for context, argv in rows}
-
-
 def later_files(source: Source, argv: list[str]) -> list[list[Any]]:
     """What the script wrote into a glob that a call had read, as `client.submit.later` takes it."""
     db = source.db
     sql = "SELECT id, json_extract(extra, '$.behind') FROM definitions WHERE instr(extra, ?)"
     if not (behind := dict(db.execute(sql, ('"behind":',)))):
         return []
-    programs, own = _programs(source), scripts.program_of(argv)
+    programs, own = unused.programs(source), scripts.program_of(argv)
     jobs = {
         job: [step, behind[job], job * (programs[context] != own)]
         for job, step, context in select_in(db, _JOBS + " AND jobs.id IN ({})", list(behind))
@@ -62,7 +57,7 @@ def later_files(source: Source, argv: list[str]) -> list[list[Any]]:
 
 def _removed(source: Source, asked: set[int], argv: list[str]) -> set[int]:
     """With other arguments a script may do other work, unless some of its calls are the same."""
-    programs, own = _programs(source), scripts.program_of(argv)
+    programs, own = unused.programs(source), scripts.program_of(argv)
     steps, others = {}, []
     for job, step, context in source.db.execute(_JOBS):
         if job in asked:

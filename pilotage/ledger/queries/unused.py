@@ -52,16 +52,20 @@ def unused(source: Source) -> Unused:
     )
 
 
+def programs(source: Source) -> dict[str, list[str]]:
+    """For each context, the script that made it, as `scripts.program_of` gives that."""
+    rows = source.db.execute("SELECT id, json_extract(fields, '$.argv') FROM contexts")
+    return {context: scripts.program_of(from_json(argv) or []) for context, argv in rows}
+
+
 def not_asked_for(source: Source) -> set[int]:
     """The ended jobs of scripts that have since run to their end without asking for them."""
     records = scripts.read(source.layout)
     ended = {tuple(each.program): each.ended for each in sorted(records, key=lambda r: -r.ended)}
     found: set[int] = set()
     until = {}
-    for context, argv in source.db.execute(
-        "SELECT id, json_extract(fields, '$.argv') FROM contexts"
-    ):
-        if (program := tuple(scripts.program_of(from_json(argv) or []))) in ended:
+    for context, words in programs(source).items():
+        if (program := tuple(words)) in ended:
             until[context] = ended[program] * 1e6
     rows = source.db.execute(
         "SELECT jobs.id, json_extract(fields, '$.context'), changed FROM jobs "
